@@ -1,0 +1,94 @@
+# make           build build/onnxfuse; installs nothing
+# make run       install what is missing, build and serve
+# make test      install what is missing, build and run every test
+# make lint      clang-format, clang-tidy, ruff and mypy
+# make install   honours PREFIX and DESTDIR
+#
+# VARIANT=asan or VARIANT=tsan builds with sanitizers into build/asan or build/tsan.
+# WERROR=1 turns warnings into errors.
+
+PREFIX ?= /usr/local
+CFLAGS ?= -O2 -g
+JOBS ?= $(shell nproc)
+
+BUILD := build$(if $(VARIANT),/$(VARIANT))
+GEN := build/gen
+VENV := .venv
+PYTHON := $(VENV)/bin/python
+SUBMAKE := --no-print-directory -j$(JOBS)
+
+CORE_PACKAGES := libprotobuf-c jansson
+SERVER_PACKAGES := libmicrohttpd inih sqlite3 libarchive libcurl libcrypto
+
+# The sanitizer build also checks the graph's invariants after every rewrite.
+FLAGS_asan := -O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
+              -fno-omit-frame-pointer -DONNXFUSE_CHECKED
+FLAGS_tsan := -O1 -fsanitize=thread
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+            $(if $(WERROR),-Werror)
+SOURCE_FLAGS = -std=c11 -D_GNU_SOURCE -I. -Icore -isystem $(GEN) \
+               $(shell pkg-config --cflags $(CORE_PACKAGES) $(SERVER_PACKAGES) 2>/dev/null)
+CODE_FLAGS = $(CFLAGS) $(FLAGS_$(VARIANT)) -pthread -ffp-contract=off
+CORE_LIBS = $(shell pkg-config --libs $(CORE_PACKAGES)) -lm
+SERVER_LIBS = $(shell pkg-config --libs $(SERVER_PACKAGES)) $(CORE_LIBS)
+
+sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+CORE_OBJECTS := $(call objects,$(call sources,core) $(GEN)/onnx.pb-c.c)
+SERVER_OBJECTS := $(call objects,$(call sources,server))
+CORE := $(BUILD)/libonnxfuse-core.a
+
+.PHONY: all run install clean packages
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: $(BUILD)/onnxfuse
+
+packages:
+	@scripts/packages check build
+
+$(GEN)/%.pb-c.c $(GEN)/%.pb-c.h: proto/%.proto | packages
+	@mkdir -p $(GEN)
+	protoc-c --proto_path=proto --c_out=$(GEN) $<
+
+$(BUILD)/obj/%.o: %.c | $(GEN)/onnx.pb-c.h packages
+	@mkdir -p $(@D)
+	@echo "cc $<"
+	@$(CC) $(SOURCE_FLAGS) $(CPPFLAGS) $(WARNINGS) $(CODE_FLAGS) -MMD -MP -c $< -o $@
+
+$(CORE): $(CORE_OBJECTS)
+	@rm -f $@
+	@$(AR) rcs $@ $^
+
+# The installed library exports the public header's names only.
+$(BUILD)/libonnxfuse.a: $(CORE_OBJECTS)
+	@$(LD) -r $^ -o $(@:.a=.o)
+	@objcopy --wildcard --keep-global-symbol='onnxfuse_*' $(@:.a=.o)
+	@$(AR) rcs $@ $(@:.a=.o)
+
+$(BUILD)/onnxfuse: $(SERVER_OBJECTS) $(BUILD)/libonnxfuse.a
+	@echo "ld $@"
+	@$(CC) $(CODE_FLAGS) $(LDFLAGS) $^ $(SERVER_LIBS) -o $@
+
+$(VENV)/.installed: requirements.txt
+	@scripts/packages install test
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r requirements.txt
+	@touch $@
+
+run:
+	@scripts/packages install build
+	@$(MAKE) $(SUBMAKE) all
+	$(BUILD)/onnxfuse serve $(ARGS)
+
+install: all
+	install -D $(BUILD)/onnxfuse $(DESTDIR)$(PREFIX)/bin/onnxfuse
+	install -D -m 644 $(BUILD)/libonnxfuse.a $(DESTDIR)$(PREFIX)/lib/libonnxfuse.a
+	install -D -m 644 core/onnxfuse.h $(DESTDIR)$(PREFIX)/include/onnxfuse.h
+	install -D -m 644 config/onnxfuse.ini $(DESTDIR)$(PREFIX)/share/onnxfuse/onnxfuse.ini
+
+clean:
+	rm -rf build
+
+include $(sort $(wildcard mk/*.mk))
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

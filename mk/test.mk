@@ -1,0 +1,39 @@
+# Tests and linters. `make test` runs each suite-* target below and in the other files of mk/.
+
+.PHONY: test suite-unit suite-models lint format
+
+test:
+	@scripts/packages install build test
+	@$(MAKE) $(SUBMAKE) all $(VENV)/.installed
+	@$(MAKE) $(SUBMAKE) VARIANT=asan all
+	@$(MAKE) $(SUBMAKE) VARIANT=asan suite-unit
+	@$(MAKE) $(SUBMAKE) suite-service
+	@$(MAKE) $(SUBMAKE) suite-models
+
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+UNIT_SUPPORT := $(call objects,$(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c)))
+
+$(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_SUPPORT) $(CORE)
+	@mkdir -p $(@D)
+	@$(CC) $(CODE_FLAGS) $(LDFLAGS) $^ $(CORE_LIBS) -lcmocka -o $@
+
+suite-unit: $(UNIT_TESTS)
+	@set -e; for test in $^; do $$test; done
+
+suite-models: $(VENV)/.installed
+	ONNXFUSE=build/asan/onnxfuse $(PYTHON) -m pytest -n $(JOBS) tests/models
+
+C_FILES = $(shell find core server tests -name '*.[ch]')
+
+lint: $(VENV)/.installed $(GEN)/onnx.pb-c.h
+	@scripts/packages install lint
+	@clang-format --dry-run --Werror $(C_FILES)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy tools
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(SOURCE_FLAGS) 2>&1 \
+	    | { ! grep -v 'warnings\? generated'; }
+
+format: $(VENV)/.installed
+	@clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff format .
