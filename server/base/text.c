@@ -1,0 +1,117 @@
+#include "server/base/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+#include <wctype.h>
+
+enum { LAST_CODE_POINT = 0x10FFFF };
+
+void text_copy(char *to, size_t size, const char *from)
+{
+    snprintf(to, size, "%s", from ? from : "");
+}
+
+void text_append(char *to, size_t size, const char *format, ...)
+{
+    size_t used = strlen(to);
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(to + used, size - used, format, arguments);
+    va_end(arguments);
+}
+
+bool text_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool text_ends_with_any_case(const char *text, const char *suffix)
+{
+    size_t length = strlen(text);
+
+    return length >= strlen(suffix) && strcasecmp(text + length - strlen(suffix), suffix) == 0;
+}
+
+const char *text_after(const char *text, const char *prefix)
+{
+    return text_starts_with(text, prefix) ? text + strlen(prefix) : NULL;
+}
+
+/* main() sets the character type to UTF-8, whatever the environment says. */
+void text_make_printable(char *text)
+{
+    for (size_t left = strlen(text); left > 0;) {
+        mbstate_t state = {0};
+        wchar_t character;
+        size_t length = mbrtowc(&character, text, left, &state);
+
+        if (length > left || character > LAST_CODE_POINT || iswcntrl((wint_t)character)) {
+            *text = '?';
+            length = 1;
+        }
+        text += length;
+        left -= length;
+    }
+}
+
+json_t *text_to_json(const char *text)
+{
+    char *copy = text ? strdup(text) : NULL;
+    if (!copy)
+        return NULL;
+
+    text_make_printable(copy);
+    json_t *string = json_string(copy);
+    free(copy);
+    return string;
+}
+
+const char *text_member(const json_t *object, const char *key)
+{
+    const char *value = json_string_value(json_object_get(object, key));
+
+    return value ? value : "";
+}
+
+const char *text_read_number(const char *text, uint64_t *number)
+{
+    if (!isdigit((unsigned char)*text))
+        return NULL;
+
+    char *end;
+    errno = 0;
+    *number = strtoull(text, &end, 10);
+    return errno ? NULL : end;
+}
+
+bool text_to_number(const char *text, uint64_t *number)
+{
+    const char *end = text_read_number(text, number);
+
+    return end && !*end;
+}
+
+void text_hex(char *hex, const unsigned char *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        snprintf(hex + 2 * i, 3, "%02x", bytes[i]);
+}
+
+ShortText text_size(uint64_t bytes)
+{
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB"};
+    double amount = (double)bytes;
+    size_t unit = 0;
+    ShortText size;
+
+    for (; amount >= 1024 && unit + 1 < COUNT(units); unit++)
+        amount /= 1024;
+    snprintf(size.text, sizeof size.text, "%.4g %s", amount, units[unit]);
+    return size;
+}

@@ -1,0 +1,64 @@
+#include "server/cli/cli.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* getopt_long needs every name up front, but the core alone knows the job options. */
+static bool parse_flag(char ***words, Argument *flag, Problem *problem)
+{
+    const char *word = **words;
+    const char *name = strcmp(word, "-o") == 0 ? "output" : text_after(word, "--");
+    size_t length = name ? strcspn(name, "=") : 0;
+
+    if (length == 0)
+        return FAIL(problem, PROBLEM_INVALID_OPTION, "unknown flag '%s'; try --help", word);
+    snprintf(flag->name, sizeof flag->name, "%.*s", (int)length, name);
+    for (char *dash = flag->name; (dash = strchr(dash, '-'));)
+        *dash = '_';
+    flag->value = name[length] ? name + length + 1 : *++*words;
+    return flag->value ||
+           FAIL(problem, PROBLEM_INVALID_OPTION, "'%s' needs a value; try --help", word);
+}
+
+bool cli_parse(char **words, Arguments *arguments, Problem *problem)
+{
+    size_t count = 0;
+    bool flags_ended = false;
+
+    while (words[count])
+        count++;
+    *arguments = (Arguments){.items = calloc(count + 1, sizeof(Argument))};
+    if (!arguments->items)
+        return FAIL_MEMORY(problem);
+
+    for (; *words; words++) {
+        if (flags_ended || **words != '-')
+            arguments->items[arguments->count++].value = *words;
+        else if (strcmp(*words, "--") == 0)
+            flags_ended = true;
+        else if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0)
+            arguments->help = true;
+        else if (!parse_flag(&words, &arguments->items[arguments->count++], problem))
+            return false;
+    }
+    return true;
+}
+
+bool cli_load_settings(const Arguments *arguments, Settings *settings, Problem *problem)
+{
+    const char *file = NULL;
+
+    for (size_t i = 0; i < arguments->count; i++)
+        if (strcmp(arguments->items[i].name, "config") == 0)
+            file = arguments->items[i].value;
+    return settings_load(settings, file, problem);
+}
+
+int cli_fail(const Problem *problem, int status)
+{
+    if (status == EXIT_USAGE)
+        fprintf(stderr, "onnxfuse: %s\n", problem->detail);
+    else
+        fprintf(stderr, "onnxfuse: %s [%s]\n", problem->detail, problem_name(problem->code));
+    return status;
+}

@@ -1,0 +1,35 @@
+/* The subcommands, and what they share. */
+#ifndef SERVER_CLI_CLI_H
+#define SERVER_CLI_CLI_H
+
+#include "server/settings.h"
+
+enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
+
+/* `--max-upload 1GiB` and `--max-upload=1GiB` both give the name "max_upload". An operand has an
+ * empty name. */
+typedef struct {
+    char name[64];
+    const char *value;
+} Argument;
+
+typedef struct {
+    Argument *items;
+    size_t count;
+    bool help;
+} Arguments;
+
+/* `words` ends with NULL. The caller frees arguments->items. */
+bool cli_parse(char **words, Arguments *arguments, Problem *problem);
+
+/* Loads the defaults, the file that --config names, and the environment. */
+bool cli_load_settings(const Arguments *arguments, Settings *settings, Problem *problem);
+
+/* Prints the problem and returns `status`. */
+int cli_fail(const Problem *problem, int status);
+
+int cli_optimize(const Arguments *arguments);
+int cli_rules(const Arguments *arguments);
+int cli_serve(const Arguments *arguments);
+
+#endif

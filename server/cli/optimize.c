@@ -1,0 +1,226 @@
+/* onnxfuse optimize: one job, without the daemon. */
+#include "server/base/clock.h"
+#include "server/cli/cli.h"
+#include "server/model/folder.h"
+#include "server/model/options.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FIRST_DRAW_SECONDS 0.5
+#define REDRAW_SECONDS 0.1
+
+static const char usage[] =
+    "usage: onnxfuse optimize IN -o OUT [flags]\n"
+    "\n"
+    "IN is an ONNX model, or an export folder, for which OUT is a new folder. External data is\n"
+    "read from beside IN and written to OUT.data.\n"
+    "\n"
+    "  -o, --output OUT       the result\n"
+    "  --report FILE          write the JSON report; - is standard output\n"
+    "  --target cpu|cuda      the ONNX Runtime provider to optimize for [cpu]\n"
+    "  --disable RULE,...     turn rules off; 'onnxfuse rules' lists them\n"
+    "  --force RULE,...       fuse also where that is not known to be faster\n"
+    "  --dim NAME=VALUE       pin a symbolic input dimension; repeatable\n"
+    "  --config FILE          an INI file of settings\n";
+
+typedef struct {
+    const char *input, *output, *report;
+    Settings settings;
+    OnnxfuseOptions *options;
+} Command;
+
+typedef struct {
+    bool terminal, drawn;
+    double next_draw;
+} ProgressBar;
+
+static volatile sig_atomic_t caught_signal;
+
+static void catch_signal(int number)
+{
+    caught_signal = number;
+}
+
+/* A signal cancels the job, so that it removes what it has half written. */
+static void catch_stop_signals(void)
+{
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction catch = {.sa_handler = catch_signal, .sa_flags = SA_RESTART};
+
+    for (size_t i = 0; i < COUNT(numbers); i++) {
+        struct sigaction inherited;
+        if (sigaction(numbers[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &catch, NULL);
+    }
+}
+
+static bool draw_progress(void *context, const char *stage, double fraction)
+{
+    static const char full[] = "##############################";
+    const int width = sizeof full - 1;
+    ProgressBar *bar = context;
+
+    if (bar->terminal && clock_seconds() >= bar->next_draw) {
+        fprintf(stderr, "\r[%-*.*s] %3.0f%% %s\033[K", width, (int)(fraction * width), full,
+                100 * fraction, stage);
+        bar->drawn = true;
+        bar->next_draw = clock_seconds() + REDRAW_SECONDS;
+    }
+    return !caught_signal;
+}
+
+static bool take_argument(Command *command, const Argument *argument, json_t *options,
+                          Problem *problem)
+{
+    const char *name = argument->name;
+
+    if (!*name && command->input)
+        return FAIL(problem, PROBLEM_INVALID_OPTION,
+                    "'%s' is a second input; name the result with -o", argument->value);
+    if (!*name)
+        command->input = argument->value;
+    else if (strcmp(name, "output") == 0)
+        command->output = argument->value;
+    else if (strcmp(name, "report") == 0)
+        command->report = argument->value;
+    else if (settings_governs_jobs(name))
+        return settings_set(&command->settings, name, argument->value, problem);
+    else if (strcmp(name, "config") != 0)
+        return options_add(options, name, argument->value, problem);
+    return true;
+}
+
+static bool read_command(const Arguments *arguments, Command *command, Problem *problem)
+{
+    json_auto_t *options = json_array();
+
+    if (!cli_load_settings(arguments, &command->settings, problem))
+        return false;
+    for (size_t i = 0; i < arguments->count; i++)
+        if (!take_argument(command, &arguments->items[i], options, problem))
+            return false;
+    if (!command->input || !command->output || !*command->output)
+        return FAIL(problem, PROBLEM_INVALID_OPTION, "usage: onnxfuse optimize IN -o OUT [flags]");
+    command->options = options_parse(options, problem);
+    return command->options != NULL;
+}
+
+/* A name beside `path`, under which it is built before it takes its place. */
+static Path draft_of(const char *path)
+{
+    size_t length = strlen(path);
+
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return path_format("%.*s.%ld.partial", (int)length, path, (long)getpid());
+}
+
+static bool optimize_folder(const Pipeline *pipeline, const Command *command,
+                            OnnxfuseResult *result, Problem *problem)
+{
+    Path draft = draft_of(command->output);
+    FileList existing = {0};
+    bool taken = access(command->output, F_OK) == 0 &&
+                 (!files_list(command->output, &existing, problem) || existing.count > 0);
+
+    file_list_free(&existing);
+    if (taken)
+        return FAIL(problem, PROBLEM_IO_ERROR, "'%s' exists; name a new or an empty folder",
+                    command->output);
+
+    bool ok = folder_optimize(pipeline, command->input, draft.text, result, problem) &&
+              (rename(draft.text, command->output) == 0 ||
+               FAIL_ERRNO(problem, "cannot create '%s'", command->output));
+    files_remove_tree(draft.text);
+    return ok;
+}
+
+static bool print_report(FILE *file, const char *report)
+{
+    return fprintf(file, "%s%s", report, text_ends_with_any_case(report, "\n") ? "" : "\n") > 0 &&
+           fflush(file) == 0;
+}
+
+static bool write_report(const char *path, const char *report, Problem *problem)
+{
+    if (strcmp(path, "-") == 0)
+        return print_report(stdout, report) || FAIL_ERRNO(problem, "cannot write the report");
+
+    /* A rename would replace a pipe, or a link such as /dev/stdout. */
+    struct stat status;
+    bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
+    Path draft = in_place ? path_format("%s", path) : draft_of(path);
+    FILE *file = fopen(draft.text, "we");
+    bool ok = file && print_report(file, report);
+
+    ok = file && fclose(file) == 0 && ok && (in_place || rename(draft.text, path) == 0);
+    if (ok)
+        return true;
+    problem_set_errno(problem, "cannot write the report '%s'", path);
+    if (!in_place)
+        unlink(draft.text);
+    return false;
+}
+
+/* Found out before the job, so that a mistyped path costs no time and leaves no model behind. */
+static bool check_report_path(const char *path, Problem *problem)
+{
+    return !path || strcmp(path, "-") == 0 || access(path, W_OK) == 0 ||
+           access(PATH("%s.", path_folder(path).text), W_OK) == 0 ||
+           FAIL_ERRNO(problem, "cannot write the report '%s'", path);
+}
+
+static bool run_command(const Command *command, Problem *problem)
+{
+    ProgressBar bar = {.terminal = isatty(STDERR_FILENO),
+                       .next_draw = clock_seconds() + FIRST_DRAW_SECONDS};
+    Pipeline pipeline = {&command->settings, command->options, progress_begin(draw_progress, &bar)};
+    OnnxfuseResult result = {0};
+    struct stat status;
+
+    if (!check_report_path(command->report, problem))
+        return false;
+    catch_stop_signals();
+    progress_limit_time(&pipeline.progress, command->settings.max_job_time);
+    bool ok = stat(command->input, &status) == 0 && S_ISDIR(status.st_mode)
+                  ? optimize_folder(&pipeline, command, &result, problem)
+                  : pipeline_run(&pipeline, command->input, command->output, &result, problem);
+    if (bar.drawn)
+        fputs("\r\033[K", stderr);
+
+    ok = ok && (!command->report || write_report(command->report, result.report, problem));
+    if (ok)
+        fprintf(stderr, "%s\n", result.summary);
+    free(result.report);
+    return ok;
+}
+
+int cli_optimize(const Arguments *arguments)
+{
+    Command command = {0};
+    Problem problem;
+    int status = EXIT_DONE;
+
+    if (arguments->help) {
+        fputs(usage, stdout);
+        settings_print_flags(stdout, true);
+        return EXIT_DONE;
+    }
+    if (!read_command(arguments, &command, &problem))
+        status = cli_fail(&problem, EXIT_USAGE);
+    else if (!run_command(&command, &problem))
+        status = cli_fail(&problem, EXIT_FAILED);
+
+    if (command.options)
+        onnxfuse_options_free(command.options);
+    settings_free(&command.settings);
+    if (caught_signal && status != EXIT_DONE) { /* so that a calling shell stops too */
+        signal(caught_signal, SIG_DFL);
+        raise(caught_signal);
+    }
+    return status;
+}

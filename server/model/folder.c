@@ -1,0 +1,237 @@
+#include "server/model/folder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <unistd.h>
+
+enum { COPY_STEP = 16 << 20 };
+
+typedef struct {
+    const Pipeline *pipeline;
+    const char *input, *output;
+    FileList files;
+    FileList models; /* each with the size of its external data included */
+    FileList data;
+    uint64_t done, total; /* bytes, for progress */
+    json_t *reports;
+    Problem *problem;
+} Folder;
+
+typedef struct {
+    Path base;
+    FileList *data;
+    bool ok;
+} DataSearch;
+
+bool folder_is_model_name(const char *path)
+{
+    return text_ends_with_any_case(path, ".onnx");
+}
+
+static void note_data_file(void *context, const char *location)
+{
+    DataSearch *search = context;
+    Path path;
+
+    if (path_normalize(PATH("%s%s", search->base.text, location), &path))
+        search->ok &= file_list_add(search->data, path.text, 0);
+}
+
+bool folder_add_data_files(const char *folder, const char *path, FileList *data, Problem *problem)
+{
+    DataSearch search = {.base = path_folder(path), .data = data, .ok = true};
+    OnnxfuseError error;
+
+    if (onnxfuse_data_files(PATH("%s/%s", folder, path), note_data_file, &search, &error)) {
+        problem_set_core(problem, &error);
+        problem_prefix(problem, path);
+        return false;
+    }
+    return search.ok || FAIL_MEMORY(problem);
+}
+
+static bool add_model(Folder *folder, const FileEntry *file)
+{
+    size_t first = folder->data.count;
+    uint64_t size = file->size;
+
+    if (!folder_add_data_files(folder->input, file->path, &folder->data, folder->problem))
+        return false;
+    for (size_t i = first; i < folder->data.count; i++) {
+        const FileEntry *data = file_list_find(&folder->files, folder->data.entries[i].path);
+        size += data ? data->size : 0;
+    }
+    return file_list_add(&folder->models, file->path, size) || FAIL_MEMORY(folder->problem);
+}
+
+static bool fail_without_model(const Folder *folder)
+{
+    static const char *const checkpoints[] = {".safetensors", ".pt", ".pth", ".pkl", "_model.bin"};
+    const FileList *files = &folder->files;
+
+    for (size_t i = 0; i < files->count; i++)
+        for (size_t kind = 0; kind < COUNT(checkpoints); kind++)
+            if (text_ends_with_any_case(files->entries[i].path, checkpoints[kind]))
+                return FAIL(folder->problem, PROBLEM_NO_MODEL,
+                            "there is no ONNX model, but a PyTorch or safetensors checkpoint "
+                            "('%s'); export it to ONNX first",
+                            files->entries[i].path);
+    return FAIL(folder->problem, PROBLEM_NO_MODEL,
+                "there is no ONNX model among the %zu files; include the .onnx file", files->count);
+}
+
+/* The models are the files named *.onnx or, where none is, the files that read as one. */
+static bool find_models(Folder *folder)
+{
+    const FileList *files = &folder->files;
+    bool named = false;
+
+    for (size_t i = 0; i < files->count; i++)
+        named |= folder_is_model_name(files->entries[i].path);
+    for (size_t i = 0; i < files->count; i++) {
+        if (named && !folder_is_model_name(files->entries[i].path))
+            continue;
+        if (!progress_report(&folder->pipeline->progress, "load", 0, folder->problem))
+            return false;
+        if (!add_model(folder, &files->entries[i]) && named)
+            return false;
+    }
+    file_list_sort(&folder->data);
+    return folder->models.count > 0 || fail_without_model(folder);
+}
+
+static bool is_companion(const Folder *folder, const FileEntry *file)
+{
+    return !file_list_find(&folder->models, file->path) &&
+           !file_list_find(&folder->data, file->path);
+}
+
+static bool collect_report(Folder *folder, const char *path, const char *text)
+{
+    json_auto_t *report = json_loads(text, 0, NULL);
+    json_auto_t *entry = json_pack("{so}", "path", text_to_json(path));
+
+    return (json_object_update(entry, report) == 0 &&
+            json_array_append(folder->reports, entry) == 0) ||
+           FAIL_MEMORY(folder->problem);
+}
+
+static bool optimize_model(Folder *folder, const FileEntry *model, OnnxfuseResult *result)
+{
+    Path output = path_format("%s/%s", folder->output, model->path);
+    Pipeline pipeline = *folder->pipeline;
+    double from = progress_fraction(folder->done, folder->total);
+
+    folder->done += model->size;
+    pipeline.progress =
+        progress_part(&pipeline.progress, from, progress_fraction(folder->done, folder->total));
+    if (!files_make_parents(output.text))
+        return FAIL_ERRNO(folder->problem, "cannot create the folder of '%s'", model->path);
+    if (!pipeline_run(&pipeline, PATH("%s/%s", folder->input, model->path), output.text, result,
+                      folder->problem)) {
+        problem_prefix(folder->problem, model->path);
+        return false;
+    }
+    if (folder->models.count == 1)
+        return true;
+
+    bool ok = collect_report(folder, model->path, result->report);
+    free(result->report);
+    result->report = NULL;
+    return ok;
+}
+
+static bool copy_content(Folder *folder, const char *path, int from, int to)
+{
+    for (ssize_t copied; (copied = sendfile(to, from, NULL, COPY_STEP)) != 0;) {
+        if (copied < 0)
+            return FAIL_ERRNO(folder->problem, "cannot copy '%s'", path);
+        folder->done += (uint64_t)copied;
+        if (!progress_report(&folder->pipeline->progress, "write",
+                             progress_fraction(folder->done, folder->total), folder->problem))
+            return false;
+    }
+    return true;
+}
+
+static bool copy_companion(Folder *folder, const char *path)
+{
+    int from = open(PATH("%s/%s", folder->input, path), O_RDONLY | O_CLOEXEC);
+    if (from < 0)
+        return FAIL_ERRNO(folder->problem, "cannot read '%s'", path);
+
+    int to = files_create(PATH("%s/%s", folder->output, path));
+    bool ok = to >= 0 && copy_content(folder, path, from, to);
+    if (to < 0 && errno == EEXIST)
+        problem_set(folder->problem, PROBLEM_INVALID_PATH,
+                    "no model uses '%s', but a result needs that name; remove the file", path);
+    else if (to < 0 || (close(to) != 0 && ok))
+        ok = FAIL_ERRNO(folder->problem, "cannot write '%s'", path);
+    close(from);
+    return ok;
+}
+
+static json_int_t count_nodes(const json_t *reports, const char *when)
+{
+    json_int_t nodes = 0;
+
+    for (size_t i = 0; i < json_array_size(reports); i++)
+        nodes += json_integer_value(
+            json_object_get(json_object_get(json_array_get(reports, i), when), "nodes"));
+    return nodes;
+}
+
+static bool merge_reports(const Folder *folder, OnnxfuseResult *result)
+{
+    json_auto_t *report = json_pack("{si sO}", "schema", 1, "models", folder->reports);
+
+    snprintf(result->summary, sizeof result->summary, "%zu models, %lld -> %lld nodes",
+             folder->models.count, count_nodes(folder->reports, "before"),
+             count_nodes(folder->reports, "after"));
+    result->report = json_dumps(report, JSON_INDENT(2) | JSON_DIGITS);
+    return result->report || FAIL_MEMORY(folder->problem);
+}
+
+static bool write_results(Folder *folder, OnnxfuseResult *result)
+{
+    const FileList *files = &folder->files;
+
+    folder->total = folder->models.total_size;
+    for (size_t i = 0; i < files->count; i++)
+        folder->total += is_companion(folder, &files->entries[i]) ? files->entries[i].size : 0;
+
+    for (size_t i = 0; i < folder->models.count; i++)
+        if (!optimize_model(folder, &folder->models.entries[i], result))
+            return false;
+    for (size_t i = 0; i < files->count; i++)
+        if (is_companion(folder, &files->entries[i]) &&
+            !copy_companion(folder, files->entries[i].path))
+            return false;
+    return folder->models.count == 1 || merge_reports(folder, result);
+}
+
+bool folder_optimize(const Pipeline *pipeline, const char *input, const char *output,
+                     OnnxfuseResult *result, Problem *problem)
+{
+    json_auto_t *reports = json_array();
+    Folder folder = {.pipeline = pipeline,
+                     .input = input,
+                     .output = output,
+                     .reports = reports,
+                     .problem = problem};
+
+    result->report = NULL;
+    bool ok = files_list(input, &folder.files, problem) && find_models(&folder) &&
+              write_results(&folder, result);
+    if (!ok) {
+        free(result->report);
+        result->report = NULL;
+    }
+    file_list_free(&folder.files);
+    file_list_free(&folder.models);
+    file_list_free(&folder.data);
+    return ok;
+}

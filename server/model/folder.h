@@ -1,0 +1,19 @@
+/* An export folder: any number of models, their external data, and other files alongside. */
+#ifndef SERVER_MODEL_FOLDER_H
+#define SERVER_MODEL_FOLDER_H
+
+#include "server/base/files.h"
+#include "server/model/pipeline.h"
+
+bool folder_is_model_name(const char *path);
+
+/* Adds the external data files of the model at `path` in `folder`, as paths within `folder`. */
+bool folder_add_data_files(const char *folder, const char *path, FileList *data, Problem *problem);
+
+/* Optimizes each model of `input` into the same place in `output`, and copies the other files.
+ * With several models the report is {"schema": 1, "models": [...]}. On failure the caller removes
+ * `output`. */
+bool folder_optimize(const Pipeline *pipeline, const char *input, const char *output,
+                     OnnxfuseResult *result, Problem *problem);
+
+#endif

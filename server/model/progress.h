@@ -1,0 +1,30 @@
+/* How long work reports on itself, and learns that it should stop. */
+#ifndef SERVER_MODEL_PROGRESS_H
+#define SERVER_MODEL_PROGRESS_H
+
+#include "server/base/problem.h"
+
+typedef struct {
+    OnnxfuseProgress notify; /* false cancels */
+    void *context;
+    double start, span; /* the share of the whole job that this part covers */
+    double deadline;    /* on clock_seconds(); 0 is none */
+    double time_limit;
+} Progress;
+
+Progress progress_begin(OnnxfuseProgress notify, void *context);
+
+/* The part of `whole` between two fractions of it. */
+Progress progress_part(const Progress *whole, double from, double to);
+
+/* Starts the clock of max_job_time, for this part and all parts later made from it. */
+void progress_limit_time(Progress *progress, double seconds);
+
+/* False, with the reason, when the work is cancelled or out of time. */
+bool progress_report(const Progress *progress, const char *stage, double fraction,
+                     Problem *problem);
+
+/* `done` over `total`, and 0 where there is nothing to do. */
+double progress_fraction(uint64_t done, uint64_t total);
+
+#endif

@@ -1,0 +1,39 @@
+/* The settings. Each is one row of the table in settings.c, and is read from the INI file, then
+ * the environment, then the command line. */
+#ifndef SERVER_SETTINGS_H
+#define SERVER_SETTINGS_H
+
+#include "server/base/problem.h"
+
+#include <stdio.h>
+
+/* Text is never NULL, sizes are in bytes and times in seconds. */
+typedef struct {
+    char *listen, *data_dir, *token, *tls_cert, *tls_key;
+    uint64_t workers, registry_workers;
+    uint64_t max_upload, max_unpacked, max_files, max_nodes, max_job_memory;
+    uint64_t max_queue, max_connections, min_client_rate, max_stored;
+    double max_job_time, client_timeout, keep_jobs, drain_timeout;
+    double registry_timeout, mlflow_poll_interval;
+    uint64_t registry_retries;
+    char *mlflow_url, *mlflow_token, *mlflow_webhook_secret, *mlflow_models;
+    char *huggingface_url, *huggingface_token, *huggingface_webhook_secret, *huggingface_models;
+    char *huggingface_source_branch, *huggingface_result_branch;
+} Settings;
+
+/* The defaults, overridden by `file` (which may be NULL) and then by the environment.
+ * Call settings_free whatever it returns. */
+bool settings_load(Settings *settings, const char *file, Problem *problem);
+void settings_free(Settings *settings);
+
+bool settings_set(Settings *settings, const char *name, const char *value, Problem *problem);
+
+/* Whether `name` is a setting that also governs `onnxfuse optimize`. */
+bool settings_governs_jobs(const char *name);
+
+/* Refuses a combination that the daemon cannot run with. */
+bool settings_check(const Settings *settings, Problem *problem);
+
+void settings_print_flags(FILE *stream, bool jobs_only);
+
+#endif
