@@ -18,7 +18,7 @@ static const char usage[] =
 static const struct {
     const char *name;
     int (*run)(const Arguments *arguments);
-} commands[] = {{"optimize", cli_optimize}, {"rules", cli_rules}};
+} commands[] = {{"serve", cli_serve}, {"optimize", cli_optimize}, {"rules", cli_rules}};
 
 static int run(int (*command)(const Arguments *), char **words)
 {

@@ -224,5 +224,8 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 void files_remove_tree(const char *path)
 {
-    nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    /* The walk gives up where another thread removes a folder under it. */
+    while (nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) != 0 && errno == ENOENT)
+        if (access(path, F_OK) != 0)
+            break;
 }

@@ -1,0 +1,14 @@
+/* The daemon's log: one JSON object a line, on standard error. */
+#ifndef SERVER_BASE_LOG_H
+#define SERVER_BASE_LOG_H
+
+#include "server/base/problem.h"
+
+typedef enum { LOG_INFO, LOG_WARNING, LOG_ERROR } LogLevel;
+
+/* Takes over `fields`, an object or NULL. */
+void log_event(LogLevel level, const char *event, json_t *fields);
+
+void log_problem(const char *event, const Problem *problem);
+
+#endif

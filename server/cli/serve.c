@@ -1,0 +1,173 @@
+/* onnxfuse serve: starts the daemon's parts, waits for a signal, and stops them in order. */
+#include "server/base/clock.h"
+#include "server/base/log.h"
+#include "server/base/ticker.h"
+#include "server/cli/cli.h"
+#include "server/http/listener.h"
+#include "server/http/server.h"
+#include "server/jobs/events.h"
+#include "server/jobs/expiry.h"
+#include "server/jobs/workers.h"
+
+#include <curl/curl.h>
+#include <malloc.h>
+#include <math.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#define EXPIRY_SECONDS 1.0
+#define LAST_ANSWER_SECONDS 1.0 /* past drain_timeout, to tell waiting clients that it ran out */
+
+static const char usage[] =
+    "usage: onnxfuse serve [flags]\n"
+    "\n"
+    "Each flag is also a setting in the INI file (max_upload) and in the environment\n"
+    "(ONNXFUSE_MAX_UPLOAD). A flag overrides the environment, which overrides the file.\n"
+    "\n"
+    "  --config FILE                      the INI file\n";
+
+typedef struct {
+    Jobs jobs;
+    Listener listener;
+    Workers *workers;
+    Ticker *expiry, *mlflow_poll;
+    HttpServer *http;
+    sigset_t stop_signals;
+} Daemon;
+
+static bool read_settings(const Arguments *arguments, Settings *settings, Problem *problem)
+{
+    if (!cli_load_settings(arguments, settings, problem))
+        return false;
+    for (const Argument *flag = arguments->items; flag < arguments->items + arguments->count;
+         flag++) {
+        if (!*flag->name)
+            return FAIL(problem, PROBLEM_INVALID_OPTION, "serve takes only flags; try --help");
+        if (strcmp(flag->name, "config") != 0 &&
+            !settings_set(settings, flag->name, flag->value, problem))
+            return false;
+    }
+    return settings_check(settings, problem);
+}
+
+/* Before any thread starts, so that all inherit it. */
+static void prepare_process(sigset_t *stop_signals)
+{
+    struct rlimit files;
+
+    sigemptyset(stop_signals);
+    sigaddset(stop_signals, SIGTERM);
+    sigaddset(stop_signals, SIGINT);
+    pthread_sigmask(SIG_BLOCK, stop_signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    umask(077);
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+
+    /* A fixed threshold, so that a large job's memory goes back to the system when it ends. */
+    mallopt(M_MMAP_THRESHOLD, 256 << 10);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+static bool start(Daemon *daemon, const Settings *settings, Problem *problem)
+{
+    Jobs *jobs = &daemon->jobs;
+    bool polls = *settings->mlflow_url && settings->mlflow_poll_interval > 0;
+
+    return jobs_open(jobs, settings, problem) && events_mark_start(jobs, problem) &&
+           listener_open(&daemon->listener, settings->listen, problem) &&
+           (daemon->http = http_start(jobs, daemon->listener.socket, problem)) &&
+           (daemon->workers = workers_start(jobs, problem)) &&
+           (daemon->expiry = ticker_start(expire_jobs, jobs, EXPIRY_SECONDS, problem)) &&
+           (!polls || (daemon->mlflow_poll = ticker_start(
+                           events_poll_mlflow, jobs, settings->mlflow_poll_interval, problem)));
+}
+
+static void announce(const Daemon *daemon, const Settings *settings)
+{
+    if (!daemon->listener.loopback && !*settings->token)
+        log_event(LOG_WARNING, "no_token",
+                  json_pack("{ss}", "detail",
+                            "listening beyond loopback without a token: whoever can connect can "
+                            "submit, read and delete jobs"));
+    log_event(LOG_INFO, "listening",
+              json_pack("{ss+ ss so sI}", "url", *settings->tls_key ? "https://" : "http://",
+                        daemon->listener.address, "version", ONNXFUSE_VERSION, "data_dir",
+                        text_to_json(settings->data_dir), "workers",
+                        (json_int_t)workers_count(settings)));
+}
+
+/* Waits a moment. False at the deadline, which another signal moves to now. */
+static bool be_patient(const Daemon *daemon, double *deadline)
+{
+    if (sigtimedwait(&daemon->stop_signals, NULL, &(struct timespec){.tv_nsec = 5000000}) > 0)
+        *deadline = 0;
+    return clock_seconds() < *deadline;
+}
+
+/* The port stays open meanwhile, so that /readyz can fail and results can still be fetched. */
+static void drain(Daemon *daemon, const Settings *settings)
+{
+    Queue *queue = daemon->jobs.queue;
+    double deadline = clock_seconds() + settings->drain_timeout;
+
+    queue_drain(queue);
+    log_event(LOG_INFO, "draining", NULL);
+    while (queue_status(queue).in_hand > 0 && be_patient(daemon, &deadline))
+        continue;
+    queue_stop(queue);
+    deadline = fmax(deadline, clock_seconds() + LAST_ANSWER_SECONDS);
+    while (http_is_busy(daemon->http) && be_patient(daemon, &deadline))
+        continue;
+}
+
+static void stop(Daemon *daemon)
+{
+    if (daemon->jobs.queue)
+        queue_stop(daemon->jobs.queue);
+    http_stop(daemon->http);
+    workers_stop(daemon->workers);
+    ticker_stop(daemon->expiry);
+    ticker_stop(daemon->mlflow_poll);
+    jobs_close(&daemon->jobs);
+}
+
+static int serve(const Settings *settings)
+{
+    Daemon daemon = {0};
+    Problem problem;
+
+    prepare_process(&daemon.stop_signals);
+    bool started = start(&daemon, settings, &problem);
+    if (started) {
+        announce(&daemon, settings);
+        sigwait(&daemon.stop_signals, &(int){0});
+        drain(&daemon, settings);
+    }
+    stop(&daemon);
+    if (!started)
+        return cli_fail(&problem,
+                        problem.code == PROBLEM_INVALID_OPTION ? EXIT_USAGE : EXIT_FAILED);
+    log_event(LOG_INFO, "stopped", NULL);
+    return EXIT_DONE;
+}
+
+int cli_serve(const Arguments *arguments)
+{
+    Settings settings;
+    Problem problem;
+
+    if (arguments->help) {
+        fputs(usage, stdout);
+        settings_print_flags(stdout, false);
+        return EXIT_DONE;
+    }
+    int status = read_settings(arguments, &settings, &problem) ? serve(&settings)
+                                                               : cli_fail(&problem, EXIT_USAGE);
+    settings_free(&settings);
+    return status;
+}

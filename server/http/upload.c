@@ -1,0 +1,209 @@
+/* POST /optimize and POST /jobs: the body streams into a new job's folder. */
+#include "server/http/download.h"
+#include "server/http/routes.h"
+#include "server/model/options.h"
+#include "server/model/unpack.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/statvfs.h>
+
+enum { FORM_BUFFER = 64 << 10 };
+
+typedef struct {
+    Job job;
+    Ticket *ticket; /* until the job is submitted */
+    Intake intake;
+    struct MHD_PostProcessor *form; /* NULL for a raw body */
+} Upload;
+
+static bool fail_form(Request *request)
+{
+    return FAIL(&request->problem, PROBLEM_BAD_REQUEST,
+                "the multipart/form-data body is malformed, cut short or has no file; send each "
+                "file as a part with a filename, or the model as the body itself");
+}
+
+static bool take_part(Request *request, const char *field, const char *filename, bool is_start,
+                      const char *data, size_t size)
+{
+    Upload *upload = request->state;
+
+    if (!filename || !*filename)
+        return size == 0 || /* a file input that was left empty */
+               FAIL(&request->problem, PROBLEM_BAD_REQUEST,
+                    "the part '%.100s' has no quoted filename; each part must be a file "
+                    "(curl -F file=@model.onnx), and options go in the query string",
+                    field ? field : "");
+    return (!is_start || intake_begin(&upload->intake, filename, 0, &request->problem)) &&
+           intake_write(&upload->intake, data, size, &request->problem);
+}
+
+static enum MHD_Result receive_part(void *context, enum MHD_ValueKind kind, const char *field,
+                                    const char *filename, const char *type, const char *encoding,
+                                    const char *data, uint64_t offset, size_t size)
+{
+    Request *request = context;
+    const Intake *intake = &((Upload *)request->state)->intake;
+
+    /* A part may start with an empty piece, and then offset 0 comes twice. */
+    bool repeats =
+        intake->files && !intake->file_size && filename && strcmp(filename, intake->name.text) == 0;
+    (void)kind, (void)type, (void)encoding;
+    return take_part(request, field, filename, offset == 0 && !repeats, data, size) ? MHD_YES
+                                                                                    : MHD_NO;
+}
+
+static bool check_free_space(Request *request)
+{
+    struct statvfs disk;
+
+    if (statvfs(request->settings->data_dir, &disk) != 0 || disk.f_blocks == 0 ||
+        request->declared_size <= disk.f_bavail * disk.f_frsize)
+        return true;
+    return FAIL(&request->problem, PROBLEM_DISK_FULL,
+                "the upload has %s, and the disk has only %s free; delete jobs, or add space",
+                text_size(request->declared_size).text,
+                text_size(disk.f_bavail * disk.f_frsize).text);
+}
+
+static bool open_body(Request *request, Upload *upload)
+{
+    static const char form_type[] = MHD_HTTP_POST_ENCODING_MULTIPART_FORMDATA;
+    const char *type = request_header(request, MHD_HTTP_HEADER_CONTENT_TYPE);
+
+    if (!type || strncasecmp(type, form_type, strlen(form_type)) != 0)
+        return intake_begin(&upload->intake, UNNAMED_MODEL, request->declared_size,
+                            &request->problem);
+    upload->form =
+        MHD_create_post_processor(request->connection, FORM_BUFFER, receive_part, request);
+    return upload->form || fail_form(request);
+}
+
+static bool begin_upload(Request *request, bool attached)
+{
+    Problem *problem = &request->problem;
+    Upload *upload = request->state = calloc(1, sizeof *upload);
+    if (!upload)
+        return FAIL_MEMORY(problem);
+
+    bool ok = job_init(&upload->job, json_pack("{ss}", "type", "upload"), problem);
+    upload->job.attached = attached;
+    intake_init(&upload->intake, request->settings,
+                job_path(request->settings, upload->job.id, JOB_UPLOAD).text);
+    if (!ok || !request_query(request, upload->job.options) ||
+        !options_check(upload->job.options, problem) || !check_free_space(request))
+        return false;
+    upload->ticket = queue_reserve(request->jobs->queue, &upload->job, problem);
+    return upload->ticket && open_body(request, upload);
+}
+
+bool begin_optimize(Request *request)
+{
+    return begin_upload(request, true);
+}
+
+bool begin_submit(Request *request)
+{
+    return begin_upload(request, false);
+}
+
+bool receive_upload(Request *request, const char *data, size_t size)
+{
+    Upload *upload = request->state;
+
+    if (!upload->form)
+        return intake_write(&upload->intake, data, size, &request->problem);
+    return MHD_post_process(upload->form, data, size) == MHD_YES ||
+           (!request->problem.code && fail_form(request));
+}
+
+void end_upload(Request *request)
+{
+    Upload *upload = request->state;
+
+    if (upload->form)
+        MHD_destroy_post_processor(upload->form);
+    intake_end(&upload->intake, NULL);
+    if (upload->ticket) {
+        job_remove_files(request->settings, upload->job.id, JOB_WHOLE);
+        queue_leave(request->jobs->queue, upload->ticket);
+    }
+    job_clear(&upload->job);
+    free(upload);
+}
+
+static bool submit(Request *request, Upload *upload)
+{
+    bool whole = !upload->form || MHD_destroy_post_processor(upload->form) == MHD_YES;
+
+    upload->form = NULL;
+    if (!whole || !upload->intake.files)
+        return fail_form(request);
+    queue_hold(request->jobs->queue, &request->hold, upload->job.id);
+    if (!intake_end(&upload->intake, &request->problem) ||
+        !jobs_submit(request->jobs, &upload->job, upload->ticket, &request->problem))
+        return false;
+    upload->ticket = NULL;
+    request->job = upload->job.id;
+    reply_header(request, "Onnxfuse-Job", "%s", request->job.text);
+    return true;
+}
+
+bool answer_submit(Request *request)
+{
+    Upload *upload = request->state;
+
+    return submit(request, upload) && reply_accepted(request, &upload->job);
+}
+
+static bool await_outcome(Request *request, Job *job)
+{
+    Problem *problem = &request->problem;
+    Queue *queue = request->jobs->queue;
+
+    if (!queue_wait(queue, &request->hold, request_socket(request), -1, problem)) {
+        jobs_cancel(request->jobs, request->job);
+        return false;
+    }
+    if (!jobs_get(request->jobs, request->job, job, problem))
+        return problem->code == PROBLEM_NOT_FOUND &&
+               FAIL(problem, PROBLEM_CANCELLED, "the job was deleted");
+    if (queue_status(queue).stopped && job->state != JOB_SUCCEEDED && job->state != JOB_FAILED)
+        return FAIL(problem, PROBLEM_DRAINING,
+                    "the daemon shut down before the job was done; send it again");
+    return require_success(request, job);
+}
+
+static bool reply_optimized(Request *request, const Job *job)
+{
+    const char *type =
+        request_choose_type(request, (const char *[]){MEDIA_MODEL, MEDIA_JSON, MEDIA_TAR, NULL});
+    const char *id = job->id.text;
+
+    reply_header(request, "Onnxfuse-Summary", "%s", job->summary);
+    reply_header(request, MHD_HTTP_HEADER_LINK, "</jobs/%s/report>; rel=\"describedby\"", id);
+    if (strcmp(type, MEDIA_JSON) == 0)
+        return reply_json(request, MHD_HTTP_OK, job_to_json(job, request->settings));
+    if (strcmp(type, MEDIA_TAR) == 0 || !job->file)
+        return reply_result(request, job, true, NULL);
+    if (!job_has_data_file(job, request->settings))
+        return reply_result(request, job, false, NULL);
+
+    reply_header(request, MHD_HTTP_HEADER_LINK, "</jobs/%s/model>; rel=\"alternate\"; type=\"%s\"",
+                 id, MEDIA_TAR);
+    return FAIL(&request->problem, PROBLEM_TAR_REQUIRED,
+                "the result is over 2 GiB, so it is a model and a data file; fetch both as a tar "
+                "from /jobs/%s/model",
+                id);
+}
+
+bool answer_optimize(Request *request)
+{
+    Job job = {0};
+    bool ok = submit(request, request->state) && await_outcome(request, &job) &&
+              reply_optimized(request, &job);
+
+    job_clear(&job);
+    return ok;
+}

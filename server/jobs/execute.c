@@ -1,0 +1,180 @@
+#include "server/jobs/execute.h"
+
+#include "server/model/folder.h"
+#include "server/model/options.h"
+#include "server/model/unpack.h"
+#include "server/registry/registry.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_CRASHES 2
+
+/* Marks on the progress bar. */
+#define INPUT_READY 0.3
+#define PUBLISHING 0.6
+#define STORING 0.95
+
+typedef struct {
+    const Settings *settings;
+    Job *job;
+    Pipeline pipeline;
+    Path upload, unpacked, result;
+    Problem *problem;
+} Run;
+
+static bool check_crashes(const Job *job, Problem *problem)
+{
+    return job->crashes < MAX_CRASHES ||
+           FAIL(problem, PROBLEM_CRASHED,
+                "the daemon died twice while running this job, so it is not run again; if it was "
+                "killed for memory, give it more or lower max_job_memory");
+}
+
+static bool keep_result(Run *run, const OnnxfuseResult *result, const char *file)
+{
+    Job *job = run->job;
+
+    job->report = result->report;
+    job->summary = strdup(result->summary);
+    job->file = file ? strdup(file) : NULL;
+    return (job->summary && (!file || job->file)) || FAIL_MEMORY(run->problem);
+}
+
+static bool optimize_folder(Run *run, const Path *folder)
+{
+    OnnxfuseResult result;
+
+    return folder_optimize(&run->pipeline, folder->text, run->result.text, &result, run->problem) &&
+           keep_result(run, &result, NULL);
+}
+
+static bool optimize_file(Run *run, const Path *folder, const char *name)
+{
+    Path output = path_format("%s/%s", run->result.text, name);
+    OnnxfuseResult result;
+
+    if (!files_make_parents(output.text))
+        return FAIL_ERRNO(run->problem, "cannot create the result's folder");
+    return pipeline_run(&run->pipeline, PATH("%s/%s", folder->text, name), output.text, &result,
+                        run->problem) &&
+           keep_result(run, &result, name);
+}
+
+/* A lone file is a model, a compressed model or an archive. */
+static bool optimize_lone_file(Run *run, const char *name)
+{
+    Progress unpacking = progress_part(&run->pipeline.progress, 0, INPUT_READY);
+    Intake intake;
+    Packing packing;
+
+    intake_init(&intake, run->settings, run->unpacked.text);
+    if (!unpack(PATH("%s/%s", run->upload.text, name), &intake, &unpacking, &packing, run->problem))
+        return false;
+    if (packing == PACKING_NONE)
+        return optimize_file(run, &run->upload, name);
+
+    if (run->job->attached) /* it will never be run again */
+        files_remove_tree(run->upload.text);
+    run->pipeline.progress = progress_part(&run->pipeline.progress, INPUT_READY, 1);
+    return packing == PACKING_GZIP ? optimize_file(run, &run->unpacked, UNNAMED_MODEL)
+                                   : optimize_folder(run, &run->unpacked);
+}
+
+static bool optimize_upload(Run *run)
+{
+    FileList files;
+
+    if (!check_crashes(run->job, run->problem) ||
+        !files_list(run->upload.text, &files, run->problem))
+        return false;
+    progress_limit_time(&run->pipeline.progress, run->settings->max_job_time);
+    bool ok = files.count == 1 ? optimize_lone_file(run, files.entries[0].path)
+                               : optimize_folder(run, &run->upload);
+    file_list_free(&files);
+    return ok;
+}
+
+static bool fetch_optimize_publish(Run *run, const Registry *registry, Transfer *transfer)
+{
+    Progress whole = run->pipeline.progress;
+    Job *job = run->job;
+
+    transfer->client.progress = progress_part(&whole, 0, INPUT_READY);
+    if (!check_crashes(job, run->problem) || !registry->fetch(transfer))
+        return false;
+
+    run->pipeline.progress = progress_part(&whole, INPUT_READY, PUBLISHING);
+    progress_limit_time(&run->pipeline.progress, run->settings->max_job_time);
+    if (!optimize_folder(run, &run->unpacked))
+        return false;
+
+    transfer->client.progress = progress_part(&whole, PUBLISHING, 1);
+    transfer->client.stage = "publish";
+    transfer->client.done = 0;
+    transfer->result_folder = run->result.text;
+    transfer->report = job->report;
+    transfer->summary = job->summary;
+    job->publication = registry->publish(transfer);
+    return job->publication != NULL;
+}
+
+static bool optimize_from_registry(Run *run)
+{
+    const char *name = text_member(run->job->source, "type");
+    json_auto_t *memory = json_object();
+    Transfer transfer = {.source = run->job->source, .memory = memory, .problem = run->problem};
+    const Registry *registry = registry_find(run->settings, name, &transfer.client);
+
+    if (!registry)
+        return FAIL(run->problem, PROBLEM_REGISTRY_ERROR, "%s is no longer set up", name);
+    intake_init(&transfer.intake, run->settings, run->unpacked.text);
+
+    bool ok = fetch_optimize_publish(run, registry, &transfer);
+    if (!ok && registry->report_failure && run->problem->code != PROBLEM_CANCELLED) {
+        Problem untold = {0};
+        transfer.problem = &untold;
+        registry->report_failure(&transfer, run->problem);
+        if (untold.code == PROBLEM_CANCELLED) /* after a restart it runs again, and tells */
+            *run->problem = untold;
+    }
+    answer_clear(&transfer.answer);
+    client_close(&transfer.client);
+    return ok;
+}
+
+/* The result is on disk before any record says so. */
+static bool settle_result(Run *run, const Progress *progress)
+{
+    FileList files;
+
+    if (!progress_report(progress, "store", STORING, run->problem) ||
+        !files_list(run->result.text, &files, run->problem))
+        return false;
+    run->job->bytes = files.total_size;
+    file_list_free(&files);
+    return run->job->attached ||
+           (files_sync_tree(run->result.text) && files_sync(PATH("%s/../..", run->result.text))) ||
+           FAIL_ERRNO(run->problem, "cannot store the result");
+}
+
+bool job_execute(const Settings *settings, Job *job, const Progress *progress)
+{
+    OnnxfuseOptions *options = options_parse(job->options, &job->error);
+    Run run = {
+        .settings = settings,
+        .job = job,
+        .pipeline = {settings, options, progress_part(progress, 0, STORING)},
+        .upload = job_path(settings, job->id, JOB_UPLOAD),
+        .unpacked = job_path(settings, job->id, JOB_UNPACKED),
+        .result = job_path(settings, job->id, JOB_RESULT),
+        .problem = &job->error,
+    };
+    bool ok = options &&
+              (job_is_upload(job) ? optimize_upload(&run) : optimize_from_registry(&run)) &&
+              settle_result(&run, progress);
+
+    if (options)
+        onnxfuse_options_free(options);
+    return ok;
+}

@@ -1,0 +1,11 @@
+#ifndef SERVER_JOBS_EXECUTE_H
+#define SERVER_JOBS_EXECUTE_H
+
+#include "server/jobs/job.h"
+#include "server/model/progress.h"
+
+/* Does a job's work, from its upload or its registry to the result folder, and fills in the
+ * result. On failure job->error says why. */
+bool job_execute(const Settings *settings, Job *job, const Progress *progress);
+
+#endif

@@ -1,0 +1,82 @@
+#include "server/model/intake.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+enum { MAX_DEPTH = 32 };
+
+void intake_init(Intake *intake, const Settings *settings, const char *folder)
+{
+    *intake = (Intake){.settings = settings, .folder = path_format("%s", folder), .file = -1};
+}
+
+static bool check_room(const Intake *intake, uint64_t size, Problem *problem)
+{
+    uint64_t limit = intake->settings->max_unpacked;
+
+    return size <= limit - intake->bytes ||
+           FAIL(problem, PROBLEM_UNPACK_LIMIT,
+                "with '%s' the files come to more than %s; send less, or raise max_unpacked",
+                intake->name.text, text_size(limit).text);
+}
+
+static size_t depth_of(const char *path)
+{
+    size_t depth = 0;
+
+    for (; *path; path++)
+        depth += *path == '/';
+    return depth;
+}
+
+bool intake_begin(Intake *intake, const char *name, uint64_t expected_size, Problem *problem)
+{
+    if (!intake_end(intake, problem))
+        return false;
+    if (!path_normalize(name, &intake->name) || !*intake->name.text ||
+        depth_of(intake->name.text) > MAX_DEPTH)
+        return FAIL(problem, PROBLEM_INVALID_PATH,
+                    "'%.300s' is not a path inside the upload: it must be relative, have no '..', "
+                    "and keep within 1,024 bytes and %d folders",
+                    name, MAX_DEPTH);
+    if (++intake->files > intake->settings->max_files)
+        return FAIL(problem, PROBLEM_UNPACK_LIMIT,
+                    "there are more than %" PRIu64 " files; send fewer, or raise max_files",
+                    intake->settings->max_files);
+    if (!check_room(intake, expected_size, problem))
+        return false;
+
+    intake->file_size = 0;
+    intake->file = files_create(PATH("%s/%s", intake->folder.text, intake->name.text));
+    if (intake->file < 0 && (errno == EEXIST || errno == ENOTDIR))
+        return FAIL(problem, PROBLEM_INVALID_PATH,
+                    "'%s' clashes with an earlier file; give each file a path of its own", name);
+    return intake->file >= 0 || FAIL_ERRNO(problem, "cannot store '%s'", name);
+}
+
+bool intake_write(Intake *intake, const void *data, size_t size, Problem *problem)
+{
+    if (!check_room(intake, size, problem))
+        return false;
+    intake->bytes += size;
+    intake->file_size += size;
+    return files_write_all(intake->file, data, size) ||
+           FAIL_ERRNO(problem, "cannot store '%s'", intake->name.text);
+}
+
+bool intake_rewind(Intake *intake, Problem *problem)
+{
+    intake->bytes -= intake->file_size;
+    intake->file_size = 0;
+    return (ftruncate(intake->file, 0) == 0 && lseek(intake->file, 0, SEEK_SET) == 0) ||
+           FAIL_ERRNO(problem, "cannot store '%s'", intake->name.text);
+}
+
+bool intake_end(Intake *intake, Problem *problem)
+{
+    bool closed = intake->file < 0 || close(intake->file) == 0;
+
+    intake->file = -1;
+    return closed || (problem && FAIL_ERRNO(problem, "cannot store '%s'", intake->name.text));
+}
