@@ -1,0 +1,182 @@
+"""Models of many files, as people pack them, and archives that must be refused."""
+
+import gzip
+import json
+import random
+import subprocess
+import tarfile
+
+import pytest
+from harness import (
+    DECODER,
+    ENCODER,
+    EXTERNAL,
+    PLAIN,
+    external_files,
+    make_form,
+    make_tar,
+    make_zip,
+    optimize,
+    read_files,
+    read_tar,
+    slow_archive,
+    wait_for,
+    write_files,
+)
+
+COMPANIONS = {
+    "config.json": b'{"a": 1}',
+    "tokenizer/词 表.txt": b"\xff\x00",
+    "empty": b"",
+    "d" * 120 + "/" + "f" * 150: b"x",
+}
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("expected")
+    optimize(EXTERNAL, folder / "model.onnx")
+    return read_files(folder)
+
+
+def result_files(answer):
+    assert (answer.status, answer.headers["Content-Type"]) == (200, "application/x-tar"), answer.body
+    files = read_tar(answer.body)
+    return files, json.loads(files.pop("report.json"))
+
+
+@pytest.mark.parametrize(
+    ("command", "prefix"),
+    [
+        ("tar -C 'my modèl' -cf ../packed .", ""),
+        ("tar -czf ../packed 'my modèl'", "my modèl/"),
+        ("tar --format=pax -cf ../packed './my modèl'", "my modèl/"),
+        ("zip -qr - . > ../packed", "my modèl/"),
+        ("zip -qr - . | cat > ../packed", "my modèl/"),
+        ("zip -qr0 -fz ../packed.zip . && mv ../packed.zip ../packed", "my modèl/"),
+    ],
+)
+def test_an_archive_comes_back_with_its_layout_and_companions(daemon, tmp_path, expected, command, prefix):
+    clutter = {"._model.onnx": b"\0\5\26\7", ".DS_Store": b"", "__MACOSX/my/._model.onnx": b"\0\5\26\7"}
+    write_files(tmp_path / "in/my modèl", {**external_files(), **COMPANIONS, **clutter})
+    subprocess.run(command, shell=True, check=True, cwd=tmp_path / "in")
+    files, report = result_files(daemon.post("/optimize", (tmp_path / "packed").read_bytes()))
+    assert files == {prefix + name: content for name, content in {**expected, **COMPANIONS}.items()}
+    assert "before" in report
+
+
+def test_curl_sends_a_form_and_tar_reads_the_answer(daemon, tmp_path, expected):
+    command = f"curl -sS --fail-with-body -F a=@model.onnx.data -F a=@model.onnx {daemon.url}/optimize"
+    subprocess.run(f"{command} | tar -x -C {tmp_path}", shell=True, check=True, cwd=EXTERNAL.parent)
+    assert set(read_files(tmp_path).items()) > set(expected.items())
+
+
+def test_a_form_keeps_folders_and_empty_files_however_it_is_split(daemon, expected):
+    body, headers = make_form({**COMPANIONS, **external_files("onnx/")})
+    chance = random.Random(1)
+    cuts = sorted({*range(1200), *chance.sample(range(len(body)), 200), len(body)})
+    pieces = (body[start:end] for start, end in zip(cuts, cuts[1:], strict=False))
+    files, _ = result_files(daemon.post("/optimize", pieces, headers))
+    assert files == {**COMPANIONS, **{"onnx/" + name: content for name, content in expected.items()}}
+
+
+def test_one_plain_model_gives_one_plain_model(daemon, optimized_plain):
+    assert daemon.post("/optimize", *make_form({"Mö del": PLAIN.read_bytes()})).body == optimized_plain
+    assert daemon.post("/optimize", gzip.compress(PLAIN.read_bytes())).body == optimized_plain
+    files, _ = result_files(daemon.post("/optimize", PLAIN.read_bytes(), {"Accept": "application/x-tar"}))
+    assert files == {"model.onnx": optimized_plain}
+
+
+def test_a_form_may_hold_an_archive(daemon, expected):
+    assert result_files(daemon.post("/optimize", *make_form({"m.zip": make_zip(external_files())})))[0] == expected
+
+
+@pytest.mark.parametrize("name", ["MODEL.ONNX", "model", "weights.pb", "caf\udce9.onnx"])
+def test_the_model_is_found_whatever_its_name(daemon, optimized_plain, name):
+    upload = make_tar({name: PLAIN.read_bytes(), "README": b"hello"})
+    assert result_files(daemon.post("/optimize", upload))[0] == {name: optimized_plain, "README": b"hello"}
+
+
+def test_each_of_several_models_has_a_report(daemon):
+    upload = {"encoder.onnx": ENCODER.read_bytes(), "decoder.onnx": DECODER.read_bytes()}
+    files, report = result_files(daemon.post("/optimize", make_zip(upload)))
+    assert report["schema"] == 1
+    assert {model["path"]: model["after"]["bytes"] for model in report["models"]} == {
+        name: len(files[name]) for name in upload
+    }
+
+
+def test_one_bad_model_fails_the_job_by_name(daemon):
+    upload = {"encoder.onnx": ENCODER.read_bytes(), "x/decoder.onnx": DECODER.read_bytes()[:9000]}
+    answer = daemon.post("/optimize", make_tar(upload))
+    assert answer.problem == (422, "invalid_model")
+    assert answer.json["detail"].startswith("x/decoder.onnx: ")
+
+
+def test_a_users_own_report_is_not_lost(daemon):
+    upload = {"m.onnx": PLAIN.read_bytes(), "report.json": b"mine", "report.json.1": b"also mine"}
+    files, _ = result_files(daemon.post("/optimize", make_tar(upload)))
+    assert (files["report.json.2"], files["report.json.1"]) == (b"mine", b"also mine")
+
+
+def special(kind):
+    member = tarfile.TarInfo("other")
+    member.type, member.linkname = kind, "m.onnx"
+    return member
+
+
+MODEL = {"m.onnx": PLAIN.read_bytes()}
+REFUSED = {
+    "parent": (make_tar({**MODEL, "a/../../../escaped": b""}), "invalid_path"),
+    "parent in a zip": (make_zip({**MODEL, "../escaped": b""}), "invalid_path"),
+    "absolute": (make_tar({**MODEL, "/escaped": b""}), "invalid_path"),
+    "symbolic link": (make_tar(MODEL, special(tarfile.SYMTYPE)), "invalid_path"),
+    "hard link": (make_tar(MODEL, special(tarfile.LNKTYPE)), "invalid_path"),
+    "pipe": (make_tar(MODEL, special(tarfile.FIFOTYPE)), "invalid_path"),
+    "twice": (make_tar({**MODEL, "./m.onnx": b""}), "invalid_path"),
+    "file as folder": (make_tar({**MODEL, "m.onnx/a": b""}), "invalid_path"),
+    "too deep": (make_tar({**MODEL, "a/" * 40 + "b": b""}), "invalid_path"),
+    "too long": (make_tar({**MODEL, "a" * 300: b""}), "invalid_path"),
+    "data name taken": (
+        make_tar({**external_files(), "a.onnx": EXTERNAL.read_bytes(), "a.onnx.data": b""}),
+        "invalid_path",
+    ),
+    "cut tar": (make_tar(MODEL)[:20000], "invalid_archive"),
+    "cut tar.gz": (make_tar(MODEL, mode="w:gz")[:20000], "invalid_archive"),
+    "cut zip": (make_zip(MODEL)[:20000], "invalid_archive"),
+    "no files": (make_tar({}), "no_model"),
+    "no model": (make_tar({"config.json": b"{}"}), "no_model"),
+    "checkpoint": (make_zip({"archive/data.pkl": b"\x80\x02", "archive/version": b"3"}), "no_model"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_a_bad_archive_is_refused_and_leaves_nothing(daemon, case):
+    upload, code = REFUSED[case]
+    answer = daemon.post("/optimize", upload)
+    assert answer.problem == (422, code)
+    wait_for(lambda: not (daemon.data / "jobs" / answer.headers["Onnxfuse-Job"]).exists())
+    assert not list(daemon.folder.rglob("escaped"))
+
+
+def test_a_bad_form_is_refused(daemon):
+    body, headers = make_form(MODEL)
+    field = b'--edge\r\nContent-Disposition: form-data; name="target"\r\n\r\ncuda\r\n'
+    assert daemon.post("/jobs", body[:-2000], headers).problem == (400, "bad_request")
+    assert daemon.post("/jobs", b"no parts", headers).problem == (400, "bad_request")
+    assert daemon.post("/jobs", body, {"Content-Type": "multipart/form-data"}).problem == (400, "bad_request")
+    assert "query string" in daemon.post("/jobs", field + body, headers).json["detail"]
+    assert daemon.post("/jobs", *make_form({"../escaped": b"x"})).problem == (422, "invalid_path")
+
+
+def test_unpacking_stops_at_its_limits(serve):
+    daemon = serve(max_unpacked="8MiB", max_files=3)
+    many = {str(number): b"x" for number in range(4)}
+    folders = [tarfile.TarInfo(f"{number}/") for number in range(99)]
+    for folder in folders:
+        folder.type = tarfile.DIRTYPE
+    bare = gzip.compress(b"x" * (9 << 20))
+    for upload in (slow_archive(9, "zeros"), slow_archive(9), bare, make_zip(many), make_tar(MODEL, *folders)):
+        assert daemon.post("/optimize", upload).problem == (422, "unpack_limit")
+    assert daemon.post("/optimize", *make_form(many)).problem == (422, "unpack_limit")
+    assert daemon.post("/optimize", slow_archive(7, "zeros")).status == 200
