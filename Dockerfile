@@ -1,0 +1,34 @@
+# docker build -t onnxfuse .
+# docker run --read-only -v onnxfuse:/data -p 127.0.0.1:8080:8080 onnxfuse
+ARG BASE=debian:bookworm-slim
+
+FROM ${BASE} AS build
+WORKDIR /src
+COPY scripts/packages scripts/
+RUN scripts/packages install build
+COPY Makefile ./
+COPY config config
+COPY proto proto
+COPY core core
+COPY server server
+RUN make -j"$(nproc)" install DESTDIR=/out CFLAGS="-O2 -fstack-protector-strong -D_FORTIFY_SOURCE=2" \
+    LDFLAGS="-s -Wl,-z,relro,-z,now"
+
+FROM ${BASE}
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates curl libarchive13 libcurl4 libinih1 \
+        libjansson4 libmicrohttpd12 libprotobuf-c1 libsqlite3-0 libssl3 \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin onnxfuse \
+    && install -d -o onnxfuse -g onnxfuse /data
+COPY --from=build /out/usr/local/bin/onnxfuse /usr/local/bin/onnxfuse
+
+# The daemon writes to /data alone, so the root can be read-only.
+ENV ONNXFUSE_LISTEN=0.0.0.0:8080 ONNXFUSE_DATA_DIR=/data
+USER 10001:10001
+VOLUME /data
+EXPOSE 8080
+HEALTHCHECK --interval=15s --timeout=3s \
+    CMD curl -fsSk -o /dev/null "http${ONNXFUSE_TLS_CERT:+s}://127.0.0.1:${ONNXFUSE_LISTEN##*:}/healthz"
+ENTRYPOINT ["onnxfuse"]
+CMD ["serve"]

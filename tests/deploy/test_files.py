@@ -1,0 +1,68 @@
+"""Each file that the project ships for another tool, checked by that tool."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import kubernetes_validate
+import yaml
+from harness import PLAIN, PROGRAM, ROOT, run
+
+DEPLOY = ROOT / "deploy"
+
+
+def check(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def check_settings(environment):
+    known = run("serve", "--help").stdout
+    for name in environment:
+        assert f" --{name.removeprefix('ONNXFUSE_').lower().replace('_', '-')} " in known
+    assert "-o OUT" in run("optimize", env=environment).stderr  # it got past the settings
+
+
+def test_promtool_accepts_the_metrics(daemon):
+    daemon.post("/optimize", PLAIN.read_bytes())
+    daemon.post("/optimize", b"junk")
+    text = daemon.get("/metrics").body.decode()
+    assert "onnxfuse_job_duration_seconds_count 2\n" in text
+    check(ROOT / os.environ["PROMTOOL"], "check", "metrics", input=text)
+
+
+def test_schemathesis_finds_the_daemon_true_to_its_document(silent_url, serve, tmp_path):
+    hub = {"huggingface_url": silent_url, "huggingface_webhook_secret": "hook"}
+    daemon = serve(token="t", mlflow_url=silent_url, mlflow_webhook_secret="hook", **hub)
+    headers = {"Authorization": "Bearer t"}
+    for upload in (PLAIN.read_bytes(), b"junk"):
+        daemon.post("/optimize", upload, headers)
+    check(
+        Path(sys.executable).parent / "schemathesis",
+        *("--config-file", Path(__file__).parent / "schemathesis.toml", "run", f"{daemon.url}/openapi.json"),
+        *("-H", "Authorization: Bearer t", "-H", "X-Webhook-Secret: hook"),
+        cwd=tmp_path,
+    )
+
+
+def test_the_compose_file():
+    environment = {**os.environ, "ONNXFUSE_TOKEN": "t"}
+    resolved = check("docker-compose", "-f", DEPLOY / "compose.yaml", "config", env=environment).stdout
+    check_settings(yaml.safe_load(resolved)["services"]["onnxfuse"]["environment"])
+
+
+def test_the_kubernetes_manifests():
+    service, workload = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+    for manifest in (service, workload):
+        kubernetes_validate.validate(manifest, kubernetes_validate.utils.latest_version(), strict=True)
+    container = workload["spec"]["template"]["spec"]["containers"][0]
+    check_settings({entry["name"]: entry["value"] for entry in container["env"]})
+
+
+def test_the_systemd_unit(tmp_path):
+    unit = tmp_path / "onnxfuse.service"
+    unit.write_text((DEPLOY / unit.name).read_text().replace("/usr/local/bin/onnxfuse", PROGRAM))
+    assert check("systemd-analyze", "verify", unit).stderr == ""
+    check("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
