@@ -1,0 +1,32 @@
+#include "base/text.h"
+
+#include <stdint.h>
+
+/* The length of the printable UTF-8 character at `text`, or 0. */
+static int printable_length(const unsigned char *text)
+{
+    static const uint32_t smallest[] = {0, 0, 0xA0, 0x800, 0x10000};
+    if (text[0] < 0x80)
+        return text[0] >= 0x20 && text[0] != 0x7F;
+    int length = __builtin_clz(~((uint32_t)text[0] << 24));
+    if (length < 2 || length > 4)
+        return 0;
+    uint32_t code = text[0] & (0x7FU >> length);
+    for (int i = 1; i < length; i++) {
+        if ((text[i] & 0xC0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3FU);
+    }
+    bool surrogate = code >= 0xD800 && code <= 0xDFFF;
+    return code >= smallest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+}
+
+void text_make_printable(char *text)
+{
+    while (*text) {
+        int length = printable_length((const unsigned char *)text);
+        if (!length)
+            *text = '?';
+        text += length ? length : 1;
+    }
+}

@@ -1,0 +1,143 @@
+/* Shapes of operators with a batch, channels and spatial axes. */
+#include <math.h>
+
+#include "facts/infer.h"
+
+typedef struct {
+    const Sym *reach; /* of the dilated kernel */
+    const Sym *padding;
+    int64_t stride;
+    bool same; /* padded so that the stride alone decides the size */
+} Window;
+
+static int64_t entry_or(const Node *node, const char *name, int index, int64_t absent)
+{
+    const Onnx__Attribute *list = attr_find(node, name);
+    return list && (size_t)index < list->n_ints ? list->ints[index] : absent;
+}
+
+static Window window_along(const Node *node, int axis, int n_axes, const Sym *kernel)
+{
+    Window window = {.stride = entry_or(node, "strides", axis, 1), .padding = number(node, 0)};
+    window.reach =
+        sym_plus(sym_times(sym_plus(kernel, -1), entry_or(node, "dilations", axis, 1)), 1);
+    if (attr_is(node, "auto_pad", "NOTSET", "NOTSET"))
+        window.padding = sym_plus(number(node, entry_or(node, "pads", axis, 0)),
+                                  entry_or(node, "pads", n_axes + axis, 0));
+    else
+        window.same = !attr_is(node, "auto_pad", "", "VALID");
+    return window;
+}
+
+static const Sym *window_count(Window window, const Sym *size)
+{
+    const Sym *room =
+        window.same ? sym_plus(size, -1) : sym_sub(sym_add(size, window.padding), window.reach);
+    return sym_plus(sym_floor_div(room, window.stride), 1);
+}
+
+void infer_conv(Node *node)
+{
+    const Value *x = input_of(node, 0), *weights = input_of(node, 1);
+    bool channels_last = node->op == OP_NhwcConv;
+    Shape shape = shape_of_rank(rank_of(weights));
+    if (node->op == OP_ConvInteger)
+        node->outputs[0]->type = DT_INT32;
+    if (shape.rank < 3)
+        return;
+    int channels = channels_last ? shape.rank - 1 : 1, first = channels_last ? 1 : 2;
+    sym_assume_equal(dim_of(x, channels),
+                     sym_times(dim_of(weights, channels), attr_int(node, "group", 1)));
+    shape.dim[0] = dim_of(x, 0);
+    shape.dim[channels] = dim_of(weights, 0);
+    for (int i = 0; i < shape.rank - 2; i++) {
+        Window window = window_along(node, i, shape.rank - 2, dim_of(weights, first + i));
+        shape.dim[first + i] = window_count(window, dim_of(x, first + i));
+        sym_assume_positive(shape.dim[first + i]);
+    }
+    set_shape(node, shape);
+}
+
+void infer_conv_transpose(Node *node)
+{
+    const Value *x = input_of(node, 0), *weights = input_of(node, 1);
+    Shape shape = shape_of_rank(rank_of(weights));
+    if (shape.rank < 3)
+        return;
+    shape.dim[0] = dim_of(x, 0);
+    shape.dim[1] = sym_times(dim_of(weights, 1), attr_int(node, "group", 1));
+    for (int i = 0; i < shape.rank - 2 && !attr_find(node, "output_shape"); i++) {
+        Window window = window_along(node, i, shape.rank - 2, dim_of(weights, 2 + i));
+        const Sym *spread = sym_times(sym_plus(dim_of(x, 2 + i), -1), window.stride);
+        if (!window.same)
+            shape.dim[2 + i] = sym_plus(sym_sub(sym_add(spread, window.reach), window.padding),
+                                        entry_or(node, "output_padding", i, 0));
+    }
+    set_shape(node, shape);
+}
+
+void infer_pool(Node *node)
+{
+    Shape shape = shape_of(input_of(node, 0));
+    for (int i = 0; i < shape.rank - 2; i++) {
+        const Sym *kernel = number(node, entry_or(node, "kernel_shape", i, 1));
+        Window window = window_along(node, i, shape.rank - 2, kernel);
+        const Sym **size = &shape.dim[2 + i];
+        /* Runtimes differ on a last window that is cut, and on dilation under automatic padding. */
+        bool fits = window.same ? window.reach == kernel
+                                : sym_no_larger(window.reach, sym_add(*size, window.padding));
+        *size = fits && !attr_int(node, "ceil_mode", 0) ? window_count(window, *size) : NULL;
+    }
+    set_shape(node, shape);
+    set_facts(output_of(node, 1), DT_INT64, node->outputs[0]->shape);
+}
+
+void infer_global_pool(Node *node)
+{
+    Shape shape = shape_of(input_of(node, 0));
+    for (int i = 2; i < shape.rank; i++)
+        shape.dim[i] = number(node, 1);
+    set_shape(node, shape);
+}
+
+static const Sym *scaled_size(const Sym *size, float scale)
+{
+    int64_t known;
+    if (!(scale > 0 && scale < 1e6F))
+        return NULL;
+    if (scale == floorf(scale))
+        return sym_times(size, (int64_t)scale);
+    if (sym_to_int(size, &known) && known >= 0 && known < 1 << 24)
+        return sym_int(size->symbols, (int64_t)((float)known * scale));
+    return scale == 0.5F || scale == 0.25F ? sym_floor_div(size, (int64_t)(1 / scale)) : NULL;
+}
+
+void infer_resize(Node *node)
+{
+    Shape input = shape_of(input_of(node, 0)), shape = shape_of_rank(input.rank);
+    const Value *scales = input_of(node, node->n_inputs > 2 ? 2 : 1), *sizes = input_of(node, 3);
+    const Tensor *factors = scales ? scales->tensor : NULL;
+    bool plain = !attr_find(node, "axes") &&
+                 attr_is(node, "keep_aspect_ratio_policy", "stretch", "stretch") &&
+                 !attr_is(node, "coordinate_transformation_mode", "", "tf_crop_and_resize");
+    for (int i = 0; plain && i < shape.rank; i++) {
+        if (factors && factors->type == DT_FLOAT && factors->count == (uint64_t)shape.rank)
+            shape.dim[i] = scaled_size(input.dim[i], (float)tensor_number(factors, (uint64_t)i));
+        else
+            shape.dim[i] = content_of(sizes, i);
+    }
+    set_shape(node, shape);
+}
+
+void infer_block_shuffle(Node *node)
+{
+    const Value *x = input_of(node, 0);
+    const Sym *block = number(node, attr_int(node, "blocksize", 0)), *area = sym_mul(block, block);
+    if (node->op == OP_DepthToSpace)
+        set_shape(node, SHAPE(dim_of(x, 0), sym_quotient(dim_of(x, 1), area),
+                              sym_mul(dim_of(x, 2), block), sym_mul(dim_of(x, 3), block)));
+    else
+        set_shape(node,
+                  SHAPE(dim_of(x, 0), sym_mul(dim_of(x, 1), area),
+                        sym_quotient(dim_of(x, 2), block), sym_quotient(dim_of(x, 3), block)));
+}

@@ -1,0 +1,137 @@
+/* Shapes of matrix products, and of the fused operators that hold one. */
+#include "facts/infer.h"
+
+void infer_matmul(Node *node)
+{
+    const Value *left = input_of(node, 0), *right = input_of(node, 1);
+    if (node->op == OP_MatMulInteger)
+        node->outputs[0]->type = DT_INT32;
+    else if (node->op == OP_MatMul && right->type)
+        node->outputs[0]->type = right->type;
+    if (rank_of(left) < 1 || rank_of(right) < 1)
+        return;
+    sym_assume_equal(dim_of(left, -1), dim_of(right, rank_of(right) > 1 ? -2 : -1));
+    Shape a = shape_of(left), b = shape_of(right);
+    a.rank = MAX(a.rank - 2, 0);
+    b.rank = MAX(b.rank - 2, 0);
+    Shape shape = shape_broadcast(a, b);
+    if (rank_of(left) > 1)
+        shape_append(&shape, dim_of(left, -2));
+    if (rank_of(right) > 1)
+        shape_append(&shape, dim_of(right, -1));
+    set_shape(node, shape);
+}
+
+static void set_last_dim(Node *node, const Sym *size)
+{
+    Shape shape = shape_of(input_of(node, 0));
+    if (shape.rank < 1)
+        return;
+    shape.dim[shape.rank - 1] = size;
+    set_shape(node, shape);
+}
+
+void infer_matmul_nbits(Node *node)
+{
+    set_last_dim(node, attr_find(node, "N") ? number(node, attr_int(node, "N", 0)) : NULL);
+}
+
+void infer_split_gelu(Node *node)
+{
+    set_last_dim(node, sym_floor_div(dim_of(input_of(node, 0), -1), 2));
+}
+
+void infer_gemm(Node *node)
+{
+    const Value *a = input_of(node, 0), *b = input_of(node, 1);
+    bool flip_a = attr_int(node, "transA", 0), flip_b = attr_int(node, "transB", 0);
+    sym_assume_equal(dim_of(a, !flip_a), dim_of(b, flip_b));
+    set_shape(node, SHAPE(dim_of(a, flip_a), dim_of(b, !flip_b)));
+}
+
+/* Only equations that spell out every axis and the result. */
+void infer_einsum(Node *node)
+{
+    const Onnx__Attribute *equation = attr_find(node, "equation");
+    const Sym *sizes[128] = {0};
+    Shape shape = shape_of_rank(UNKNOWN_RANK);
+    int operand = 0, axis = 0;
+    for (size_t i = 0; equation && i < equation->s.len; i++) {
+        uint8_t letter = equation->s.data[i];
+        if (letter == '.' || letter >= COUNT_OF(sizes))
+            return;
+        if (letter == ',') {
+            operand++;
+            axis = 0;
+        } else if (letter == '>') {
+            shape.rank = 0;
+        } else if (letter >= 'A' && shape.rank >= 0) {
+            shape_append(&shape, sizes[letter]);
+        } else if (letter >= 'A') {
+            const Sym *size = dim_of(input_of(node, operand), axis++);
+            if (!size)
+                return;
+            sizes[letter] = sizes[letter] ? sym_broadcast(sizes[letter], size) : size;
+        }
+    }
+    set_shape(node, shape);
+}
+
+void infer_standard_attention(Node *node)
+{
+    const Value *query = input_of(node, 0), *value = input_of(node, 2);
+    const Sym *width = dim_of(value, -1);
+    if (rank_of(query) == 3)
+        width = sym_times(sym_quotient(width, number(node, attr_int(node, "kv_num_heads", 0))),
+                          attr_int(node, "q_num_heads", 0));
+    set_last_dim(node, width);
+}
+
+void infer_packed_attention(Node *node)
+{
+    Ints widths;
+    list_operand(node, "qkv_hidden_sizes", -1, &widths);
+    set_last_dim(node, widths.count == 3
+                           ? number(node, widths.at[2])
+                           : sym_quotient(dim_of(input_of(node, 1), 1), number(node, 3)));
+}
+
+static void infer_present(Node *node, int which)
+{
+    const Value *fresh = input_of(node, 1 + which), *past = input_of(node, 6 + which);
+    const Sym *heads = number(node, attr_int(node, "num_heads", 0)), *length = dim_of(fresh, 1);
+    /* With past_sequence_length, the past is a buffer that the present shares. */
+    if (!fresh || rank_of(fresh) != 3 || input_of(node, 8))
+        return;
+    if (past) {
+        sym_assume_equal(dim_of(past, 0), dim_of(fresh, 0));
+        sym_assume_equal(dim_of(past, 2), dim_of(input_of(node, 6), 2));
+        length = sym_add(length, dim_of(past, 2));
+    }
+    set_facts(
+        output_of(node, 1 + which), node->outputs[0]->type,
+        SHAPE(dim_of(input_of(node, 0), 0), heads, length, sym_quotient(dim_of(fresh, 2), heads)));
+}
+
+void infer_multi_head_attention(Node *node)
+{
+    const Value *query = input_of(node, 0), *value = input_of(node, 2);
+    const Sym *width = dim_of(value, 2);
+    if (value && rank_of(value) != 3)
+        width = sym_mul(dim_of(value, 1), dim_of(value, 3));
+    if (!value)
+        width = input_of(node, 1) ? dim_of(query, 2) : sym_mul(dim_of(query, 2), dim_of(query, 4));
+    sym_assume_equal(dim_of(query, 0), dim_of(input_of(node, 1), 0));
+    set_shape(node, SHAPE(dim_of(query, 0), dim_of(query, 1), width));
+    infer_present(node, 0);
+    infer_present(node, 1);
+}
+
+void infer_embed_norm(Node *node)
+{
+    const Value *ids = input_of(node, 0), *table = input_of(node, 2);
+    DType type = table ? table->type : DT_UNKNOWN;
+    set_facts(node->outputs[0], type, SHAPE(dim_of(ids, 0), dim_of(ids, 1), dim_of(table, 1)));
+    set_facts(output_of(node, 1), DT_INT32, SHAPE(dim_of(ids, 0)));
+    set_facts(output_of(node, 2), type, node->outputs[0]->shape);
+}

@@ -1,0 +1,166 @@
+#include "io/sink.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define BUFFER_BYTES ((size_t)256 << 10)
+#define COPY_BYTES ((size_t)8 << 20) /* between two looks at the cancel flag */
+#define WRITE_STARTS_AT 0.1          /* of the job's progress */
+
+struct Sink {
+    Job *job;
+    const char *path;
+    const char *folder;
+    const char *temporary; /* NULL while there is nothing to remove */
+    int descriptor;
+    uint64_t size, expected_size;
+    bool kernel_copies; /* false once copy_file_range has refused these file systems */
+    char *buffer;
+    size_t buffered, capacity;
+};
+
+static void discard(void *resource)
+{
+    Sink *sink = resource;
+    if (sink->descriptor >= 0)
+        close(sink->descriptor);
+    if (sink->temporary)
+        unlink(sink->temporary);
+}
+
+Sink *sink_open(Job *job, const char *path, uint64_t expected_size)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        job_fail(job, ONNXFUSE_IO_ERROR, "cannot write '%.400s': it is not a regular file", path);
+    Sink *sink = NEW(job, Sink);
+    *sink = (Sink){.job = job,
+                   .path = path,
+                   .descriptor = -1,
+                   .expected_size = expected_size,
+                   .kernel_copies = true,
+                   .capacity = BUFFER_BYTES};
+    sink->folder = dirname(job_format(job, "%s", path));
+    sink->buffer = job_alloc(job, sink->capacity, 1);
+    job_defer(job, discard, sink);
+    /* Not mkstemp, whose mode 0600 would ignore the user's umask. */
+    for (unsigned attempt = 0; sink->descriptor < 0; attempt++) {
+        const char *name =
+            job_format(job, "%s/.onnxfuse-%d-%u.tmp", sink->folder, gettid(), attempt);
+        sink->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (sink->descriptor >= 0)
+            sink->temporary = name;
+        else if (errno != EEXIST)
+            job_fail_errno(job, "write", path);
+    }
+    return sink;
+}
+
+static void report_progress(Sink *sink)
+{
+    double share = (double)sink->size / (double)MAX(sink->expected_size, 1);
+    job_progress(sink->job, "write", WRITE_STARTS_AT + (1 - WRITE_STARTS_AT) * MIN(share, 1));
+}
+
+static void flush(Sink *sink)
+{
+    for (size_t done = 0; done < sink->buffered;) {
+        ssize_t wrote = write(sink->descriptor, sink->buffer + done, sink->buffered - done);
+        if (wrote < 0 && errno != EINTR)
+            job_fail_errno(sink->job, "write", sink->path);
+        done += (size_t)MAX(wrote, 0);
+    }
+    sink->buffered = 0;
+    report_progress(sink);
+}
+
+/* The next `size` bytes of the file, for the caller to fill. */
+static char *reserve(Sink *sink, size_t size)
+{
+    if (size > sink->capacity - sink->buffered)
+        flush(sink);
+    if (size > sink->capacity) {
+        sink->capacity = MAX(size, 2 * sink->capacity);
+        sink->buffer = job_alloc(sink->job, sink->capacity, 1);
+    }
+    sink->buffered += size;
+    sink->size += size;
+    return sink->buffer + sink->buffered - size;
+}
+
+void sink_write(Sink *sink, const void *bytes, size_t size)
+{
+    for (size_t done = 0, piece; done < size; done += piece) {
+        piece = MIN(size - done, BUFFER_BYTES);
+        memcpy(reserve(sink, piece), (const char *)bytes + done, piece);
+    }
+}
+
+void sink_pad_to(Sink *sink, uint64_t offset)
+{
+    size_t size = offset - sink->size;
+    memset(reserve(sink, size), 0, size);
+}
+
+/* Returns how much the kernel copied. On any failure the ordinary path goes on, and finds the
+ * cause. */
+static uint64_t copy_in_kernel(Sink *sink, const Tensor *tensor)
+{
+    off_t from = (off_t)tensor->recipe.offset;
+    uint64_t done = 0;
+    flush(sink);
+    while (sink->kernel_copies && done < tensor->bytes) {
+        ssize_t copied =
+            copy_file_range(source_descriptor(tensor->recipe.source), &from, sink->descriptor, NULL,
+                            MIN(tensor->bytes - done, COPY_BYTES), 0);
+        sink->kernel_copies = copied > 0;
+        done += (uint64_t)MAX(copied, 0);
+        sink->size += (uint64_t)MAX(copied, 0);
+        report_progress(sink);
+    }
+    return done;
+}
+
+void sink_write_tensor(Sink *sink, const Tensor *tensor)
+{
+    uint64_t done = 0;
+    if (tensor->recipe.kind == RECIPE_FILE && tensor->bytes >= BUFFER_BYTES)
+        done = copy_in_kernel(sink, tensor);
+    for (size_t tile = tensor_tile_bytes(tensor), piece; done < tensor->bytes; done += piece) {
+        piece = MIN(tensor->bytes - done, tile);
+        tensor_read(tensor, done, piece, reserve(sink, piece));
+    }
+}
+
+static void close_checked(Sink *sink, const char *path)
+{
+    if (sink->job->request.durable && fsync(sink->descriptor) != 0)
+        job_fail_errno(sink->job, "write", path);
+    int descriptor = sink->descriptor;
+    sink->descriptor = -1;
+    if (close(descriptor) != 0)
+        job_fail_errno(sink->job, "write", path);
+}
+
+void sink_finish(Sink *sink)
+{
+    flush(sink);
+    close_checked(sink, sink->path);
+}
+
+void sink_publish(Sink *sink)
+{
+    if (rename(sink->temporary, sink->path) != 0)
+        job_fail_errno(sink->job, "write", sink->path);
+    sink->temporary = NULL;
+    if (!sink->job->request.durable)
+        return;
+    sink->descriptor = open(sink->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (sink->descriptor < 0)
+        job_fail_errno(sink->job, "open", sink->folder);
+    close_checked(sink, sink->folder);
+}

@@ -1,0 +1,20 @@
+/* An output file that appears whole or not at all. */
+#ifndef IO_SINK_H
+#define IO_SINK_H
+
+#include "ir/tensor.h"
+
+typedef struct Sink Sink;
+
+/* Writes go to a temporary file beside `path`, which is removed unless it is published. */
+Sink *sink_open(Job *job, const char *path, uint64_t expected_size);
+
+void sink_write(Sink *sink, const void *bytes, size_t size);
+void sink_write_tensor(Sink *sink, const Tensor *tensor);
+void sink_pad_to(Sink *sink, uint64_t offset);
+
+/* Everything that can fail for lack of space happens here, before any file is published. */
+void sink_finish(Sink *sink);
+void sink_publish(Sink *sink);
+
+#endif

@@ -1,0 +1,139 @@
+/* Streams a proto to disk without ever holding a large payload.
+ *
+ * protobuf-c sizes a bytes field by its length alone, and hands its pointer untouched to the
+ * buffer's callback. So each raw_data gets its true length and, as its pointer, the address of its
+ * tensor's entry in the pool. The callback knows those addresses and streams the recipe. */
+#include "io/io.h"
+
+#include "io/sink.h"
+
+/* Large tensors start on a page, so that a runtime can map them. */
+#define PAGE_BYTES 4096
+#define MAPPED_FROM_BYTES 65536
+#define ELEMENT_ALIGNMENT 64
+
+typedef struct {
+    Onnx__Tensor *proto;
+    const Tensor *tensor;
+    uint64_t offset;
+} Movable;
+
+typedef struct {
+    ProtobufCBuffer buffer;
+    Model *model;
+    Sink *sink;
+    VEC(Movable) movable; /* the initializers that may go to external data */
+} Writer;
+
+static void attach_payload(void *context, void *message, const ProtobufCFieldDescriptor *field)
+{
+    Writer *writer = context;
+    Onnx__Tensor *proto = message;
+    if (!proto->has_handle)
+        return;
+    const Tensor **entry = &writer->model->tensors.all.at[proto->handle];
+    proto->has_handle = false;
+    proto->has_raw_data = true;
+    proto->raw_data = (ProtobufCBinaryData){(*entry)->bytes, (uint8_t *)entry};
+    if ((*entry)->bytes > SMALL_TENSOR_BYTES && strcmp(field->name, "initializer") == 0)
+        PUSH(writer->model->job, &writer->movable, (Movable){proto, *entry, 0});
+}
+
+static void append(ProtobufCBuffer *buffer, size_t size, const uint8_t *bytes)
+{
+    Writer *writer = (Writer *)buffer;
+    const TensorPool *pool = &writer->model->tensors;
+    size_t handle = ((uintptr_t)bytes - (uintptr_t)pool->all.at) / sizeof *pool->all.at;
+    if (size && handle < pool->all.count)
+        sink_write_tensor(writer->sink, pool->all.at[handle]);
+    else
+        sink_write(writer->sink, bytes, size);
+}
+
+static Onnx__Entry *new_entry(Job *job, const char *key, const char *value)
+{
+    Onnx__Entry *entry = NEW(job, Onnx__Entry);
+    onnx__entry__init(entry);
+    entry->key = (char *)key;
+    entry->value = (char *)value;
+    return entry;
+}
+
+/* Returns the size of the data file. */
+static uint64_t move_to_external_data(Writer *writer, const char *location)
+{
+    Job *job = writer->model->job;
+    uint64_t end = 0;
+    for (size_t i = 0; i < writer->movable.count; i++) {
+        Movable *moved = &writer->movable.at[i];
+        uint64_t bytes = moved->tensor->bytes;
+        uint64_t alignment = bytes >= MAPPED_FROM_BYTES ? PAGE_BYTES : ELEMENT_ALIGNMENT;
+        moved->offset = (end + alignment - 1) / alignment * alignment;
+        end = moved->offset + bytes;
+        Onnx__Entry *entries[] = {
+            new_entry(job, "location", location),
+            new_entry(job, "offset", job_format(job, "%llu", (unsigned long long)moved->offset)),
+            new_entry(job, "length", job_format(job, "%llu", (unsigned long long)bytes))};
+        moved->proto->n_external_data = COUNT_OF(entries);
+        moved->proto->external_data = job_copy(job, entries, COUNT_OF(entries), sizeof *entries);
+        moved->proto->has_raw_data = false;
+        moved->proto->has_data_location = true;
+        moved->proto->data_location = 1;
+    }
+    return end;
+}
+
+/* Tensors may overlap in the input, which would let a small upload fill the disk. */
+static void refuse_swelling(const Model *model, uint64_t bytes)
+{
+    const uint64_t slack = (uint64_t)256 << 20, factor = 4;
+    if (bytes > slack && (bytes - slack) / factor > model_input_bytes(model))
+        job_fail(model->job, ONNXFUSE_MODEL_LIMIT,
+                 "the result would be %llu bytes, over the limit of %llu times the input: its "
+                 "tensors overlap, or its functions expand that much",
+                 (unsigned long long)bytes, (unsigned long long)factor);
+}
+
+static Sink *write_data_file(const Writer *writer, const char *path, uint64_t size)
+{
+    Sink *sink = sink_open(writer->model->job, path, size);
+    for (size_t i = 0; i < writer->movable.count; i++) {
+        sink_pad_to(sink, writer->movable.at[i].offset);
+        sink_write_tensor(sink, writer->movable.at[i].tensor);
+    }
+    sink_finish(sink);
+    return sink;
+}
+
+Written model_write(Model *model, const char *path)
+{
+    Job *job = model->job;
+    Writer writer = {.buffer.append = append, .model = model};
+    proto_walk(&model->proto->base, &onnx__tensor__descriptor, attach_payload, &writer);
+
+    const char *data_path = job_format(job, "%s.data", path);
+    uint64_t size = onnx__model__get_packed_size(model->proto), data_size = 0;
+    if (model->data_files.count || size > MAX_MODEL_FILE_BYTES) {
+        data_size = move_to_external_data(&writer, basename(data_path));
+        size = onnx__model__get_packed_size(model->proto);
+    }
+    if (size > MAX_MODEL_FILE_BYTES)
+        job_fail(job, ONNXFUSE_MODEL_LIMIT,
+                 "the result's graph alone is over ONNX's limit of 2 GiB");
+    Written written = {.bytes = size + data_size, .external_data = data_size > 0};
+    refuse_swelling(model, written.bytes);
+
+    if (written.external_data)
+        written.data = write_data_file(&writer, data_path, data_size);
+    written.model = writer.sink = sink_open(job, path, size);
+    onnx__model__pack_to_buffer(model->proto, &writer.buffer);
+    sink_finish(writer.sink);
+    return written;
+}
+
+void model_publish(const Written *written)
+{
+    if (written->data)
+        sink_publish(written->data);
+    sink_publish(written->model);
+}

@@ -1,0 +1,103 @@
+/* Constant tensors. A large one is never held in memory: it is a recipe that says how to produce
+ * any range of its bytes from the model's files. Tensors are immutable and interned, so equal
+ * small tensors and equal recipes are one object, which is stored once. */
+#ifndef IR_TENSOR_H
+#define IR_TENSOR_H
+
+#include "base/map.h"
+#include "base/vec.h"
+#include "ir/dtype.h"
+#include "ir/source.h"
+
+/* Payloads up to this size are kept in memory, and never written as external data. */
+#define SMALL_TENSOR_BYTES 1024
+#define MAX_RECIPE_PARTS 3
+#define MAX_RECIPE_DEPTH 12
+
+typedef enum {
+    RECIPE_MEMORY,
+    RECIPE_FILE,
+    RECIPE_TRANSPOSE, /* [outer][rows][columns][run] becomes [outer][columns][rows][run] */
+    RECIPE_CONCAT,    /* each of `rows` rows is one row of each part in turn */
+    RECIPE_CAST,
+    RECIPE_SCALE_ROWS /* row r of parts[0] times element r of parts[1] */
+} RecipeKind;
+
+typedef struct Tensor Tensor;
+
+/* Compared as bytes, so it has no padding. */
+typedef struct {
+    RecipeKind kind;
+    int n_parts;
+    const Tensor *parts[MAX_RECIPE_PARTS];
+    const void *memory;
+    const Source *source;
+    uint64_t offset;
+    uint64_t rows, columns, run_bytes;
+} Recipe;
+
+typedef struct {
+    DType type;
+    int rank;
+    const int64_t *dims;
+} TensorType;
+
+struct Tensor {
+    struct TensorPool *pool;
+    size_t handle; /* its index in the pool */
+    DType type;
+    int rank;
+    const int64_t *dims;
+    uint64_t count, bytes;
+    Recipe recipe;
+    int depth; /* of the recipe */
+};
+
+typedef struct TensorPool {
+    Job *job;
+    Map interned;
+    VEC(const Tensor *) all;
+    struct {
+        void *bytes;
+        size_t size;
+    } scratch[MAX_RECIPE_DEPTH + 1]; /* one buffer for each depth of a recipe being read */
+} TensorPool;
+
+static inline TensorType tensor_type(const Tensor *tensor)
+{
+    return (TensorType){tensor->type, tensor->rank, tensor->dims};
+}
+
+/* False if a dimension is negative or the product is beyond any file. */
+bool tensor_count_elements(TensorType type, uint64_t *count);
+
+/* `memory` must last as long as the job, unless it is small. */
+const Tensor *tensor_from_memory(TensorPool *pool, TensorType type, const void *memory,
+                                 uint64_t bytes);
+const Tensor *tensor_from_file(TensorPool *pool, TensorType type, const Source *source,
+                               uint64_t offset, uint64_t bytes);
+const Tensor *tensor_from_numbers(TensorPool *pool, TensorType type, const Number *numbers);
+
+/* The rest need elements of whole bytes, and operands that leave room under MAX_RECIPE_DEPTH. */
+bool tensor_can_derive(const Tensor *tensor);
+const Tensor *tensor_reshape(const Tensor *tensor, int rank, const int64_t *dims);
+const Tensor *tensor_concat(int n_parts, const Tensor *const parts[], int axis);
+
+/* Moves the axes [first, middle) behind the axes [middle, end). */
+const Tensor *tensor_swap_axes(const Tensor *tensor, int first, int middle, int end);
+
+/* These two are for float types. */
+const Tensor *tensor_cast(const Tensor *tensor, DType type);
+const Tensor *tensor_scale_rows(const Tensor *tensor, const Tensor *factors);
+
+/* The size of read that serves this recipe best. */
+size_t tensor_tile_bytes(const Tensor *tensor);
+
+/* Produces a range of the payload, in whole elements. */
+void tensor_read(const Tensor *tensor, uint64_t offset, size_t size, void *out);
+
+/* The whole payload in memory; the caller has checked that its size is reasonable. */
+const void *tensor_bytes(const Tensor *tensor);
+Number tensor_number(const Tensor *tensor, uint64_t index);
+
+#endif

@@ -1,0 +1,93 @@
+/* One job from end to end: load, rewrite, write, report. */
+#include <stdlib.h>
+
+#include "io/io.h"
+#include "report.h"
+#include "rewrite/driver.h"
+#include "rules/rules.h"
+
+const char *onnxfuse_status_code(OnnxfuseStatus status)
+{
+    static const char *const codes[] = {
+        [ONNXFUSE_OK] = "ok",
+        [ONNXFUSE_INVALID_OPTION] = "invalid_option",
+        [ONNXFUSE_NOT_ONNX] = "not_onnx",
+        [ONNXFUSE_INVALID_MODEL] = "invalid_model",
+        [ONNXFUSE_MISSING_DATA] = "missing_data",
+        [ONNXFUSE_MODEL_LIMIT] = "model_limit",
+        [ONNXFUSE_MEMORY_LIMIT] = "memory_limit",
+        [ONNXFUSE_TIME_LIMIT] = "time_limit",
+        [ONNXFUSE_CANCELLED] = "cancelled",
+        [ONNXFUSE_DISK_FULL] = "disk_full",
+        [ONNXFUSE_IO_ERROR] = "io_error",
+        [ONNXFUSE_INTERNAL_ERROR] = "internal_error",
+    };
+    return codes[(size_t)status < COUNT_OF(codes) ? status : ONNXFUSE_INTERNAL_ERROR];
+}
+
+/* An unknown name is only a warning: the options of an upload apply to each model in it. */
+static void pin_dimensions(Model *model, const OnnxfuseOptions *options)
+{
+    for (const Pin *pin = options->pins; pin; pin = pin->next) {
+        if (!facts_pin(model, pin->name, pin->size))
+            model_warn(model, "dim=%.100s pins nothing: the inputs' named dimensions are %.600s",
+                       pin->name, facts_dimension_names(model));
+    }
+}
+
+static void rewrite(Model *model, Report *report)
+{
+    const OnnxfuseOptions *options = report->options;
+    const char *obstacle = model_obstacle(model);
+    if (obstacle) {
+        model_warn(model, "the model was passed through unchanged: %s", obstacle);
+        return;
+    }
+    pin_dimensions(model, options);
+    model_import(model);
+    job_progress(model->job, "optimize", 0.02);
+    report->outcome =
+        rewrite_model(model, &(Pipeline){all_rules, RULE_COUNT, options->disabled, options->forced,
+                                         &targets[options->chosen[CHOICE_TARGET]]});
+    facts_declare(model);
+    model_export(model);
+}
+
+static void run(Job *job, void *context)
+{
+    static const OnnxfuseOptions defaults;
+    OnnxfuseResult *result = context;
+    Report report = {.options = job->request.options ? job->request.options : &defaults};
+    job_progress(job, "load", 0);
+    Model *model = model_load(job, job->request.input);
+    report.model = model;
+    report.before = census_take(model, model_input_bytes(model));
+    report.load_seconds = job_seconds(job);
+
+    rewrite(model, &report);
+    report.optimize_seconds = job_seconds(job) - report.load_seconds;
+
+    Written written = model_write(model, job->request.output);
+    report.after = census_take(model, written.bytes);
+    report.write_seconds = job_seconds(job) - report.load_seconds - report.optimize_seconds;
+
+    result->external_data = written.external_data;
+    result->report = report_json(&report);
+    if (!result->report)
+        job_fail(job, ONNXFUSE_MEMORY_LIMIT, "the machine is out of memory");
+    report_summary(&report, result->summary, sizeof result->summary);
+    model_publish(&written);
+}
+
+OnnxfuseStatus onnxfuse_optimize(const OnnxfuseJob *job, OnnxfuseResult *result,
+                                 OnnxfuseError *error)
+{
+    *result = (OnnxfuseResult){0};
+    if (job->options && onnxfuse_options_check(job->options, error) != ONNXFUSE_OK)
+        return error->status;
+    if (job_run(job, error, run, result) != ONNXFUSE_OK) {
+        free(result->report);
+        *result = (OnnxfuseResult){0};
+    }
+    return error->status;
+}

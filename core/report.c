@@ -1,0 +1,190 @@
+#include "report.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "rules/rules.h"
+
+#define MAX_LISTED 1000 /* sites or nodes in one entry; its count is always whole */
+
+typedef struct {
+    char text[1024];
+} Printable;
+
+static Printable printable(const char *text)
+{
+    Printable copy;
+    snprintf(copy.text, sizeof copy.text, "%s", text);
+    text_make_printable(copy.text);
+    return copy;
+}
+
+/* These two give NULL once anything has failed, and json_pack passes that on up. */
+static json_t *append(json_t *array, json_t *item)
+{
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+static json_t *with(json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, printable(key).text, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+static json_t *strings_json(const char *const *strings, size_t count)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < MIN(count, MAX_LISTED); i++)
+        array = append(array, json_string(printable(strings[i]).text));
+    return array;
+}
+
+static json_t *rule_set_json(uint64_t set)
+{
+    json_t *names = json_array();
+    for (; set; set &= set - 1)
+        names = append(names, json_string(all_rules[__builtin_ctzll(set)]->name));
+    return names;
+}
+
+static json_t *options_json(const OnnxfuseOptions *options)
+{
+    json_t *object = json_pack("{ss ss}", "target", onnxfuse_options_get(options, "target"),
+                               "precision", onnxfuse_options_get(options, "precision"));
+    if (options->disabled)
+        object = with(object, "disable", rule_set_json(options->disabled));
+    if (options->forced)
+        object = with(object, "force", rule_set_json(options->forced));
+    if (!options->pins)
+        return object;
+    json_t *pins = json_object();
+    for (const Pin *pin = options->pins; pin; pin = pin->next)
+        pins = with(pins, pin->name, json_integer(pin->size));
+    return with(object, "dim", pins);
+}
+
+static json_t *census_json(const Census *census)
+{
+    json_t *ops = json_object();
+    for (size_t i = 0; i < census->ops.count; i++)
+        ops = with(ops, census->ops.at[i]->op, json_integer((json_int_t)census->ops.at[i]->count));
+    return json_pack("{sI sI so}", "nodes", (json_int_t)census->nodes, "bytes",
+                     (json_int_t)census->bytes, "ops", ops);
+}
+
+static json_t *site_json(const Site *site)
+{
+    json_t *object = json_pack("{ss}", "node", printable(site->node).text);
+    for (int i = 0; i < site->n_notes; i++) {
+        const Note *note = &site->notes[i];
+        object = with(object, note->key,
+                      note->text ? json_string(note->text) : json_integer(note->number));
+    }
+    return object;
+}
+
+static json_t *tally_json(const Tally *tally)
+{
+    json_t *object =
+        json_pack("{ss ss* sI sI}", "rule", tally->rule->name, "op",
+                  tally->rule->is_cleanup ? NULL : op_table[tally->op].qualified, "count",
+                  (json_int_t)tally->count, "nodes_removed", (json_int_t)tally->nodes_removed);
+    if (tally->rule->is_cleanup)
+        return object;
+    json_t *sites = json_array();
+    for (size_t i = 0; i < MIN(tally->sites.count, MAX_LISTED); i++)
+        sites = append(sites, site_json(&tally->sites.at[i]));
+    return with(object, "sites", sites);
+}
+
+static json_t *tallies_json(const Outcome *outcome, bool cleanups)
+{
+    json_t *array = json_array();
+    for (int rule = 0; rule < RULE_COUNT; rule++) {
+        for (size_t i = 0; i < outcome->tallies.count; i++) {
+            const Tally *tally = &outcome->tallies.at[i];
+            if (tally->rule == all_rules[rule] && tally->rule->is_cleanup == cleanups)
+                array = append(array, tally_json(tally));
+        }
+    }
+    return array;
+}
+
+static json_t *declined_json(const Outcome *outcome)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < outcome->declined.count; i++) {
+        const DeclineGroup *group = &outcome->declined.at[i];
+        const Decline *first = group->first;
+        array =
+            append(array, json_pack("{ss ss sI so ss ss}", "rule", first->rule->name, "reason",
+                                    why_code(first->why), "count", (json_int_t)group->nodes.count,
+                                    "nodes", strings_json(group->nodes.at, group->nodes.count),
+                                    "detail", printable(first->detail).text, "hint", first->hint));
+    }
+    return array;
+}
+
+static json_int_t milliseconds(double seconds)
+{
+    return llround(seconds * 1000);
+}
+
+char *report_json(const Report *report)
+{
+    const Outcome *outcome = &report->outcome;
+    bool off = text_equal(onnxfuse_options_get(report->options, "verify"), "off");
+    json_t *document = json_pack(
+        "{si ss so so so so so so s{ss ss} so s{sI sI sI}}", "schema", 1, "version",
+        ONNXFUSE_VERSION, "options", options_json(report->options), "before",
+        census_json(&report->before), "after", census_json(&report->after), "fusions",
+        tallies_json(outcome, false), "cleanups", tallies_json(outcome, true), "declined",
+        declined_json(outcome), "verification", "status", "skipped", "detail",
+        off ? "verify is off" : "no ort_library is set", "warnings",
+        strings_json(report->model->warnings.at, report->model->warnings.count), "timings_ms",
+        "load", milliseconds(report->load_seconds), "optimize",
+        milliseconds(report->optimize_seconds), "write", milliseconds(report->write_seconds));
+    char *text = json_dumps(document, JSON_INDENT(2));
+    json_decref(document);
+    return text;
+}
+
+PRINTF_LIKE(3) static void extend(char *line, size_t size, const char *format, ...)
+{
+    size_t length = strlen(line);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line + length, size - length, format, arguments);
+    va_end(arguments);
+}
+
+void report_summary(const Report *report, char *line, size_t size)
+{
+    const Outcome *outcome = &report->outcome;
+    const char *separator = "; fused";
+    size_t declined = 0;
+    snprintf(line, size, "%llu -> %llu nodes", (unsigned long long)report->before.nodes,
+             (unsigned long long)report->after.nodes);
+    for (int rule = 0; rule < RULE_COUNT; rule++) {
+        unsigned long long count = 0;
+        for (size_t i = 0; i < outcome->tallies.count; i++)
+            count +=
+                outcome->tallies.at[i].rule == all_rules[rule] ? outcome->tallies.at[i].count : 0;
+        if (count && !all_rules[rule]->is_cleanup) {
+            extend(line, size, "%s %llu %s", separator, count, all_rules[rule]->name);
+            separator = ",";
+        }
+    }
+    for (size_t i = 0; i < outcome->declined.count; i++)
+        declined += outcome->declined.at[i].nodes.count;
+    extend(line, size, "; %zu declined", declined);
+    if (report->model->warnings.count)
+        extend(line, size, "; %zu warnings", report->model->warnings.count);
+}

@@ -1,0 +1,201 @@
+/* The one door through which a rewrite changes the graph. */
+#include "rewrite/staging.h"
+
+static bool decline_shared(Match *m, const Value *value, const Use *use)
+{
+    const Node *user = use->user;
+    if (user->op == OP_Return)
+        decline(m, WHY_SHARED_VALUE, "the result of its %s, '%.200s', is a graph output",
+                node_type(value->producer), value_label(value));
+    else
+        decline(m, WHY_SHARED_VALUE,
+                "the result of its %s, '%.200s', is also read by the %.60s '%.200s'%s",
+                node_type(value->producer), value_label(value), node_type(user), node_label(user),
+                user->graph == value->graph ? "" : " in a subgraph");
+    return m->shared_hint ? advise(m, m->shared_hint) : false;
+}
+
+static bool claims_hold(Match *m, uint64_t mark)
+{
+    const Staging *staging = m->staging;
+    for (size_t i = 0; i < staging->replacements.count; i++) {
+        if (!staging->replacements.at[i].use)
+            staging->replacements.at[i].value->claim = mark;
+    }
+    for (size_t i = 0; i < staging->claimed.count; i++)
+        staging->claimed.at[i]->claim = mark;
+    for (size_t i = 0; i < staging->claimed.count; i++) {
+        const Node *node = staging->claimed.at[i];
+        for (int k = 0; k < node->n_outputs; k++) {
+            const Value *value = node->outputs[k];
+            if (!value || value->claim == mark)
+                continue;
+            FOR_USES (use, value) {
+                if (use->user->claim != mark)
+                    return decline_shared(m, value, use);
+            }
+        }
+    }
+    return true;
+}
+
+static bool target_accepts(Match *m)
+{
+    const Node *fused = m->staging->fused;
+    if (!fused || !target_for(m->target, fused->op)->types[fused->op])
+        return true;
+    DType type = fused->outputs[0]->type;
+    if (target_has(m->target, fused->op, type))
+        return true;
+    if (!target_has(target_for(m->target, fused->op), fused->op, type))
+        return decline(m, WHY_DTYPE, "%s has no kernel for %s on this target", node_type(fused),
+                       dtype_name(type));
+    decline(m, WHY_TARGET, "%s has no kernel on this target", node_type(fused));
+    if (m->staging->last_decline)
+        m->staging->last_decline->elsewhere = fused->op;
+    return false;
+}
+
+static void push_early_users(Match *m, const Value *value, const Node *limit, uint64_t mark,
+                             uint64_t visit)
+{
+    FOR_USES (use, value) {
+        Node *user = node_within(use->user, limit->graph);
+        if (user->position <= limit->position && user->claim != mark && user->visit != visit) {
+            user->visit = visit;
+            PUSH(m->job, &m->staging->scratch, user);
+        }
+    }
+}
+
+/* Gathers in `scratch` what depends on the old value but stands before the new one. False if the
+ * new one is among them. */
+static bool find_early_users(Match *m, const Replacement *change, uint64_t mark)
+{
+    NodeList *early = &m->staging->scratch;
+    const Node *producer = change->replacement->producer;
+    early->count = 0;
+    if (change->use || !producer || producer->graph != change->value->graph ||
+        producer->position < change->value->producer->position)
+        return true;
+    uint64_t visit = model_new_visit(m->model);
+    push_early_users(m, change->value, producer, mark, visit);
+    for (size_t i = 0; i < early->count; i++) {
+        job_tick(m->job);
+        for (int k = 0; k < early->at[i]->n_outputs; k++) {
+            if (early->at[i]->outputs[k])
+                push_early_users(m, early->at[i]->outputs[k], producer, mark, visit);
+        }
+    }
+    return producer->visit != visit;
+}
+
+static bool stays_acyclic(Match *m, uint64_t mark)
+{
+    for (size_t i = 0; i < m->staging->replacements.count; i++) {
+        const Replacement *change = &m->staging->replacements.at[i];
+        if (!find_early_users(m, change, mark))
+            return decline(m, WHY_SHARED_VALUE,
+                           "the fused node would both give '%.200s' and depend on it",
+                           value_label(change->value));
+    }
+    return true;
+}
+
+static void apply(Match *m, const Replacement *change, uint64_t mark)
+{
+    NodeList *early = &m->staging->scratch;
+    if (change->use) {
+        use_set(change->use, change->replacement);
+        return;
+    }
+    find_early_users(m, change, mark);
+    if (early->count) {
+        Node *successor = change->replacement->producer->next;
+        nodes_sort(early);
+        for (size_t i = 0; i < early->count; i++)
+            node_place(early->at[i], successor);
+    }
+    value_replace(change->value, change->replacement);
+}
+
+static void record(Match *m, uint64_t nodes_removed)
+{
+    Staging *staging = m->staging;
+    Node *fused = staging->fused;
+    Tally *tally = outcome_tally(m->job, staging->outcome, m->rule, fused ? fused->op : OP_None);
+    tally->count++;
+    tally->nodes_removed += nodes_removed;
+    if (m->rule->is_cleanup)
+        return;
+    const Node *site = m->site ? m->site : m->root;
+    staging->site.node = node_label(site);
+    PUSH(m->job, &tally->sites, staging->site);
+    if (fused && !fused->name && site->name && *site->name)
+        fused->name = site->op == fused->op
+                          ? site->name
+                          : job_format(m->job, "%s/%s", site->name, node_type(fused));
+}
+
+static void prune_emitted(Match *m)
+{
+    NodeList *emitted = &m->staging->emitted;
+    for (size_t i = emitted->count; i--;)
+        node_prune(emitted->at[i]);
+}
+
+static void commit(Match *m, uint64_t mark)
+{
+    Staging *staging = m->staging;
+    uint64_t n_nodes = m->model->n_nodes;
+    for (size_t i = 0; i < staging->replacements.count; i++)
+        apply(m, &staging->replacements.at[i], mark);
+    for (size_t i = 0; i < staging->replacements.count; i++)
+        node_prune(staging->replacements.at[i].value->producer);
+    record(m, n_nodes - m->model->n_nodes);
+    prune_emitted(m);
+    for (size_t i = 0; i < staging->emitted.count; i++) {
+        if (!staging->emitted.at[i]->removed)
+            offer_sizes(m, staging->emitted.at[i]->outputs[0]);
+    }
+#ifdef ONNXFUSE_CHECKED
+    /* On a large graph that would take quadratic time; the driver checks it after each sweep. */
+    if (m->model->n_nodes < 2000)
+        graph_check(m->root->graph, m->rule->name);
+#endif
+}
+
+static bool attempt_once(Match *m)
+{
+    Staging *staging = m->staging;
+    staging->emitted.count = staging->replacements.count = 0;
+    staging->cursor = m->root;
+    staging->fused = NULL;
+    staging->site.n_notes = 0;
+    staging->spoiled = false;
+    staging->progress = PROGRESS_MATCHED;
+    m->shared_hint = NULL;
+    if (m->rule->rewrite(m) && !staging->spoiled && staging->replacements.count) {
+        uint64_t mark = model_new_visit(m->model);
+        staging->progress = PROGRESS_STAGED;
+        if (claims_hold(m, mark) && stays_acyclic(m, mark) && target_accepts(m)) {
+            commit(m, mark);
+            return true;
+        }
+    }
+    prune_emitted(m);
+    return false;
+}
+
+bool attempt_rewrite(Match *m)
+{
+    size_t n_claimed = m->staging->claimed.count;
+    Node *site = m->site;
+    for (m->attempt = 0; m->attempt <= m->rule->fallbacks; m->attempt++) {
+        if (attempt_once(m))
+            return true;
+        m->staging->claimed.count = n_claimed;
+        m->site = site;
+    }
+    return false;
+}

@@ -1,0 +1,182 @@
+/* Staging new nodes. They enter the graph at once, with their facts, so that a rule can build on
+ * them; but nothing old uses them until the commit, so a rollback only has to prune them. */
+#include "rewrite/staging.h"
+
+/* The operators that rules emit and that came after the oldest supported opset. */
+static const int64_t first_opset[OP_COUNT] = {
+    [OP_Expand] = 8, [OP_Max] = 8, [OP_Where] = 9, [OP_Range] = 11};
+
+static bool swaps(const Node *node)
+{
+    return op_has(node->op, COMMUTES) && node->n_inputs == 2;
+}
+
+static uint64_t node_hash(const Node *node)
+{
+    uint64_t hash = (uintptr_t)node->graph + node->op;
+    for (int i = 0; i < node->n_inputs; i++) {
+        uintptr_t input = (uintptr_t)input_of(node, i);
+        hash = swaps(node) ? hash + hash_bytes(0, &input, sizeof input)
+                           : hash_bytes(hash, &input, sizeof input);
+    }
+    return attrs_hash(node, hash);
+}
+
+static bool equivalent(const Node *a, const Node *b)
+{
+    if (a->removed || a->op != b->op || a->graph != b->graph || a->n_inputs != b->n_inputs ||
+        a->n_outputs != b->n_outputs)
+        return false;
+    bool crossed = swaps(a) && input_of(a, 0) != input_of(b, 0);
+    for (int i = 0; i < a->n_inputs; i++) {
+        if (input_of(a, i) != input_of(b, crossed ? 1 - i : i))
+            return false;
+    }
+    for (int i = 0; i < a->n_outputs; i++) {
+        if (!a->outputs[i] != !b->outputs[i])
+            return false;
+    }
+    return attrs_equal(a, b);
+}
+
+static void **twin_slot(Staging *staging, const Node *node)
+{
+    uint64_t hash = node_hash(node);
+    return map_slot(node->graph->model->job, &staging->twins, &hash, sizeof hash);
+}
+
+Node *register_twin(Staging *staging, Node *node)
+{
+    if (op_has(node->op, MAY_BE_RANDOM) || node->n_bodies || node->op == OP_Return)
+        return NULL;
+    void **slot = twin_slot(staging, node);
+    Node *known = *slot;
+    if (known && known->position < node->position && equivalent(known, node))
+        return known;
+    *slot = node;
+    return NULL;
+}
+
+Node *root_twin(const Match *m)
+{
+    return m->staging->twin;
+}
+
+static void move_cursor_past(Match *m, const Node *node)
+{
+    Node **cursor = &m->staging->cursor;
+    if (node && node->graph == (*cursor)->graph && node->position >= (*cursor)->position)
+        *cursor = node->next;
+}
+
+static Node *draft(Match *m, Op op, const Node *like, Inputs inputs, Attrs attrs, unsigned outputs)
+{
+    while (inputs.count && !inputs.at[inputs.count - 1])
+        inputs.count--;
+    Node *node = node_new(m->root->graph, op, inputs.count, 32 - __builtin_clz(outputs));
+    for (int i = 0; i < inputs.count; i++)
+        use_set(&node->inputs[i], inputs.at[i]);
+    for (int i = 0; i < node->n_outputs; i++) {
+        if (outputs >> i & 1)
+            node_add_output(node, i, NULL);
+    }
+    if (like) {
+        node->attributes = like->attributes;
+        node->n_attributes = like->n_attributes;
+        node->proto = like->op == op ? like->proto : NULL;
+        node->name = like->name;
+    }
+    for (int i = 0; i < attrs.count; i++)
+        attr_set(node, attrs.at[i]);
+    return node;
+}
+
+void need_opset(Match *m, int64_t opset, const char *feature)
+{
+    if (m->model->opset >= opset)
+        return;
+    decline(m, WHY_OPSET, "the fused form needs %s, which opset %lld lacks", feature,
+            (long long)m->model->opset);
+    spoil(m);
+}
+
+static Node *stage(Match *m, Node *node)
+{
+    Staging *staging = m->staging;
+    need_opset(m, first_opset[node->op], node_type(node));
+    for (int i = 0; i < node->n_inputs; i++)
+        move_cursor_past(m, input_of(node, i) ? input_of(node, i)->producer : NULL);
+    void **slot = twin_slot(staging, node);
+    Node *twin = *slot;
+    if (twin && equivalent(twin, node)) {
+        for (int i = 0; i < node->n_inputs; i++)
+            use_set(&node->inputs[i], NULL);
+        if (twin->position > staging->cursor->position)
+            node_place(twin, staging->cursor);
+        move_cursor_past(m, twin);
+        return twin;
+    }
+    *slot = node;
+    node_place(node, staging->cursor);
+    PUSH(m->job, &staging->emitted, node);
+    facts_update(node);
+    return node;
+}
+
+Value *emit_like(Match *m, Op op, const Node *like, Inputs inputs, Attrs attrs)
+{
+    return stage(m, draft(m, op, like, inputs, attrs, 1))->outputs[0];
+}
+
+Node *emit_copy(Match *m, const Node *node, Inputs inputs, Attrs attrs)
+{
+    return stage(m, draft(m, node->op, node, inputs, attrs, (1U << node->n_outputs) - 1));
+}
+
+Value *emit(Match *m, Op op, Inputs inputs, Attrs attrs)
+{
+    return emit_like(m, op, NULL, inputs, attrs);
+}
+
+Node *emit_fused(Match *m, Op op, Inputs inputs, Attrs attrs, unsigned outputs)
+{
+    return m->staging->fused = stage(m, draft(m, op, NULL, inputs, attrs, outputs));
+}
+
+Value *fused_as(Match *m, Value *value)
+{
+    m->staging->fused = value->producer;
+    return value;
+}
+
+void emit_before(Match *m, Node *node)
+{
+    m->staging->cursor = node;
+}
+
+void claim(Match *m, Node *node)
+{
+    PUSH(m->job, &m->staging->claimed, node);
+}
+
+bool replace(Match *m, Value *value, Value *replacement)
+{
+    if (value != replacement)
+        PUSH(m->job, &m->staging->replacements, (Replacement){value, NULL, replacement});
+    return true;
+}
+
+bool replace_input(Match *m, Node *node, int index, Value *replacement)
+{
+    Use *use = &node->inputs[index];
+    if (use->value != replacement)
+        PUSH(m->job, &m->staging->replacements, (Replacement){use->value, use, replacement});
+    return true;
+}
+
+void note(Match *m, Note note)
+{
+    Site *site = &m->staging->site;
+    if (site->n_notes < MAX_NOTES)
+        site->notes[site->n_notes++] = note;
+}

@@ -1,0 +1,103 @@
+#include "rewrite/outcome.h"
+
+static const struct {
+    const char *code, *hint;
+} reasons[WHY_COUNT] = {
+    [WHY_STRUCTURE] = {"structure",
+                       "the graph computes something that the fused operator does not"},
+    [WHY_CONSTANT] = {"constant", "store it as an initializer that is not also a graph input"},
+    [WHY_ATTRIBUTE] = {"attribute", "the fused operator has no such variant"},
+    [WHY_DTYPE] = {"dtype", "export the model in float32 or float16"},
+    [WHY_SHAPE] = {"shape", "the fused operator takes no such shape"},
+    [WHY_SHAPE_UNKNOWN] = {"shape_unknown",
+                           "give equal input dimensions one name, or pin them with dim=NAME=SIZE"},
+    [WHY_SHARED_VALUE] = {"shared_value", "export the model without that extra use or output"},
+    [WHY_INEXACT] = {"inexact", "fusing would change the result for some inputs"},
+    [WHY_OPSET] = {"opset", "export the model at opset 14 or later"},
+    [WHY_TARGET] = {"target", "choose that target if the model is to run there"},
+    [WHY_NOT_PROFITABLE] = {"not_profitable", "name the rule in force= to fuse it all the same"},
+    [WHY_SEARCH_LIMIT] = {"search_limit", "the site has more steps than the rule follows"},
+};
+
+const char *why_code(Why why)
+{
+    return reasons[why].code;
+}
+
+Tally *outcome_tally(Job *job, Outcome *outcome, const Rule *rule, Op op)
+{
+    for (size_t i = 0; i < outcome->tallies.count; i++) {
+        if (outcome->tallies.at[i].rule == rule && outcome->tallies.at[i].op == op)
+            return &outcome->tallies.at[i];
+    }
+    PUSH(job, &outcome->tallies, (Tally){.rule = rule, .op = op});
+    return &outcome->tallies.at[outcome->tallies.count - 1];
+}
+
+typedef struct {
+    Outcome *outcome;
+    Job *job;
+    uint64_t since_sweep;
+    size_t elsewhere[OP_COUNT];
+} Gatherer;
+
+static DeclineGroup *group_of(Gatherer *gatherer, Decline *decline)
+{
+    Outcome *outcome = gatherer->outcome;
+    for (size_t i = 0; i < outcome->declined.count; i++) {
+        const Decline *first = outcome->declined.at[i].first;
+        if ((first->elsewhere && decline->elsewhere) ||
+            (first->rule == decline->rule && first->why == decline->why &&
+             first->format == decline->format))
+            return &outcome->declined.at[i];
+    }
+    if (!decline->hint)
+        decline->hint = reasons[decline->why].hint;
+    PUSH(gatherer->job, &outcome->declined, (DeclineGroup){.first = decline});
+    return &outcome->declined.at[outcome->declined.count - 1];
+}
+
+static void gather(Gatherer *gatherer, const Graph *graph)
+{
+    FOR_NODES (node, graph) {
+        for (Decline *decline = node->declines; decline; decline = decline->next) {
+            if (decline->sweep < gatherer->since_sweep)
+                continue;
+            DeclineGroup *group = group_of(gatherer, decline);
+            PUSH(gatherer->job, &group->nodes, node_label(node));
+            gatherer->elsewhere[decline->elsewhere]++;
+        }
+        for (int i = 0; i < node->n_bodies; i++)
+            gather(gatherer, node->bodies[i]);
+    }
+}
+
+/* All that another target would add is one entry. */
+static void describe_other_target(const Gatherer *gatherer, const Target *target,
+                                  DeclineGroup *group)
+{
+    Job *job = gatherer->job;
+    Decline *summary = CLONE(job, group->first);
+    const char *other = target_for(target, summary->elsewhere)->name, *list = NULL;
+    for (int op = OP_None + 1; op < OP_COUNT; op++) {
+        if (gatherer->elsewhere[op])
+            list = job_format(job, "%s%s%zu %s", list ? list : "", list ? ", " : "",
+                              gatherer->elsewhere[op], op_table[op].type);
+    }
+    summary->detail =
+        job_format(job, "target=%s would add %s; the %s provider has no kernels for them", other,
+                   list, target->name);
+    summary->hint = job_format(job, "use target=%s if the model is to run there", other);
+    group->first = summary;
+}
+
+void outcome_gather_declines(Outcome *outcome, const Model *model, const Target *target,
+                             uint64_t since_sweep)
+{
+    Gatherer gatherer = {outcome, model->job, since_sweep, {0}};
+    gather(&gatherer, model->graph);
+    for (size_t i = 0; i < outcome->declined.count; i++) {
+        if (outcome->declined.at[i].first->elsewhere)
+            describe_other_target(&gatherer, target, &outcome->declined.at[i]);
+    }
+}

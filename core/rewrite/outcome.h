@@ -1,0 +1,51 @@
+/* What the rules did and did not do, as the report needs it. */
+#ifndef REWRITE_OUTCOME_H
+#define REWRITE_OUTCOME_H
+
+#include "rewrite/rule.h"
+
+typedef struct {
+    const char *node;
+    Note notes[MAX_NOTES];
+    int n_notes;
+} Site;
+
+/* One for each rule and operator. */
+typedef struct {
+    const Rule *rule;
+    Op op;
+    uint64_t count, nodes_removed;
+    VEC(Site) sites;
+} Tally;
+
+/* Kept on the node that names the site, so it goes when that node is fused after all. */
+typedef struct Decline {
+    struct Decline *next;
+    const Rule *rule;
+    Why why;
+    const char *format; /* declines with one format are one entry of the report */
+    const char *detail, *hint;
+    Op elsewhere; /* what another target would have emitted */
+    uint64_t sweep;
+    int progress;
+} Decline;
+
+typedef struct {
+    const Decline *first;
+    VEC(const char *) nodes;
+} DeclineGroup;
+
+typedef struct {
+    VEC(Tally) tallies;
+    VEC(DeclineGroup) declined;
+} Outcome;
+
+const char *why_code(Why why);
+
+Tally *outcome_tally(Job *job, Outcome *outcome, const Rule *rule, Op op);
+
+/* Groups the declines that this sweep or a later one left on the surviving nodes. */
+void outcome_gather_declines(Outcome *outcome, const Model *model, const Target *target,
+                             uint64_t since_sweep);
+
+#endif

@@ -1,0 +1,49 @@
+/* The driver's side of a match, shared by the files of rewrite/. */
+#ifndef REWRITE_STAGING_H
+#define REWRITE_STAGING_H
+
+#include "rewrite/outcome.h"
+
+typedef struct {
+    Value *value; /* all of its uses, or */
+    Use *use;     /* only this one */
+    Value *replacement;
+} Replacement;
+
+typedef struct Staging {
+    /* For the whole job. */
+    Outcome *outcome;
+    Map twins; /* a node's hash to the node */
+    uint64_t sweep;
+    NodeList scratch;
+
+    /* For one sweep of one graph. */
+    Map *holders; /* a size to where it can be read */
+
+    /* For one root. */
+    Node *twin;
+    int steps; /* of the pattern search */
+
+    /* For one attempt. */
+    NodeList claimed, emitted;
+    VEC(Replacement) replacements;
+    Node *cursor, *fused;
+    Site site;
+    bool spoiled;
+    int progress; /* how far the attempt has got, to rank its decline */
+    Decline *last_decline;
+} Staging;
+
+/* Above the count of pattern nodes that any partial match reaches. */
+enum { PROGRESS_MATCHED = 1000, PROGRESS_STAGED = 2000 };
+
+/* match.c: offers the rule each binding of its pattern at the root. */
+bool match_rule(Match *m);
+
+/* commit.c: runs the rule on the present binding, and commits or rolls back. */
+bool attempt_rewrite(Match *m);
+
+/* emit.c: an earlier equal node, if there is one; else this one is remembered. */
+Node *register_twin(Staging *staging, Node *node);
+
+#endif

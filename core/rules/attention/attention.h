@@ -1,0 +1,159 @@
+/* Attention as it is meant, not as it is spelled:
+ *
+ *     softmax(scale * Q K' + bias) V     on [batch, heads, length, size]
+ *
+ * recognize.c  walks out from a Softmax to the two products, and fills an Attention
+ * operand.c    follows Q, K and V back through their views and scales
+ * mask.c       proves what the steps between the product and the Softmax amount to
+ * bias.c       emits them as one tensor where nothing simpler is proved
+ * packed.c     emits the forms that take in the projections
+ * multi_head.c emits MultiHeadAttention, which is always possible */
+#ifndef RULES_ATTENTION_ATTENTION_H
+#define RULES_ATTENTION_ATTENTION_H
+
+#include "rewrite/rule.h"
+
+#define MAX_SCORE_STEPS 16
+#define MAX_OPERAND_STEPS 12
+
+typedef enum {
+    STEP_RESHAPE,
+    STEP_CAST,
+    STEP_SCALE,
+    STEP_ADD,
+    STEP_SUBTRACT,
+    STEP_FILL,
+    STEP_CLAMP,
+    STEP_SHIFT
+} StepKind;
+
+/* One node on the way from Q K' to the Softmax. */
+typedef struct {
+    StepKind kind;
+    Node *node;
+    Value *operand; /* the term, the condition of a fill, or the row maxima of a shift */
+    bool keeps_if;  /* the condition under which a fill leaves the score */
+    Number number;  /* the factor, the fill or the floor */
+    Shape frame;    /* of the scores here */
+} Step;
+
+/* Q, K or V where a product reads it. */
+typedef struct {
+    Value *value;
+    int perm[MAX_RANK]; /* brings it to [..., length, size] */
+    Shape lead;         /* the product's leading axes, to which it is broadcast */
+    const Sym *length;
+    int64_t size;
+} Operand;
+
+enum { QUERY, KEY, VALUE, N_OPERANDS };
+
+typedef struct {
+    Operand operand[N_OPERANDS];
+    Step steps[MAX_SCORE_STEPS]; /* in the order in which they apply */
+    int n_steps;
+    Node *interior[2 * MAX_SCORE_STEPS]; /* the other nodes that fusing replaces */
+    int n_interior;
+    bool zeroes_dead_rows; /* a row with no key left is zeros, not NaN */
+
+    Value *result;
+    Shape result_frame;        /* [..., length, size] */
+    int result_perm[MAX_RANK]; /* from that to the result's axes */
+
+    const Sym *batch;
+    int64_t heads;
+    DType type; /* the widest that the original computes in */
+} Attention;
+
+/* Stages nothing, so it can also be asked about other sites. */
+bool attention_recognize(Match *m, Node *softmax, Attention *attention);
+
+/* operand.c */
+
+typedef enum {
+    LAYOUT_MERGED,     /* [batch, length, heads * size] */
+    LAYOUT_HEADS_FIRST /* [batch, heads, length, size] */
+} Layout;
+
+/* The views and scalings that lead to an operand, listed from the operand backward. */
+typedef struct {
+    const Attention *attention;
+    Operand operand;
+    Node *chain[MAX_OPERAND_STEPS];
+    int length;
+} Trail;
+
+/* An operand as a view of a value further back, times a factor. */
+typedef struct {
+    View view;
+    Number scale;
+    int depth; /* how much of the trail it covers */
+} Provenance;
+
+Trail trail_of(const Attention *attention, const Operand *operand, bool through_scales);
+Value *trail_value(const Trail *trail, int depth);
+bool operand_is_broadcast(const Operand *operand);
+
+/* Takes `view`, which is of the value at `depth`, to the layout. With `stacked`, it has one more
+ * leading axis, which stays in front. */
+bool trail_compose(const Match *m, const Trail *trail, int depth, Layout layout, bool stacked,
+                   View *view);
+Number trail_scale(const Trail *trail, int depth);
+
+/* The furthest origin that needs no Transpose, or else the furthest. False if there is none. */
+bool trail_origin(const Match *m, const Trail *trail, Layout layout, Provenance *origin);
+
+/* Whether only the trail reads its values from depth `first` to `last`. */
+bool trail_is_private(const Trail *trail, int first, int last);
+
+/* mask.c */
+
+typedef enum { MASK_NONE, MASK_CAUSAL, MASK_PADDING, MASK_BIAS } MaskKind;
+
+typedef struct {
+    MaskKind kind;
+    Value *padding;      /* [batch, keys], or larger */
+    bool keeps_only_one; /* else it keeps all that is not zero */
+    Number filter;       /* what padding adds to a score */
+} MaskProof;
+
+MaskProof mask_prove(Match *m, const Attention *attention);
+
+/* Whether adding this to a score gives the same as replacing the score by it. */
+bool absorbs_scores(Number value);
+
+/* Whether a key with this added to its score gets no weight beside one without. */
+bool excludes_key(const Attention *attention, Number value);
+
+/* bias.c */
+
+typedef struct {
+    bool causal;
+    Value *padding; /* int32 [batch, keys] */
+    Number filter;
+    Value *bias;       /* [batch or 1, heads or 1, length, keys] */
+    Value *live_query; /* factors of 1 and 0 for the rows of Q, and for those of the result */
+    Value *live_result;
+} Mask;
+
+bool mask_emit(Match *m, const Attention *attention, const MaskProof *proof, Mask *mask);
+
+/* Multiplies the rows of a merged tensor by `live`, which may be NULL. */
+Value *emit_row_factors(Match *m, const Attention *attention, Value *merged, Value *live);
+
+/* operator.c: what the fused operators have in common. */
+
+Attrs attention_attrs(Match *m, const Attention *attention, const Mask *mask, Number operand_scale,
+                      Attr extra);
+
+/* The biases of Q, K and V as one vector, with zeros for those that are NULL. */
+Value *join_biases(Match *m, const Attention *attention, const Tensor *const biases[N_OPERANDS]);
+
+bool need_profit(Match *m, AttentionForm form);
+
+/* packed.c and multi_head.c: each gives the merged result, or NULL where its form does not apply.
+ */
+Value *emit_packed(Match *m, const Attention *attention, const MaskProof *proof);
+Value *emit_multi_head(Match *m, const Attention *attention, MaskProof proof, bool folds_cache);
+
+#endif

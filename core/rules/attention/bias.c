@@ -1,0 +1,193 @@
+/* Emitting a mask. Each layer emits its own, and equal nodes are shared as they are emitted. */
+#include <float.h>
+#include <math.h>
+
+#include "rules/attention/attention.h"
+
+static Value *binary(Match *m, Op op, Value *a, Value *b)
+{
+    return emit(m, op, IN(a, b), NO_ATTRS);
+}
+
+static Value *scalar(Match *m, const Attention *attention, Number value)
+{
+    return constant_scalar(m, attention->type, value);
+}
+
+static Value *emit_row_maxima(Match *m, Value *value)
+{
+    return emit_on_axes(m, OP_ReduceMax, value, 1U << MAX(rank_of(value) - 1, 0),
+                        INT_ATTR("keepdims", 1));
+}
+
+static void emit_padding(Match *m, const Attention *attention, const MaskProof *proof, Mask *mask)
+{
+    const Sym *wanted[] = {attention->batch, attention->operand[KEY].length};
+    Value *kept = proof->padding;
+    for (int axis = 0; axis < 2; axis++) {
+        if (!sym_equal(dim_of(kept, axis), wanted[axis]))
+            kept = emit_slice(m, kept, axis, size_of(m, 0), wanted[axis]);
+    }
+    kept = proof->keeps_only_one ? binary(m, OP_Equal, kept, constant_scalar(m, kept->type, 1))
+                                 : emit_cast(m, kept, DT_BOOL);
+    mask->padding = emit_cast(m, kept, DT_INT32);
+    /* At -inf a row with no key is NaN, so it is either zeroed below or outside the promise. */
+    mask->filter = MAX(proof->filter, attention->type == DT_FLOAT16 ? -65504 : -FLT_MAX);
+    if (attention->zeroes_dead_rows && isinf(proof->filter))
+        mask->live_result =
+            emit_reshape(m, emit_row_maxima(m, emit_cast(m, kept, attention->type)),
+                         SHAPE(attention->batch, size_of(m, 1), size_of(m, 1), size_of(m, 1)));
+}
+
+/* Brings a term from its step's frame to [batch or 1, heads or 1, length or 1, keys or 1]. */
+static Value *conform(Match *m, const Attention *attention, Value *term, const Shape *frame)
+{
+    Symbols *symbols = m->model->symbols;
+    int n_lead = frame->rank - 2, split = n_lead;
+    Shape shape = *frame;
+    for (int i = 0; i < frame->rank; i++)
+        shape.dim[i] =
+            frame->rank - i <= rank_of(term) ? dim_of(term, i - frame->rank) : size_of(m, 1);
+    while (split >= 0 && !sym_is(shape_span(symbols, frame, split, n_lead), attention->heads))
+        split--;
+    /* Axes that merge into one must be all broadcast or none. */
+    Shape full = shape;
+    const int bounds[] = {0, MAX(split, 0), n_lead};
+    for (int group = 0; group < 2; group++) {
+        int first = bounds[group], end = bounds[group + 1];
+        bool merges = split < 0 || end - first > 1;
+        for (int i = first;
+             merges && i < end && !sym_is(shape_span(symbols, &shape, first, end), 1); i++)
+            full.dim[i] = frame->dim[i];
+    }
+    if (!shape_equal(&full, &shape))
+        term = emit_expand(m, term, full);
+    const Sym *batch = shape_span(symbols, &full, 0, bounds[1]),
+              *heads = shape_span(symbols, &full, bounds[1], n_lead);
+    if (split < 0 && !sym_is(heads, 1)) {
+        batch = attention->batch;
+        heads = size_of(m, attention->heads);
+    }
+    return emit_reshape(m, term, SHAPE(batch, heads, full.dim[n_lead], full.dim[n_lead + 1]));
+}
+
+static Value *apply_step(Match *m, const Attention *attention, const Step *step, Value *bias)
+{
+    Value *term = NULL;
+    if (step->kind == STEP_ADD || step->kind == STEP_SUBTRACT || step->kind == STEP_FILL)
+        term = conform(m, attention, step->operand, &step->frame);
+    if (term && step->kind != STEP_FILL)
+        term = emit_cast(m, term, attention->type);
+    switch (step->kind) {
+    case STEP_ADD: return bias ? binary(m, OP_Add, bias, term) : term;
+    case STEP_SUBTRACT:
+        return bias ? binary(m, OP_Sub, bias, term) : emit(m, OP_Neg, IN(term), NO_ATTRS);
+    case STEP_SCALE:
+        return bias ? binary(m, OP_Mul, bias, scalar(m, attention, step->number)) : NULL;
+    case STEP_CLAMP:
+        return bias ? binary(m, OP_Max, bias, scalar(m, attention, step->number)) : NULL;
+    case STEP_FILL: {
+        Value *kept = bias ? bias : scalar(m, attention, 0),
+              *fill = scalar(m, attention, step->number);
+        return emit(m, OP_Where, step->keeps_if ? IN(term, kept, fill) : IN(term, fill, kept),
+                    NO_ATTRS);
+    }
+    default: return bias;
+    }
+}
+
+static bool is_masking(const Step *step)
+{
+    return step->kind == STEP_ADD || step->kind == STEP_SUBTRACT || step->kind == STEP_FILL ||
+           step->kind == STEP_CLAMP;
+}
+
+/* The fused kernels can only add to a score. That equals replacing it if the fill absorbs any
+ * score. A lone fill that merely excludes its keys differs only in rows with no key left, where the
+ * original has equal scores: a query of zeros restores those. `lone_fill` is then its value. */
+static bool need_additive(Match *m, const Attention *attention, Number *lone_fill)
+{
+    Number scale = 1;
+    int n_masks = 0;
+    for (int i = 0; i < attention->n_steps; i++)
+        n_masks += is_masking(&attention->steps[i]);
+    for (int i = attention->n_steps - 1; i >= 0; i--) {
+        const Step *step = &attention->steps[i];
+        scale *= step->kind == STEP_SCALE ? step->number : 1;
+        if (is_masking(step) && step->kind != STEP_CLAMP && !need_rank(m, step->operand))
+            return false;
+        if ((step->kind != STEP_FILL && step->kind != STEP_CLAMP) ||
+            absorbs_scores(step->number * scale))
+            continue;
+        *lone_fill = step->number * scale;
+        if (step->kind == STEP_FILL && n_masks == 1 && excludes_key(attention, *lone_fill))
+            continue;
+        decline(m, WHY_INEXACT,
+                "the %s '%.200s' replaces scores by %g, and the fused kernels can only add that to "
+                "them",
+                node_type(step->node), node_label(step->node), (double)step->number);
+        return advise(m, "mask in float32 with its lowest value, or add the mask to the scores");
+    }
+    return true;
+}
+
+static Value *emit_rows_above(Match *m, const Attention *attention, Value *bias, Number floor)
+{
+    return binary(m, OP_Greater, emit_row_maxima(m, bias), scalar(m, attention, floor));
+}
+
+static bool emit_bias(Match *m, const Attention *attention, Mask *mask)
+{
+    Value *bias = NULL;
+    Number lone_fill = 0;
+    if (!need_additive(m, attention, &lone_fill))
+        return false;
+    for (int i = 0; i < attention->n_steps; i++)
+        bias = apply_step(m, attention, &attention->steps[i], bias);
+    if (!bias || rank_of(bias) != 4)
+        return !bias || need_rank(m, bias);
+    if (lone_fill < 0)
+        mask->live_query =
+            emit_cast(m, emit_rows_above(m, attention, bias, lone_fill / 2), attention->type);
+    if (attention->zeroes_dead_rows) {
+        Value *live = emit_rows_above(m, attention, bias, -INFINITY);
+        bias = emit(m, OP_Where, IN(live, bias, scalar(m, attention, 0)), NO_ATTRS);
+        mask->live_result = emit_cast(m, live, attention->type);
+    }
+    /* Halves what is below -2e30, which still absorbs any score and keeps its order. */
+    if (m->target->bias_overflows && attention->type != DT_FLOAT16)
+        bias = binary(m, OP_Max, bias,
+                      binary(m, OP_Sub, binary(m, OP_Mul, bias, scalar(m, attention, 0.5)),
+                             scalar(m, attention, 1e30)));
+    mask->bias =
+        emit_expand(m, bias,
+                    SHAPE(dim_of(bias, 0), dim_of(bias, 1), attention->operand[QUERY].length,
+                          attention->operand[KEY].length));
+    return true;
+}
+
+bool mask_emit(Match *m, const Attention *attention, const MaskProof *proof, Mask *mask)
+{
+    static const char *const names[] = {"none", "causal", "key_padding", "bias"};
+    *mask = (Mask){.causal = proof->kind == MASK_CAUSAL};
+    note(m, (Note){"mask", names[proof->kind], 0});
+    if (proof->kind == MASK_PADDING)
+        emit_padding(m, attention, proof, mask);
+    return proof->kind != MASK_BIAS || emit_bias(m, attention, mask);
+}
+
+Value *emit_row_factors(Match *m, const Attention *attention, Value *merged, Value *live)
+{
+    if (!live)
+        return merged;
+    if (static_dim(live, 1) == 1)
+        return binary(
+            m, OP_Mul, merged,
+            emit_reshape(m, live, SHAPE(dim_of(live, 0), dim_of(live, 2), size_of(m, 1))));
+    const Sym *heads = size_of(m, attention->heads);
+    Shape shape = shape_of(merged);
+    Value *split = emit_reshape(
+        m, merged, SHAPE(shape.dim[0], shape.dim[1], heads, sym_quotient(shape.dim[2], heads)));
+    return emit_reshape(
+        m, binary(m, OP_Mul, split, emit_transpose(m, live, 4, (int[]){0, 2, 1, 3})), shape);
+}

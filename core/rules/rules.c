@@ -1,0 +1,33 @@
+#include "rules/rules.h"
+
+#include <jansson.h>
+
+#include "rewrite/driver.h"
+
+_Static_assert(RULE_COUNT <= MAX_RULES, "a set of rules is one 64-bit word");
+
+const Rule *const all_rules[RULE_COUNT] = {
+#define RULE(name) &rule_##name,
+#include "rules/rules.def"
+};
+
+char *onnxfuse_rules_json(void)
+{
+    json_t *rules = json_array();
+    int failed = 0;
+    for (int i = 0; i < RULE_COUNT; i++) {
+        const Rule *rule = all_rules[i];
+        json_t *names = json_array();
+        for (int k = 0; k < TARGET_COUNT; k++) {
+            if (!rule->needs || targets[k].types[rule->needs])
+                failed |= json_array_append_new(names, json_string(targets[k].name));
+        }
+        failed |=
+            json_array_append_new(rules, json_pack("{ss ss so}", "name", rule->name, "summary",
+                                                   rule->summary, "targets", names));
+    }
+    json_t *document = json_pack("{so}", "rules", rules);
+    char *text = failed ? NULL : json_dumps(document, JSON_INDENT(2));
+    json_decref(document);
+    return text;
+}

@@ -1,0 +1,46 @@
+/* Any arithmetic on shapes  =>  its normal form, which every use of the same sizes then shares */
+#include "rules/rules.h"
+
+static bool is_emittable(const Match *m, const Value *value)
+{
+    if (!value || !value->producer || !value->n_contents || rank_of(value) > 1 ||
+        value->type == DT_BOOL)
+        return false;
+    for (int i = 0; i < value->n_contents; i++) {
+        if (!can_emit_size(m, content_of(value, i)))
+            return false;
+    }
+    return true;
+}
+
+static Value *normal_form(Match *m, const Value *value)
+{
+    const Sym *sizes[MAX_CONTENTS] = {0};
+    for (int i = 0; i < value->n_contents; i++)
+        sizes[i] = content_of(value, i);
+    return emit_cast(
+        m, rank_of(value) ? emit_sizes(m, value->n_contents, sizes) : emit_size(m, sizes[0]),
+        value->type);
+}
+
+/* It works where the arithmetic ends, on the inputs of the first node that is not part of it. */
+static bool rewrite(Match *m)
+{
+    Node *node = m->root;
+    if (is_emittable(m, output_of(node, 0)))
+        return false;
+    for (int i = 0; i < node->n_inputs; i++) {
+        const Value *input = input_of(node, i);
+        if (is_emittable(m, input) && input->graph == node->graph)
+            replace_input(m, node, i, normal_form(m, input));
+    }
+    return true;
+}
+
+const Rule rule_shape_math = {
+    .name = "shape-math",
+    .summary = "Computes each run-time size once, from the earliest tensor that has it",
+    .stage = STAGE_NORMALIZE,
+    .is_cleanup = true,
+    .rewrite = rewrite,
+};
