@@ -64,7 +64,8 @@ static const Sym *forward_bound(const Sym *bound, const Sym *size)
         return sym_int(size->symbols, 0);
     if (sym_at_least(bound, 0))
         return sym_min(bound, size);
-    return sym_at_most(bound, -1) ? sym_max(sym_add(size, bound), sym_int(size->symbols, 0)) : NULL;
+    bool from_end = sym_at_most(bound, 0) && sym_presumed_nonzero(sym_times(bound, -1));
+    return from_end ? sym_max(sym_add(size, bound), sym_int(size->symbols, 0)) : NULL;
 }
 
 static SliceAxis slice_backward(const Sym *first, const Sym *last, int64_t step, const Sym *whole)

@@ -142,12 +142,26 @@ static Value *emit_run(Match *m, int count, const Sym *const *sizes, int *taken)
                : emit(m, OP_Gather, IN(shape, constant_ints(m, n, numbers)), NO_ATTRS);
 }
 
+/* The tensor that holds one of the sizes and has just these as its shape, or NULL. */
+static Value *holder_of_all(const Match *m, int count, const Sym *const *sizes)
+{
+    for (int i = 0; i < count; i++) {
+        const Holder *holder = sizes[i] ? best_holder(m, sym_resolve(sizes[i])) : NULL;
+        bool same = holder && rank_of(holder->value) == count;
+        for (int axis = 0; same && axis < count; axis++)
+            same = sym_equal(dim_of(holder->value, axis), sizes[axis]);
+        if (same)
+            return holder->value;
+    }
+    return NULL;
+}
+
 Value *emit_sizes(Match *m, int count, const Sym *const *sizes)
 {
-    Value *pieces[MAX_CONTENTS];
+    Value *pieces[MAX_CONTENTS], *whole = holder_of_all(m, count, sizes);
     int n_pieces = 0;
-    if (!count)
-        return constant_ints(m, 0, NULL);
+    if (!count || whole)
+        return whole ? emit(m, OP_Shape, IN(whole), NO_ATTRS) : constant_ints(m, 0, NULL);
     for (int done = 0, taken; done < count; done += taken)
         pieces[n_pieces++] = emit_run(m, count - done, sizes + done, &taken);
     return n_pieces == 1

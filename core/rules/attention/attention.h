@@ -41,7 +41,7 @@ typedef struct {
 typedef struct {
     Value *value;
     int perm[MAX_RANK]; /* brings it to [..., length, size] */
-    Shape lead;         /* the product's leading axes, to which it is broadcast */
+    Shape lead;         /* with `length`, the scores' axes, to which it is broadcast */
     const Sym *length;
     int64_t size;
 } Operand;

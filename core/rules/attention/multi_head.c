@@ -10,6 +10,15 @@ typedef struct {
     bool is_private; /* nothing else needs what lies between its origin and the product */
 } Input;
 
+/* The operand as [..., length, size], without the Transpose that only the product needed. */
+static bool view_behind(const Match *m, const Operand *operand, View *view)
+{
+    const Node *transpose = made_by(operand->value, OP_Transpose);
+    return view_start(m->model->symbols, transpose ? input_of(transpose, 0) : operand->value,
+                      view) &&
+           (!transpose || view_apply(view, transpose)) && view_transpose(view, operand->perm);
+}
+
 /* Fewer key heads than query heads, and the like, are spelled out: the kernel broadcasts nothing.
  */
 static Operand broadcast_in_full(Match *m, Operand operand)
@@ -19,8 +28,11 @@ static Operand broadcast_in_full(Match *m, Operand operand)
     Shape full = operand.lead;
     full.dim[full.rank++] = operand.length;
     full.dim[full.rank++] = size_of(m, operand.size);
-    operand.value = emit_expand(
-        m, emit_transpose(m, operand.value, rank_of(operand.value), operand.perm), full);
+    View view;
+    if (view_behind(m, &operand, &view))
+        operand.value = emit_expand(m, emit_view(m, &view), full);
+    else
+        spoil(m);
     for (int i = 0; i < MAX_RANK; i++)
         operand.perm[i] = i;
     return operand;
@@ -85,11 +97,12 @@ static bool locate(Match *m, Input *input, Layout layout)
 }
 
 /* Keys and values that are split into heads already, as a stored cache is, are taken as they are.
- */
+ * The kernel then wants them of one shape. */
 static bool take_heads_first(Match *m, Input inputs[N_OPERANDS])
 {
     Input key = inputs[KEY], value = inputs[VALUE];
-    if (key.present || view_in_order(&key.origin.view) || view_in_order(&value.origin.view) ||
+    if (key.present || key.trail.operand.size != value.trail.operand.size ||
+        view_in_order(&key.origin.view) || view_in_order(&value.origin.view) ||
         !locate(m, &key, LAYOUT_HEADS_FIRST) || !locate(m, &value, LAYOUT_HEADS_FIRST) ||
         !view_in_order(&key.origin.view) || !view_in_order(&value.origin.view))
         return false;

@@ -30,7 +30,7 @@ bool operand_is_broadcast(const Operand *operand)
                         : !sym_equal(size, dim_of(operand->value, operand->perm[i - missing])))
             return true;
     }
-    return false;
+    return !sym_equal(operand->length, dim_of(operand->value, operand->perm[own]));
 }
 
 Trail trail_of(const Attention *attention, const Operand *operand, bool through_scales)

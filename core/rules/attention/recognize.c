@@ -104,12 +104,12 @@ static bool read_product(Match *m, const Node *node, bool is_scores, Product *pr
                                node_type(node), node_label(node));
 }
 
-static Operand operand_of(Value *value, const int perm[MAX_RANK], Shape frame)
+static Operand operand_of(Value *value, const int perm[MAX_RANK], Shape frame, int length_axis)
 {
     int rank = rank_of(value);
     Operand operand = {.value = value,
                        .lead = frame,
-                       .length = dim_of(value, perm[rank - 2]),
+                       .length = frame.dim[frame.rank + length_axis],
                        .size = static_dim(value, perm[rank - 1])};
     memcpy(operand.perm, perm, sizeof operand.perm);
     operand.lead.rank -= 2;
@@ -124,7 +124,7 @@ static bool need_frame(Match *m, const Value *scores, const Shape *frame)
 }
 
 /* Works back from the frame of the weights to the one that Q and K must fill. Masks and V may
- * broadcast the scores over more batches, but not once the scores have been reshaped. */
+ * broadcast the scores along any axis, but not once the scores have been reshaped. */
 static bool assign_frames(Match *m, Attention *attention, const Node *softmax,
                           const Value *probabilities, Shape frame, Shape *first)
 {
@@ -169,18 +169,13 @@ static bool read_operands(Match *m, Attention *attention, const Node *softmax, c
     swap_last_two(second.right, rank_of(input_of(values, 1)));
     Operand *q = &attention->operand[QUERY], *k = &attention->operand[KEY],
             *v = &attention->operand[VALUE];
-    *q = operand_of(input_of(scores, 0), first.left, frame);
-    *k = operand_of(input_of(scores, 1), first.right, frame);
-    *v = operand_of(input_of(values, 1), second.right, weights);
+    *q = operand_of(input_of(scores, 0), first.left, frame, -2);
+    *k = operand_of(input_of(scores, 1), first.right, frame, -1);
+    *v = operand_of(input_of(values, 1), second.right, weights, -1);
     if (q->size <= 0 || k->size != q->size || v->size <= 0)
         return decline(m, WHY_SHAPE_UNKNOWN, "the head size is not fixed: Q is %s and V is %s",
                        shape_format(m->job, &q->value->shape),
                        shape_format(m->job, &v->value->shape));
-    if (!sym_equal(q->length, weights.dim[weights.rank - 2]) || !sym_equal(k->length, v->length) ||
-        !sym_equal(k->length, weights.dim[weights.rank - 1]))
-        return decline(m, WHY_SHAPE_UNKNOWN, "a mask may broadcast the scores from %s to %s",
-                       shape_format(m->job, &scores->outputs[0]->shape),
-                       shape_format(m->job, &weights));
     return true;
 }
 
