@@ -29,29 +29,28 @@ setting() {
 command=$(setting '{{range .Docker.Config.Entrypoint}}{{.}} {{end}}{{range .Docker.Config.Cmd}}{{.}} {{end}}')
 health=$(setting '{{index .Docker.Config.Healthcheck.Test 1}}')
 container=$(store from localhost/onnxfuse)
-install -d -o 10001 -g 10001 "$work/data"
 
 inside() {
-    store run -v "$work/data:/data" -e ONNXFUSE_LISTEN="127.0.0.1:${port:-0}" "$container" -- sh -c "$1"
+    store run -e ONNXFUSE_LISTEN="127.0.0.1:${port:-0}" "$container" -- sh -c "$1"
 }
 
-inside "echo \$\$ >/data/pid; exec $command" 2>"$work/log" &
+inside "echo \$\$; exec $command" >"$work/pid" 2>"$work/log" &
 for _ in $(seq 100); do
     port=$(sed -n 's|.*"url":"http://127.0.0.1:\([0-9]*\)".*|\1|p' "$work/log")
     [ -z "$port" ] || break
     sleep 0.2
 done
+daemon=$(cat "$work/pid")
 [ -n "$port" ] || { cat "$work/log"; exit 1; }
-daemon=$(cat "$work/data/pid")
 
 set -x
 [ "$(stat -c %u "/proc/$daemon")" = 10001 ]
 inside "$health"
 model=tests/fixtures/exports/bert.t457-sdpa/model.onnx
 curl -sS --fail-with-body --data-binary "@$model" "127.0.0.1:$port/optimize" -o "$work/served.onnx"
-cp "$model" "$work/data/in.onnx"
+cp "$model" "/proc/$daemon/root/data/in.onnx"
 inside 'onnxfuse optimize /data/in.onnx -o /data/out.onnx'
-cmp "$work/served.onnx" "$work/data/out.onnx"
+cmp "$work/served.onnx" "/proc/$daemon/root/data/out.onnx"
 
 kill "$daemon"
 daemon=
