@@ -95,6 +95,35 @@ static bool optimize_upload(Run *run)
     return ok;
 }
 
+static bool optimize_again(Run *run, const json_t *options)
+{
+    OnnxfuseOptions *parsed = options_parse(options, run->problem);
+    if (!parsed)
+        return false;
+
+    Run again = *run;
+    again.pipeline.options = parsed;
+    job_drop_result(run->job);
+    files_remove_tree(run->result.text);
+    bool ok = optimize_folder(&again, &run->unpacked);
+    onnxfuse_options_free(parsed);
+    return ok;
+}
+
+static bool optimize_for(Run *run, const Registry *registry)
+{
+    if (!optimize_folder(run, &run->unpacked))
+        return false;
+    if (!registry->restrict_options)
+        return true;
+
+    json_auto_t *reports = folder_split_report(run->job->report);
+    json_auto_t *options = json_copy(run->job->options);
+    for (size_t i = 0; i < json_array_size(reports); i++)
+        registry->restrict_options(json_array_get(reports, i), options);
+    return json_equal(options, run->job->options) || optimize_again(run, options);
+}
+
 static bool fetch_optimize_publish(Run *run, const Registry *registry, Transfer *transfer)
 {
     Progress whole = run->pipeline.progress;
@@ -106,7 +135,7 @@ static bool fetch_optimize_publish(Run *run, const Registry *registry, Transfer 
 
     run->pipeline.progress = progress_part(&whole, INPUT_READY, PUBLISHING);
     progress_limit_time(&run->pipeline.progress, run->settings->max_job_time);
-    if (!optimize_folder(run, &run->unpacked))
+    if (!optimize_for(run, registry))
         return false;
 
     transfer->client.progress = progress_part(&whole, PUBLISHING, 1);

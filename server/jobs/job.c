@@ -20,14 +20,21 @@ bool job_init(Job *job, json_t *source, Problem *problem)
     return (job->source && job->options) || FAIL_MEMORY(problem);
 }
 
+void job_drop_result(Job *job)
+{
+    free(job->summary);
+    free(job->report);
+    free(job->file);
+    job->summary = job->report = job->file = NULL;
+    job->bytes = 0;
+}
+
 void job_clear(Job *job)
 {
     json_decref(job->source);
     json_decref(job->options);
     json_decref(job->publication);
-    free(job->summary);
-    free(job->report);
-    free(job->file);
+    job_drop_result(job);
     *job = (Job){0};
 }
 

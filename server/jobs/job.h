@@ -40,6 +40,9 @@ typedef struct {
 bool job_init(Job *job, json_t *source, Problem *problem);
 void job_clear(Job *job);
 
+/* Forgets the summary, report and size of a result that will not be kept. */
+void job_drop_result(Job *job);
+
 /* Reads an ID from the first `length` bytes of `text`. */
 bool job_id_parse(const char *text, size_t length, JobId *id);
 

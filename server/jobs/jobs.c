@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -168,11 +167,7 @@ static void set_outcome(Job *job)
     job->state = JOB_SUCCEEDED;
     if (job->error.code) {
         job->state = job->error.code == PROBLEM_CANCELLED ? JOB_CANCELLED : JOB_FAILED;
-        free(job->summary);
-        free(job->report);
-        free(job->file);
-        job->summary = job->report = job->file = NULL;
-        job->bytes = 0;
+        job_drop_result(job);
     }
     job->bytes += RECORD_BYTES + (job->report ? strlen(job->report) : 0);
     job->finished_at = clock_unix_ms();

@@ -3,6 +3,7 @@
 #include "server/base/clock.h"
 #include "server/base/log.h"
 #include "server/jobs/execute.h"
+#include "server/model/folder.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -38,17 +39,18 @@ size_t workers_count(const Settings *settings)
     return count < MOST_BY_DEFAULT ? (size_t)count : MOST_BY_DEFAULT;
 }
 
-static void count_fusions(Metrics *metrics, const json_t *report)
+static void count_fusions(Metrics *metrics, const Job *job)
 {
-    const json_t *models = json_object_get(report, "models");
-    const json_t *fusions = json_object_get(report, "fusions");
+    json_auto_t *reports = folder_split_report(job->report);
 
-    for (size_t i = 0; i < json_array_size(models); i++)
-        count_fusions(metrics, json_array_get(models, i));
-    for (size_t i = 0; i < json_array_size(fusions); i++) {
-        const json_t *fusion = json_array_get(fusions, i);
-        metrics_add(metrics, METRIC_FUSIONS, json_number_value(json_object_get(fusion, "count")),
-                    text_member(fusion, "rule"), NULL);
+    for (size_t model = 0; model < json_array_size(reports); model++) {
+        const json_t *fusions = json_object_get(json_array_get(reports, model), "fusions");
+        for (size_t i = 0; i < json_array_size(fusions); i++) {
+            const json_t *fusion = json_array_get(fusions, i);
+            metrics_add(metrics, METRIC_FUSIONS,
+                        json_number_value(json_object_get(fusion, "count")),
+                        text_member(fusion, "rule"), NULL);
+        }
     }
 }
 
@@ -71,8 +73,7 @@ static void run_job(Jobs *jobs, Job *job, Ticket *ticket)
     ticket_report(ticket, "start", 0);
     if (store_update(jobs->store, job, &job->error) &&
         job_execute(jobs->settings, job, &progress)) {
-        json_auto_t *report = json_loads(job->report, 0, NULL);
-        count_fusions(jobs->metrics, report);
+        count_fusions(jobs->metrics, job);
         job->error = (Problem){0};
     } else {
         if (!job->error.code) /* only a failed allocation can leave no reason */

@@ -235,3 +235,11 @@ bool folder_optimize(const Pipeline *pipeline, const char *input, const char *ou
     file_list_free(&folder.data);
     return ok;
 }
+
+json_t *folder_split_report(const char *report)
+{
+    json_auto_t *whole = json_loads(report, 0, NULL);
+    json_t *models = json_object_get(whole, "models");
+
+    return models ? json_incref(models) : json_pack("[O]", whole);
+}

@@ -16,4 +16,7 @@ bool folder_add_data_files(const char *folder, const char *path, FileList *data,
 bool folder_optimize(const Pipeline *pipeline, const char *input, const char *output,
                      OnnxfuseResult *result, Problem *problem);
 
+/* An array of each model's report, from a report on one model or on several. */
+json_t *folder_split_report(const char *report);
+
 #endif

@@ -46,6 +46,10 @@ typedef struct {
 
     bool (*fetch)(Transfer *transfer);
 
+    /* Optional: given one model's report, adds "disable" options for the rules whose output the
+     * registry's own loader refuses. The job is then optimized again. */
+    void (*restrict_options)(const json_t *report, json_t *options);
+
     /* Returns the job's "publication", or NULL on failure. It may run again after a crash at any
      * point, and must then not publish twice. */
     json_t *(*publish)(Transfer *transfer);

@@ -30,6 +30,7 @@ def test_promtool_accepts_the_metrics(daemon):
     daemon.post("/optimize", b"junk")
     text = daemon.get("/metrics").body.decode()
     assert "onnxfuse_job_duration_seconds_count 2\n" in text
+    assert 'onnxfuse_fusions_total{rule="attention"} ' in text
     check(ROOT / os.environ["PROMTOOL"], "check", "metrics", input=text)
 
 

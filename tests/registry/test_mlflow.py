@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from harness import ENCODER, Daemon, wait_for
+from harness import ENCODER, EXPORTS, Daemon, optimize, wait_for
 from stage import Stage
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -85,9 +85,9 @@ class Scene:
         self.daemon.stop()
         self.relay.close()
 
-    def log_model(self, **options):
+    def log_model(self, model=ENCODER, **options):
         with mlflow.start_run():
-            return mlflow.onnx.log_model(onnx.load(ENCODER), name="bart", pip_requirements=["onnx"], **options)
+            return mlflow.onnx.log_model(onnx.load(model), name="bart", pip_requirements=["onnx"], **options)
 
     def register_files(self, **files):
         with mlflow.start_run() as run:
@@ -170,6 +170,34 @@ def test_a_registered_model_gets_a_twin_with_the_same_outputs(scene):
     wait_for(lambda: len(answers()) == 3)
     assert answers() == [200, 202, 200]  # the test, the original, and the twin's own event
     scene.check_polling_adds_nothing()
+
+
+OLD_LAYER_NORM = """
+<ir_version: 7, opset_import: ["" : 14]>
+norm (float[batch, 5, 3] x) => (float[batch, 5, 3] y)
+<float two = {2}, float epsilon = {0.00001}, float[3] gamma = {1, 2, 3}, float[3] beta = {4, 5, 6}>
+{
+    mean = ReduceMean<axes = [-1]>(x)
+    centred = Sub(x, mean)
+    squares = Pow(centred, two)
+    variance = ReduceMean<axes = [-1]>(squares)
+    padded = Add(variance, epsilon)
+    deviation = Sqrt(padded)
+    normal = Div(centred, deviation)
+    scaled = Mul(normal, gamma)
+    y = Add(scaled, beta)
+}
+"""
+
+
+def test_a_twin_has_no_operator_that_mlflows_loader_refuses(scene, tmp_path):
+    onnx.save(onnx.parser.parse_model(OLD_LAYER_NORM), tmp_path / "norm.onnx")
+    for version, model in enumerate([tmp_path / "norm.onnx", EXPORTS / "llama.t517-sdpa/model.onnx"], 1):
+        with pytest.raises(onnx.checker.ValidationError, match="LayerNormalization"):
+            onnx.checker.check_model(optimize(model, tmp_path / "unrestricted.onnx"))
+        scene.log_model(model, registered_model_name=scene.name)
+        twin = mlflow.onnx.load_model(scene.outcome(version)["onnxfuse.result"])
+    assert "com.microsoft" in {node.domain for node in twin.graph.node}  # the other rules stay on
 
 
 def test_a_model_of_a_run_is_found(scene):

@@ -96,7 +96,7 @@ def settle(daemon, threads):
 
 def test_mixed_requests_get_documented_statuses_and_leak_nothing(serve, optimized_plain):
     batches, size, clients = (5, 1000, 64) if SOAK else (2, 150, 16)
-    daemon = serve(max_queue=clients // 2, max_upload="2MiB", max_stored="20MB")
+    daemon = serve(max_queue=clients * 3 // 4, max_upload="2MiB", max_stored="20MB")
     threads, descriptors = daemon.status("Threads"), daemon.descriptors()
     client, statuses, resident = Client(daemon, optimized_plain), collections.Counter(), []
 
