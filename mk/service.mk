@@ -35,7 +35,8 @@ $(PROMTOOL):
 build_variant = scripts/packages install build test && $(MAKE) $(SUBMAKE) VARIANT=$(1) all
 run_http_tests = set -e; for test in $(HTTP_TESTS); do ONNXFUSE=$(1) $$test; done
 SERVICE_PYTEST := -m pytest -o pythonpath=tests/service -p daemon_fixtures
-run_with_peers = ONNXFUSE=build/asan/onnxfuse $(PEERS_VENV)/bin/python $(SERVICE_PYTEST)
+# The peers are installed uncompiled, so that only the modules in use are compiled, and only once.
+run_with_peers = PYTHONDONTWRITEBYTECODE= ONNXFUSE=build/asan/onnxfuse $(PEERS_VENV)/bin/python $(SERVICE_PYTEST)
 
 suite-service: $(HTTP_TESTS) $(VENV)/.installed
 	@$(call run_http_tests,build/asan/onnxfuse)

@@ -13,9 +13,11 @@
 #include <malloc.h>
 #include <math.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #define EXPIRY_SECONDS 1.0
 #define LAST_ANSWER_SECONDS 1.0 /* past drain_timeout, to tell waiting clients that it ran out */
@@ -64,6 +66,10 @@ static void prepare_process(sigset_t *stop_signals)
     signal(SIGPIPE, SIG_IGN);
     umask(077);
     curl_global_init(CURL_GLOBAL_DEFAULT);
+
+    /* Without TZ, the C library loads the zone again for each entry of a zip, on any thread. */
+    setenv("TZ", "UTC0", 1);
+    tzset();
 
     /* A fixed threshold, so that a large job's memory goes back to the system when it ends. */
     mallopt(M_MMAP_THRESHOLD, 256 << 10);

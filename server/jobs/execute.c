@@ -110,18 +110,25 @@ static bool optimize_again(Run *run, const json_t *options)
     return ok;
 }
 
-static bool optimize_for(Run *run, const Registry *registry)
+static bool restrict_options(const Registry *registry, const Job *job, json_t *options)
 {
-    if (!optimize_folder(run, &run->unpacked))
-        return false;
-    if (!registry->restrict_options)
-        return true;
+    json_auto_t *reports = folder_split_report(job->report);
+    size_t before = json_array_size(options);
 
-    json_auto_t *reports = folder_split_report(run->job->report);
-    json_auto_t *options = json_copy(run->job->options);
     for (size_t i = 0; i < json_array_size(reports); i++)
         registry->restrict_options(json_array_get(reports, i), options);
-    return json_equal(options, run->job->options) || optimize_again(run, options);
+    return json_array_size(options) > before;
+}
+
+/* With one rule off another may take its place. The loop ends, as each round turns a rule off. */
+static bool optimize_for(Run *run, const Registry *registry)
+{
+    json_auto_t *options = json_copy(run->job->options);
+    bool ok = optimize_folder(run, &run->unpacked);
+
+    while (ok && registry->restrict_options && restrict_options(registry, run->job, options))
+        ok = optimize_again(run, options);
+    return ok;
 }
 
 static bool fetch_optimize_publish(Run *run, const Registry *registry, Transfer *transfer)

@@ -141,16 +141,20 @@ class Daemon:
         if self.process:
             self.process.terminate()
             status, self.process = self.process.wait(60), None
-            assert status == 0, self.log_path.read_text()[-8000:]
+            assert status == 0, self.complaints()
 
     def kill(self):
         self.process.kill()
         status, self.process = self.process.wait(), None
         assert status == -signal.SIGKILL
 
+    def complaints(self):
+        """What is not a log entry, such as a sanitizer's report."""
+        return "\n".join(line for line in self.log_path.read_text().splitlines() if not line.startswith("{"))
+
     def log(self, offset=0):
         lines = self.log_path.read_bytes()[offset:].split(b"\n")[:-1]
-        assert all(line.startswith(b"{") for line in lines), self.log_path.read_text()[-8000:]
+        assert all(line.startswith(b"{") for line in lines), self.complaints()
         return [json.loads(line) for line in lines]
 
     def connect(self):
