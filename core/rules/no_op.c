@@ -112,8 +112,6 @@ static bool rewrite(Match *m)
     if (node->op == OP_Return || node->op == OP_Unknown)
         return false;
     Value *result = result_of(m), *input = passed_on_whole(node);
-    if (!input && node->op == OP_CastLike && dtype_is_numeric(result->type))
-        return replace(m, result, emit_cast(m, input_of(node, 0), result->type));
     if (!input) {
         input = passed_on(node);
         if (!input || !same_shape(input, result))
