@@ -1,0 +1,224 @@
+"""gelu, silu, bias-gelu, bias-split-gelu, bias-add and rotary."""
+
+import math
+
+import numpy as np
+import pytest
+from builder import Graph, below
+from oracle import check
+
+ROOT_2, TANH_SCALE, CUBIC = math.sqrt(2), math.sqrt(2 / math.pi), 0.044715
+
+
+def erf_gelu(g, x):
+    return x * (g.Erf(x / ROOT_2) + 1) * 0.5
+
+
+def tanh_gelu(g, x, cubic=CUBIC):
+    return 0.5 * x * (1 + g.Tanh(TANH_SCALE * (x + cubic * x**3)))
+
+
+ACTIVATIONS = {
+    "erf": ("Gelu", erf_gelu),
+    "erf_swapped": ("Gelu", lambda g, x: 0.5 * ((1 + g.Erf((1 / ROOT_2) * x)) * x)),
+    "erf_regrouped": ("Gelu", lambda g, x: x * ((g.Erf(x / ROOT_2) + 1) / 2)),
+    "erf_distributed": ("Gelu", lambda g, x: x / 2 + g.Erf(x / ROOT_2) * (x * 0.5)),
+    "tanh": ("FastGelu", tanh_gelu),
+    "tanh_factored": ("FastGelu", lambda g, x: x * (0.5 + 0.5 * g.Tanh(x * TANH_SCALE * (1 + CUBIC * x * x)))),
+    "silu": ("QuickGelu", lambda g, x: x * g.Sigmoid(x)),
+    "quick": ("QuickGelu", lambda g, x: g.Sigmoid(1.702 * x) * x),
+    "negated": ("QuickGelu", lambda g, x: g.Sigmoid(-x / 3) * x),
+}
+
+
+@pytest.mark.parametrize(("opset", "dtype"), [(9, np.float32), (17, np.float16), (20, np.float32)])
+@pytest.mark.parametrize("spelling", ACTIVATIONS)
+def test_activation(spelling, opset, dtype):
+    op, build = ACTIVATIONS[spelling]
+    g = Graph(opset, dtype)
+    assert check(g.case(build(g, g.input("batch length 16")))).ops == {op: 1}
+
+
+@pytest.mark.parametrize("shape", ["", None])
+def test_gelu_needs_no_axes(shape):
+    g = Graph()
+    x = g.input("batch 16" if shape is None else shape)
+    x = g.Reshape(x, g.input("?1", np.int64, lambda rng, shape: [-1])) if shape is None else x
+    assert check(g.case(erf_gelu(g, x))).ops["Gelu"] == 1
+
+
+def test_gelu_of_a_scaled_tensor_keeps_the_scale():
+    g = Graph()
+    assert check(g.case(erf_gelu(g, g.input("batch 16") * 3))).ops == {"Mul": 1, "Gelu": 1}
+
+
+def erf_is_read(g, x):
+    erf = g.Erf(x / ROOT_2)
+    return x * (erf + 1) * 0.5, erf
+
+
+def sigmoid_is_read(g, x):
+    gate = g.Sigmoid(x)
+    return x * gate, gate
+
+
+@pytest.mark.parametrize(
+    ("build", "rule", "reason"),
+    [
+        (erf_is_read, "gelu", "shared_value"),
+        (sigmoid_is_read, "silu", "shared_value"),
+        (lambda g, x: [x * (g.Erf(x / 1.4) + 1) * 0.5], "gelu", "inexact"),
+        (lambda g, x: [tanh_gelu(g, x, cubic=0.0447)], "gelu", "inexact"),
+        (lambda g, x: [x * (g.Erf(x / ROOT_2) + 1) * 0.4], "gelu", "structure"),
+        (lambda g, x: [g.Abs(x) * (g.Erf(x / ROOT_2) + 1) * 0.5], "gelu", "structure"),
+        (lambda g, x: [x * (g.Erf(x / ROOT_2) + np.ones((1, 1, 1), np.float32)) * 0.5], "gelu", "shape"),
+        (lambda g, x: [tanh_gelu(g, g.input(""))], "gelu", "shape"),
+        (lambda g, x: [x * g.Sigmoid(x + 1)], "silu", "structure"),
+        (lambda g, x: [x * g.Sigmoid(x * np.full((1, 1, 1), 2, np.float32))], "silu", "shape"),
+    ],
+)
+def test_activation_declines(build, rule, reason):
+    g = Graph()
+    result = check(g.case(*build(g, g.input("batch 16"))))
+    assert (result.fused(rule), result.reasons(rule)) == (0, [reason])
+
+
+def test_float64_has_no_kernel():
+    g = Graph(dtype=np.float64)
+    x = g.input("batch 16")
+    result = check(g.case(x * g.Sigmoid(x), tanh_gelu(g, x)))
+    assert result.reasons("silu") == result.reasons("gelu") == ["dtype"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("build", "op"),
+    [
+        (erf_gelu, "BiasGelu"),
+        (tanh_gelu, "FastGelu"),
+        (lambda g, x: g.Gelu(x), "BiasGelu"),
+        (lambda g, x: g.Gelu(x, approximate="tanh"), "FastGelu"),
+    ],
+)
+def test_bias_gelu(build, op, dtype):
+    g = Graph(20, dtype)
+    x = g.input("batch length 16")
+    assert check(g.case(build(g, x + g.weight(16)), build(g, g.weight(16) + x))).ops == {op: 2}
+
+
+@pytest.mark.parametrize("shape", [(1,), (16, 1), (1, 16, 16)])
+def test_a_bias_of_another_shape_stays_outside(shape):
+    g = Graph()
+    assert check(g.case(erf_gelu(g, g.input("batch 16 16") + g.weight(*shape)))).ops == {"Add": 1, "Gelu": 1}
+
+
+def test_bias_gelu_declines_a_shared_sum():
+    g = Graph()
+    biased = g.input("batch 16") + g.weight(16)
+    assert check(g.case(erf_gelu(g, biased), biased)).reasons("bias-gelu") == ["shared_value"]
+
+
+def geglu_halves(g, width=2560, sliced=False):
+    biased, half = g.input(f"batch length {width}") + g.weight(width), width // 2
+    return (biased.slice(-1, 0, half), biased.slice(-1, half, width)) if sliced else biased.split(-1, half, half)
+
+
+@pytest.mark.parametrize(("sliced", "dtype"), [(False, np.float32), (True, np.float16)])
+def test_bias_split_gelu(sliced, dtype):
+    g = Graph(dtype=dtype)
+    value, gate = geglu_halves(g, sliced=sliced)
+    case = g.case(erf_gelu(g, gate) * value if sliced else value * erf_gelu(g, gate))
+    assert check(case, target="cuda").ops == {"BiasSplitGelu": 1}
+    assert check(case).reasons("bias-split-gelu") == ["target"]
+
+
+@pytest.mark.parametrize(
+    ("width", "build", "reasons"),
+    [
+        (64, lambda g, value, gate: [value * erf_gelu(g, gate)], ["shape"]),
+        (2560, lambda g, value, gate: [value * erf_gelu(g, gate), value], ["shared_value"]),
+        (2560, lambda g, value, gate: [gate * erf_gelu(g, value)], []),
+        (2560, lambda g, value, gate: [value * g.Gelu(gate, approximate="tanh")], []),
+    ],
+)
+def test_bias_split_gelu_declines(width, build, reasons):
+    g = Graph(20)
+    result = check(g.case(*build(g, *geglu_halves(g, width))), target="cuda")
+    assert (result.fused("bias-split-gelu"), result.reasons("bias-split-gelu")) == (0, reasons)
+
+
+@pytest.mark.parametrize(
+    ("width", "skip_shape", "count"), [(320, "batch length", 2), (320, "1 length", 0), (64, "batch length", 0)]
+)
+def test_bias_add(width, skip_shape, count):
+    g = Graph()
+    x, skip = g.input(f"batch length {width}"), g.input(f"{skip_shape} {width}")
+    case = g.case(x + g.weight(width) + skip, skip + (g.weight(width) + x))
+    assert check(case, target="cuda").ops["BiasAdd"] == count
+
+
+def test_bias_add_declines_a_shared_sum():
+    g = Graph()
+    biased = g.input("batch length 320") + g.weight(320)
+    case = g.case(biased + g.input("batch length 320"), biased)
+    assert check(case, target="cuda").reasons("bias-add") == ["shared_value"]
+
+
+def rotate_half(g, x, axis=-1):
+    return g.Concat(-x.slice(axis, 4, 2**63 - 1), x.slice(axis, 0, 4), axis=axis)
+
+
+def computed_angles(g, shape):
+    halves = g.input(f"{shape} 4")
+    angles = g.Concat(halves, halves, axis=-1)
+    return g.Cos(angles), g.Sin(angles)
+
+
+def stored_angles(g, repeats=True):
+    positions = g.input("batch length", np.int64, below(9))
+    tables = [np.tile(g.random(9, 4), 2) if repeats else g.random(9, 8) for _ in range(2)]
+    return [g.Gather(table, positions).unsqueeze(1) for table in tables]
+
+
+ANGLES = {
+    "per_row": lambda g: computed_angles(g, "batch 1 length"),
+    "shared": lambda g: computed_angles(g, "1 1 length"),
+    "matrix": lambda g: computed_angles(g, "length"),
+    "stored": stored_angles,
+}
+
+
+@pytest.mark.parametrize(("dtype", "split_here"), [(np.float32, False), (np.float32, True), (np.float16, True)])
+@pytest.mark.parametrize("angles", ANGLES)
+def test_rotary(angles, dtype, split_here):
+    g = Graph(dtype=dtype)
+    x = g.input("batch length 24" if split_here else "batch 3 length 8")
+    x = x.reshape(0, 0, 3, 8).transpose(0, 2, 1, 3) if split_here else x
+    cos, sin = ANGLES[angles](g)
+    y = sin * rotate_half(g, x) + cos * x if split_here else x * cos + rotate_half(g, x) * sin
+    assert check(g.case(y)).ops["RotaryEmbedding"] == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "angles", "axis", "reason"),
+    [
+        ("batch 3 length 8", lambda g: stored_angles(g, repeats=False), -1, "inexact"),
+        ("batch 3 length 8", lambda g: [g.input("length 8"), g.input("length 8")], -1, "inexact"),
+        ("batch 3 length 8", lambda g: computed_angles(g, "3 length"), -1, "shape"),
+        ("batch 3 length 8", lambda g: computed_angles(g, "1"), -1, "shape"),
+        ("batch length 3 8", lambda g: computed_angles(g, "length 1"), -1, "shape"),
+        ("batch length 8", ANGLES["matrix"], -1, "shape"),
+        ("batch 8 length 8", ANGLES["matrix"], 1, "structure"),
+    ],
+)
+def test_rotary_declines(shape, angles, axis, reason):
+    g = Graph()
+    x, (cos, sin) = g.input(shape), angles(g)
+    assert check(g.case(x * cos + rotate_half(g, x, axis) * sin)).reasons("rotary") == [reason]
+
+
+def test_rotary_declines_a_shared_half():
+    g = Graph()
+    x, (cos, sin) = g.input("batch 3 length 8"), ANGLES["matrix"](g)
+    rotated = rotate_half(g, x)
+    assert check(g.case(x * cos + rotated * sin, rotated)).reasons("rotary") == ["shared_value"]

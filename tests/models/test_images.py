@@ -1,0 +1,247 @@
+"""conv-batch-norm, nhwc-conv, group-norm, skip-group-norm and layout."""
+
+import numpy as np
+import onnx
+import pytest
+from builder import Graph, ints
+from oracle import check
+
+IMAGE = "batch 8 height width"
+
+
+def conv(g, x, channels=8, bias=True):
+    return g.Conv(x, g.weight(8, channels, 3, 3), *[g.weight(8)] * bias, pads=[1, 1, 1, 1])
+
+
+def batch_norm(g, x, mean=None, **attributes):
+    variance = np.abs(g.random(8)) + g.dtype.type(0.1)
+    return g.BatchNormalization(x, g.weight(8), g.weight(8), mean or g.weight(8), variance, **attributes)
+
+
+@pytest.mark.parametrize(("opset", "bias"), [(7, True), (15, False)])
+def test_batch_norm_folds_into_conv(opset, bias):
+    g = Graph(opset)
+    assert check(g.case(batch_norm(g, conv(g, g.input(IMAGE), bias=bias), epsilon=0.05))).ops == {"Conv": 1}
+
+
+def test_many_batch_norms_after_a_grouped_1d_conv():
+    g = Graph()
+    y = g.Conv(g.input("batch 8 width"), g.weight(8, 4, 3), group=2)
+    for _ in range(3):
+        y = batch_norm(g, y)
+    assert check(g.case(y)).ops == {"Conv": 1}
+
+
+def conv_is_read(g, x):
+    y = conv(g, x)
+    return batch_norm(g, y), y
+
+
+def weight_is_shared(g, x):
+    weight = g.weight(8, 8, 3, 3)
+    return batch_norm(g, g.Conv(x, weight)), g.Conv(-x, weight)
+
+
+@pytest.mark.parametrize(
+    ("build", "dtype", "reason"),
+    [
+        (conv_is_read, np.float32, "shared_value"),
+        (weight_is_shared, np.float32, "shared_value"),
+        (lambda g, x: [batch_norm(g, conv(g, x))], np.float16, "dtype"),
+        (lambda g, x: [batch_norm(g, conv(g, x), mean=g.input("8"))], np.float32, "constant"),
+        (lambda g, x: [batch_norm(g, g.Conv(x, g.input("8 8 1 1")))], np.float32, "constant"),
+        (lambda g, x: batch_norm(g, conv(g, x), training_mode=1, outputs=3)[:1], np.float32, "attribute"),
+    ],
+)
+def test_conv_batch_norm_declines(build, dtype, reason):
+    g = Graph(dtype=dtype)
+    assert check(g.case(*build(g, g.input(IMAGE)))).reasons("conv-batch-norm") == [reason]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("kernel", "attributes"),
+    [
+        ((6, 8, 1, 1), {}),
+        ((6, 4, 3, 2), {"group": 2, "strides": [2, 1], "dilations": [1, 2], "pads": [0, 1, 2, 1]}),
+        ((8, 1, 3, 3), {"group": 8, "auto_pad": "SAME_LOWER", "strides": [2, 2]}),
+    ],
+)
+def test_nhwc_conv(kernel, attributes, dtype):
+    g = Graph(dtype=dtype)
+    case = g.case(g.Conv(g.input(IMAGE), g.weight(*kernel), None, **attributes))
+    assert check(case, target="cuda").ops == {"NhwcConv": 1, "Transpose": 2}
+
+
+def test_another_user_of_a_weight_keeps_the_original():
+    g = Graph()
+    x, weight = g.input(IMAGE), g.weight(8, 8, 3, 3)
+    assert check(g.case(g.Conv(x, weight), g.ConvTranspose(x, weight)), target="cuda").ops["NhwcConv"] == 1
+
+
+def test_nhwc_conv_declines_a_weight_that_can_be_overridden():
+    g = Graph()
+    weight = g.weight(8, 8, 1, 1)
+    g.proto.input.append(onnx.helper.make_tensor_value_info(weight.name, onnx.TensorProto.FLOAT, [8, 8, 1, 1]))
+    case = g.case(g.Conv(g.input(IMAGE), weight))
+    case.feeds[1][weight.name] = g.random(8, 8, 1, 1)
+    assert check(case, target="cuda").reasons("nhwc-conv") == ["constant"]
+
+
+def test_nhwc_conv_leaves_other_ranks():
+    g = Graph()
+    assert check(g.case(g.Conv(g.input("batch 8 width"), g.weight(8, 8, 3))), target="cuda").ops == {"Conv": 1}
+
+
+def instance_groups(g, x, groups=2, scale=None):
+    grouped = x.reshape(0, groups, -1)
+    normal = g.InstanceNormalization(grouped, scale or g.weight(groups), g.weight(groups), epsilon=0.02)
+    return g.Reshape(normal, g.Shape(x))
+
+
+def group_norm(g, x):
+    return instance_groups(g, x) * g.weight(8, 1, 1) + g.weight(1, 8, 1, 1)
+
+
+GROUP_NORMS = {
+    "plain": group_norm,
+    "swapped": lambda g, x: g.weight(8, 1, 1) + g.weight(8, 1, 1) * instance_groups(g, x, 4),
+    "bare": instance_groups,
+    "scalars": lambda g, x: instance_groups(g, x, 1) * 2 + 1,
+    "standard": lambda g, x: g.GroupNormalization(x, g.weight(8), g.weight(8), num_groups=2, epsilon=0.02),
+}
+
+
+@pytest.mark.parametrize(("dtype", "silu"), [(np.float32, 0), (np.float32, 1), (np.float16, 1)])
+@pytest.mark.parametrize("spelling", GROUP_NORMS)
+def test_group_norm(spelling, dtype, silu):
+    g = Graph(21, dtype)
+    y = GROUP_NORMS[spelling](g, g.input(IMAGE))
+    result = check(g.case(y * g.Sigmoid(y) if silu else y), target="cuda")
+    assert result.ops == {"GroupNorm": 1, "Transpose": 2}
+    assert result.attributes("GroupNorm")["activation"] == silu
+
+
+@pytest.mark.parametrize("shape", ["batch 8 width", "batch 8 2 height width"])
+def test_group_norm_of_other_ranks(shape):
+    g = Graph()
+    y = instance_groups(g, g.input(shape)) * g.weight(8, *[1] * (len(shape.split()) - 2))
+    assert check(g.case(y), target="cuda").ops["GroupNorm"] == 1
+
+
+def test_group_norm_leaves_a_scale_along_the_width_and_a_quick_gelu():
+    g = Graph()
+    x = g.input("batch 8 8 8")
+    y = group_norm(g, x)
+    result = check(g.case(instance_groups(g, x) * g.weight(8), y * g.Sigmoid(y * 1.702)), target="cuda")
+    assert (result.ops["GroupNorm"], result.ops["Mul"], result.ops["QuickGelu"]) == (2, 1, 1)
+
+
+def groups_are_read(g):
+    x = g.input(IMAGE)
+    normal = g.InstanceNormalization(x.reshape(0, 2, -1), g.weight(2), g.weight(2))
+    return g.Reshape(normal, g.Shape(x)), normal
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (groups_are_read, "shared_value"),
+        (lambda g: [instance_groups(g, g.input("batch 6 height width"))], "shape"),
+        (lambda g: [instance_groups(g, g.input("batch 2056 2 2"))], "shape"),
+        (lambda g: [instance_groups(g, g.input("batch height 4 4"))], "shape_unknown"),
+        (lambda g: [instance_groups(g, g.input(IMAGE), scale=g.input("2"))], "constant"),
+    ],
+)
+def test_group_norm_declines(build, reason):
+    g = Graph()
+    assert check(g.case(*build(g)), target="cuda").reasons("group-norm") == [reason]
+
+
+def test_cpu_says_in_one_entry_what_cuda_would_add():
+    g = Graph()
+    result = check(g.case(conv(g, group_norm(g, conv(g, g.input(IMAGE))))))
+    (entry,) = [entry for entry in result.report["declined"] if entry["reason"] == "target"]
+    assert "1 GroupNorm" in entry["detail"] and "2 NhwcConv" in entry["detail"]
+
+
+@pytest.mark.parametrize(("dtype", "sum_goes_on"), [(np.float32, False), (np.float16, True)])
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda g, x: conv(g, x) + x,
+        lambda g, x: conv(g, x, bias=False) + conv(g, x),
+        lambda g, x: g.input("batch 8").unsqueeze(2, 3) + conv(g, x),
+    ],
+)
+def test_skip_group_norm(add, dtype, sum_goes_on):
+    g = Graph(dtype=dtype)
+    total = add(g, g.input(IMAGE))
+    result = check(g.case(group_norm(g, total), *[conv(g, total, bias=False)] * sum_goes_on), target="cuda")
+    assert result.ops["SkipGroupNorm"] == 1
+    assert all(len(node.input) == 2 for node in result.nodes("NhwcConv"))
+
+
+@pytest.mark.parametrize("skip", ["1 8 1 1", "batch 1 1 1"])
+def test_skip_group_norm_declines_other_broadcasts(skip):
+    g = Graph()
+    y = group_norm(g, conv(g, g.input(IMAGE)) + g.input(skip))
+    assert check(g.case(y), target="cuda").reasons("skip-group-norm") == ["shape"]
+
+
+def pad(g, x):
+    pads = [0, 0, 1, 0, 0, 0, 2, 3]
+    return g.Pad(x, ints(*pads), mode="reflect") if g.opset >= 11 else g.Pad(x, pads=pads, mode="reflect")
+
+
+def resize(g, x):
+    scales = np.array([1, 1, 2, 3], np.float32)
+    if g.opset < 11:
+        return g.Upsample(x, scales) if g.opset == 9 else g.Resize(x, scales)
+    return g.Resize(x, np.zeros(0, np.float32), scales)
+
+
+BETWEEN_CONVS = {
+    "elementwise": lambda g, x: g.Relu(x) * g.weight(8, 1, 1) + g.Tanh(x),
+    "prelu": lambda g, x: g.PRelu(x, g.weight(8, 1, 1)),
+    "where": lambda g, x: g.Where(g.Greater(x, 0), x, g.weight(1, 8, 1, 1)),
+    "concat": lambda g, x: g.Concat(x, -x, axis=2),
+    "shuffle": lambda g, x: g.Concat(*reversed(x.split(1, 3, 5)), axis=1),
+    "slice": lambda g, x: x.slice(3, 1, 4),
+    "pad": pad,
+    "resize": resize,
+    "squeeze_excite": lambda g, x: x * g.Sigmoid(g.GlobalAveragePool(x)) + g.GlobalMaxPool(x),
+    "reduce": lambda g, x: x - x.reduce("Max", 1) + x.reduce("Sum", 2),
+}
+
+
+@pytest.mark.parametrize("opset", [9, 13, 18])
+@pytest.mark.parametrize("between", BETWEEN_CONVS)
+def test_layout_carries_through(between, opset):
+    g = Graph(opset)
+    y = conv(g, BETWEEN_CONVS[between](g, conv(g, g.input(IMAGE))))
+    assert check(g.case(y), target="cuda").ops["Transpose"] == 2
+
+
+@pytest.mark.parametrize(
+    ("opset", "between", "transposes"),
+    [
+        (13, lambda g, x: g.Softmax(x, axis=1), 2),
+        (13, lambda g, x: g.Resize(x, None, None, g.sizes(x.size(0), 8, x.size(2) * np.int64(2), 5)), 2),
+        (13, lambda g, x: x.slice(-1, -1, -(2**62), -1), 2),
+        (11, lambda g, x: g.Softmax(x, axis=2), 4),
+        (13, lambda g, x: g.MaxPool(x, kernel_shape=[2, 2]), 4),
+        (13, lambda g, x: g.Resize(x, None, np.array([1, 1, 2, 2], np.float32), mode="linear"), 4),
+    ],
+)
+def test_layout_of_operators_that_depend_on_their_form(opset, between, transposes):
+    g = Graph(opset)
+    y = conv(g, between(g, conv(g, g.input(IMAGE))))
+    assert check(g.case(y), target="cuda").ops["Transpose"] == transposes
+
+
+def test_shapes_and_outputs_inside_a_region_keep_their_layout():
+    g = Graph()
+    inner = g.Relu(conv(g, g.input(IMAGE)))
+    result = check(g.case(conv(g, inner), g.Shape(inner), inner), target="cuda")
+    assert result.ops["Transpose"] == 3
