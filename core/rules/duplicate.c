@@ -3,7 +3,8 @@
 
 static bool rewrite(Match *m)
 {
-    const Node *twin = root_twin(m);
+    /* An Identity that stays is there to name an output. */
+    const Node *twin = m->root->op == OP_Identity ? NULL : root_twin(m);
     for (int i = 0; twin && i < twin->n_outputs; i++) {
         if (twin->outputs[i])
             replace(m, m->root->outputs[i], twin->outputs[i]);

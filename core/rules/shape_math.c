@@ -4,7 +4,7 @@
 static bool is_emittable(const Match *m, const Value *value)
 {
     if (!value || !value->producer || !value->n_contents || rank_of(value) > 1 ||
-        value->type == DT_BOOL)
+        value->type == DT_BOOL || made_by(value, OP_Identity))
         return false;
     for (int i = 0; i < value->n_contents; i++) {
         if (!can_emit_size(m, content_of(value, i)))
