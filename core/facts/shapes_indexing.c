@@ -1,11 +1,19 @@
 /* Shapes of operators that join, cut or pick elements. */
 #include "facts/infer.h"
 
+/* ONNX Runtime ignores an empty part, whatever its other sizes are. */
+static bool is_ignored_part(const Value *part)
+{
+    return static_count(part) == 0;
+}
+
 void infer_concat(Node *node)
 {
     Shape shape = shape_of_rank(UNKNOWN_RANK);
-    for (int i = 0; i < node->n_inputs && shape.rank < 0; i++)
-        shape = shape_of(input_of(node, i));
+    for (int i = 0; i < node->n_inputs && shape.rank < 0; i++) {
+        if (!is_ignored_part(input_of(node, i)) || i == node->n_inputs - 1)
+            shape = shape_of(input_of(node, i));
+    }
     int axis = normal_axis(attr_int(node, "axis", 0), shape.rank);
     if (axis < 0)
         return;
@@ -18,7 +26,7 @@ void infer_concat(Node *node)
     }
     for (int i = 0; i < node->n_inputs; i++) {
         for (int k = 0; k < shape.rank; k++) {
-            if (k != axis)
+            if (k != axis && !is_ignored_part(input_of(node, i)))
                 sym_assume_equal(shape.dim[k], dim_of(input_of(node, i), k));
         }
     }
