@@ -102,6 +102,23 @@ static bool is_masking(const Step *step)
            step->kind == STEP_CLAMP;
 }
 
+/* Subtracting the row's maximum lifts a row that a mask had sunk, so that a later term counts
+ * again. */
+static bool need_no_shift_between_masks(Match *m, const Attention *attention)
+{
+    const Node *shift = NULL;
+    bool masked = false;
+    for (int i = 0; i < attention->n_steps; i++) {
+        const Step *step = &attention->steps[i];
+        if (shift && is_masking(step))
+            return decline(m, WHY_INEXACT, "'%.200s' shifts the scores between two masks",
+                           node_label(shift));
+        shift = masked && step->kind == STEP_SHIFT ? step->node : shift;
+        masked |= is_masking(step);
+    }
+    return true;
+}
+
 /* The fused kernels can only add to a score. That equals replacing it if the fill absorbs any
  * score. A lone fill that merely excludes its keys differs only in rows with no key left, where the
  * original has equal scores: a query of zeros restores those. `lone_fill` is then its value. */
@@ -140,7 +157,7 @@ static bool emit_bias(Match *m, const Attention *attention, Mask *mask)
 {
     Value *bias = NULL;
     Number lone_fill = 0;
-    if (!need_additive(m, attention, &lone_fill))
+    if (!need_no_shift_between_masks(m, attention) || !need_additive(m, attention, &lone_fill))
         return false;
     for (int i = 0; i < attention->n_steps; i++)
         bias = apply_step(m, attention, &attention->steps[i], bias);
