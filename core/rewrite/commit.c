@@ -4,6 +4,9 @@
 static bool decline_shared(Match *m, const Value *value, const Use *use)
 {
     const Node *user = use->user;
+    if (user->op == OP_Shape && !user->proto)
+        return decline(m, WHY_SHAPE_UNKNOWN, "a size of '%.200s' %s is needed, which only it has",
+                       value_label(value), shape_format(m->job, &value->shape));
     if (user->op == OP_Return)
         decline(m, WHY_SHARED_VALUE, "the result of its %s, '%.200s', is a graph output",
                 node_type(value->producer), value_label(value));
