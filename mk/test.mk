@@ -8,7 +8,7 @@ test:
 	@$(MAKE) $(SUBMAKE) VARIANT=asan all
 	@$(MAKE) $(SUBMAKE) VARIANT=asan suite-unit
 	@$(MAKE) $(SUBMAKE) suite-service
-	@$(MAKE) $(SUBMAKE) suite-models
+	@$(MAKE) $(SUBMAKE) VARIANT=asan suite-models
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(call objects,$(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c)))
@@ -20,8 +20,12 @@ $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_SUPPORT) $(CORE)
 suite-unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
 
-suite-models: $(VENV)/.installed
-	ONNXFUSE=build/asan/onnxfuse $(PYTHON) -m pytest -n $(JOBS) tests/models
+$(BUILD)/tests/tools/%: $(BUILD)/obj/tests/tools/%.o $(CORE)
+	@mkdir -p $(@D)
+	@$(CC) $(CODE_FLAGS) $(LDFLAGS) $^ $(CORE_LIBS) -o $@
+
+suite-models: $(BUILD)/onnxfuse $(BUILD)/tests/tools/dump_facts $(VENV)/.installed
+	ONNXFUSE=$< $(PYTHON) -m pytest -n $(JOBS) tests/models
 
 C_FILES = $(shell find core server tests -name '*.[ch]')
 
