@@ -48,7 +48,8 @@ static void rewrite(Model *model, Report *report)
     job_progress(model->job, "optimize", 0.02);
     report->outcome =
         rewrite_model(model, &(Pipeline){all_rules, RULE_COUNT, options->disabled, options->forced,
-                                         &targets[options->chosen[CHOICE_TARGET]]});
+                                         &targets[options->chosen[CHOICE_TARGET]],
+                                         (Precision)options->chosen[CHOICE_PRECISION]});
     facts_declare(model);
     model_export(model);
 }

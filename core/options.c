@@ -14,7 +14,7 @@ static const char *const choice_names[CHOICE_COUNT] = {"target", "precision", "v
 static const char *choice_value(Choice choice, int index)
 {
     static const char *const values[CHOICE_COUNT][4] = {
-        [CHOICE_PRECISION] = {"keep"},
+        [CHOICE_PRECISION] = {"keep", [PRECISION_FP16] = "fp16", [PRECISION_INT8] = "int8"},
         [CHOICE_VERIFY] = {"auto", "off"},
     };
     if (choice == CHOICE_TARGET)
@@ -146,6 +146,11 @@ OnnxfuseStatus onnxfuse_options_check(const OnnxfuseOptions *options, OnnxfuseEr
         return error_set(error, ONNXFUSE_INVALID_OPTION,
                          "the rule '%s' is in both disable and force",
                          all_rules[__builtin_ctzll(both)]->name);
+    const Target *target = &targets[options->chosen[CHOICE_TARGET]];
+    const char *objection = target->refuses[options->chosen[CHOICE_PRECISION]];
+    if (objection)
+        return error_set(error, ONNXFUSE_INVALID_OPTION, "precision=%s does not suit target=%s: %s",
+                         onnxfuse_options_get(options, "precision"), target->name, objection);
     return ONNXFUSE_OK;
 }
 

@@ -2,6 +2,9 @@
  */
 #include "ir/tensor.h"
 
+#include "ir/half.h"
+#include "ir/quantize.h"
+
 #define CACHE_TILE ((size_t)256 << 10)
 #define STRIP_TILE ((size_t)8 << 20) /* for a matrix that must be read a strip at a time */
 
@@ -126,8 +129,25 @@ static void read_cast(const Tensor *tensor, uint64_t offset, size_t size, void *
     size_t count = size / dtype_size(tensor->type), width = dtype_size(from->type);
     void *block = scratch(tensor, count * width);
     tensor_read(from, offset / dtype_size(tensor->type) * width, count * width, block);
+    if (from->type == DT_FLOAT && tensor->type == DT_FLOAT16) {
+        floats_to_halves(out, block, count);
+        return;
+    }
     for (size_t i = 0; i < count; i++)
         number_store(tensor->type, out, i, number_load(from->type, block, i));
+}
+
+static void read_quantized(const Tensor *tensor, uint64_t offset, size_t count, int8_t *out)
+{
+    const Tensor *scales = tensor->recipe.parts[1];
+    const float *scale = tensor_bytes(scales);
+    float *block = scratch(tensor, count * sizeof *block);
+    tensor_read(tensor->recipe.parts[0], offset * sizeof *block, count * sizeof *block, block);
+    for (size_t done = 0, piece; done < count; done += piece) {
+        size_t column = (offset + done) % scales->count;
+        piece = MIN(scales->count - column, count - done);
+        quantize_run(out + done, block + done, scale + column, piece);
+    }
 }
 
 static void scale_elements(DType type, char *elements, size_t count, Number factor)
@@ -170,12 +190,23 @@ void tensor_read(const Tensor *tensor, uint64_t offset, size_t size, void *out)
     case RECIPE_CONCAT: read_concat(tensor, offset, size, out); break;
     case RECIPE_CAST: read_cast(tensor, offset, size, out); break;
     case RECIPE_SCALE_ROWS: read_scaled_rows(tensor, offset, size, out); break;
+    case RECIPE_QUANTIZE: read_quantized(tensor, offset, size, out); break;
     }
+}
+
+const void *tensor_peek(const Tensor *tensor, uint64_t offset, size_t size)
+{
+    void *block = scratch(&(Tensor){.pool = tensor->pool, .depth = MAX_RECIPE_DEPTH + 1}, size);
+    tensor_read(tensor, offset, size, block);
+    return block;
 }
 
 size_t tensor_tile_bytes(const Tensor *tensor)
 {
     const Recipe *recipe = &tensor->recipe;
+    if (recipe->kind == RECIPE_CAST || recipe->kind == RECIPE_QUANTIZE)
+        return tensor_tile_bytes(recipe->parts[0]) / dtype_size(recipe->parts[0]->type) *
+               dtype_size(tensor->type);
     if (recipe->kind == RECIPE_TRANSPOSE) {
         uint64_t line = recipe->rows * recipe->run_bytes, matrix = line * recipe->columns;
         if (matrix <= STRIP_TILE)

@@ -168,3 +168,9 @@ const Tensor *tensor_scale_rows(const Tensor *tensor, const Tensor *factors)
     return intern(tensor->pool, tensor_type(tensor), tensor->bytes,
                   (Recipe){.kind = RECIPE_SCALE_ROWS, .n_parts = 2, .parts = {tensor, factors}});
 }
+
+const Tensor *tensor_quantize(const Tensor *matrix, const Tensor *scales)
+{
+    return intern(matrix->pool, (TensorType){DT_INT8, matrix->rank, matrix->dims}, matrix->count,
+                  (Recipe){.kind = RECIPE_QUANTIZE, .n_parts = 2, .parts = {matrix, scales}});
+}

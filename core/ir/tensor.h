@@ -20,7 +20,8 @@ typedef enum {
     RECIPE_TRANSPOSE, /* [outer][rows][columns][run] becomes [outer][columns][rows][run] */
     RECIPE_CONCAT,    /* each of `rows` rows is one row of each part in turn */
     RECIPE_CAST,
-    RECIPE_SCALE_ROWS /* row r of parts[0] times element r of parts[1] */
+    RECIPE_SCALE_ROWS, /* row r of parts[0] times element r of parts[1] */
+    RECIPE_QUANTIZE    /* column c of parts[0] over element c of parts[1], rounded to int8 */
 } RecipeKind;
 
 typedef struct Tensor Tensor;
@@ -60,7 +61,7 @@ typedef struct TensorPool {
     struct {
         void *bytes;
         size_t size;
-    } scratch[MAX_RECIPE_DEPTH + 1]; /* one buffer for each depth of a recipe being read */
+    } scratch[MAX_RECIPE_DEPTH + 2]; /* a buffer for each depth of a recipe, and one for a survey */
 } TensorPool;
 
 static inline TensorType tensor_type(const Tensor *tensor)
@@ -90,11 +91,17 @@ const Tensor *tensor_swap_axes(const Tensor *tensor, int first, int middle, int 
 const Tensor *tensor_cast(const Tensor *tensor, DType type);
 const Tensor *tensor_scale_rows(const Tensor *tensor, const Tensor *factors);
 
+/* Of a float32 matrix, with one float32 scale for each column. */
+const Tensor *tensor_quantize(const Tensor *matrix, const Tensor *scales);
+
 /* The size of read that serves this recipe best. */
 size_t tensor_tile_bytes(const Tensor *tensor);
 
 /* Produces a range of the payload, in whole elements. */
 void tensor_read(const Tensor *tensor, uint64_t offset, size_t size, void *out);
+
+/* The same into a buffer of the pool, which the next such call reuses. */
+const void *tensor_peek(const Tensor *tensor, uint64_t offset, size_t size);
 
 /* The whole payload in memory; the caller has checked that its size is reasonable. */
 const void *tensor_bytes(const Tensor *tensor);

@@ -4,7 +4,7 @@
 
 /* Rules move the graph one way, so these only stop a mistake from running for ever. */
 #define MAX_SWEEPS 64
-#define MAX_ROUNDS 8
+#define MAX_ROUNDS 12
 
 typedef struct {
     Model *model;
@@ -12,6 +12,7 @@ typedef struct {
     Staging staging;
     uint64_t starting_at[STAGE_COUNT][OP_COUNT]; /* a bit for each rule */
     NodeList pending;                            /* a stack, shared by nested sweeps */
+    Map memo;
 } Driver;
 
 static void index_rules(Driver *driver)
@@ -19,6 +20,8 @@ static void index_rules(Driver *driver)
     const Pipeline *pipeline = driver->pipeline;
     for (int i = 0; i < pipeline->n_rules; i++) {
         const Rule *rule = pipeline->rules[i];
+        if (rule->precision && rule->precision != pipeline->precision)
+            continue;
         uint64_t bit = ~pipeline->disabled & (uint64_t)1 << i;
         for (size_t k = 0; k < COUNT_OF(rule->starts) && rule->starts[k]; k++)
             driver->starting_at[rule->stage][rule->starts[k]] |= bit;
@@ -78,6 +81,7 @@ static bool sweep_graph(Driver *driver, Graph *graph, Stage stage)
                .job = model->job,
                .target = driver->pipeline->target,
                .memo = &memo,
+               .job_memo = &driver->memo,
                .staging = &driver->staging};
     size_t base = driver->pending.count;
     bool changed = false;
@@ -126,6 +130,8 @@ static bool run_round(Driver *driver)
 {
     bool changed = normalize(driver);
     for (Stage stage = STAGE_NORMALIZE + 1; stage < STAGE_COUNT; stage++) {
+        if (stage == STAGE_PRECISION && (changed || !driver->pipeline->precision))
+            break;
         job_progress(driver->model->job, "optimize", 0.02 + 0.08 * stage / STAGE_COUNT);
         if (sweep(driver, stage)) {
             normalize(driver);

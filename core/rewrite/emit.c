@@ -130,7 +130,10 @@ Value *emit_like(Match *m, Op op, const Node *like, Inputs inputs, Attrs attrs)
 
 Node *emit_copy(Match *m, const Node *node, Inputs inputs, Attrs attrs)
 {
-    return stage(m, draft(m, node->op, node, inputs, attrs, (1U << node->n_outputs) - 1));
+    unsigned outputs = 1;
+    for (int i = 1; i < node->n_outputs; i++)
+        outputs |= (unsigned)(node->outputs[i] != NULL) << i;
+    return stage(m, draft(m, node->op, node, inputs, attrs, outputs));
 }
 
 Value *emit(Match *m, Op op, Inputs inputs, Attrs attrs)

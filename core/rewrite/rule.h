@@ -25,6 +25,7 @@ typedef enum {
     STAGE_LAYOUT,
     STAGE_RESIDUAL,
     STAGE_LEFTOVER,
+    STAGE_PRECISION, /* the lossy rules; only once no other rule applies */
     STAGE_COUNT
 } Stage;
 
@@ -39,6 +40,7 @@ typedef struct Rule {
     int fallbacks;      /* further attempts, told apart by Match.attempt */
     bool is_cleanup;    /* counted in the report, but with no sites */
     bool (*rewrite)(Match *m);
+    Precision precision; /* of a lossy rule: the option that turns it on */
 } Rule;
 
 typedef enum {
@@ -54,6 +56,7 @@ typedef enum {
     WHY_TARGET,
     WHY_NOT_PROFITABLE,
     WHY_SEARCH_LIMIT,
+    WHY_RANGE,
     WHY_COUNT
 } Why;
 
@@ -77,6 +80,7 @@ struct Match {
     Value *slot[MAX_SLOTS];
     const char *shared_hint; /* advice for when a claimed value turns out to be needed elsewhere */
     Map *memo;               /* the rules' own notes, kept for one sweep of one graph */
+    Map *job_memo;           /* the same, kept for the whole job */
 
     struct Staging *staging; /* the driver's */
 };

@@ -15,11 +15,15 @@
 const Target targets[TARGET_COUNT] = {
     {
         .name = "cpu",
+        .refuses[PRECISION_FP16] = "that provider computes most float16 operators in float32, so "
+                                   "the model would only get slower; use precision=int8",
         .types = {TRANSFORMER_OPS(F32_F16)},
         .max_heads = INT32_MAX,
     },
     {
         .name = "cuda",
+        .refuses[PRECISION_INT8] = "that provider has no kernels for dynamic quantization, so the "
+                                   "products would run on the CPU; use precision=fp16",
         .types =
             {TRANSFORMER_OPS(F32_F16_BF16), [OP_NhwcConv] = F32_F16, [OP_GroupNorm] = F32_F16,
              [OP_SkipGroupNorm] = F32_F16, [OP_BiasSplitGelu] = F32_F16, [OP_BiasAdd] = F32_F16},

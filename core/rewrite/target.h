@@ -18,9 +18,13 @@ typedef enum {
 
 #define PROFITABLE_SPEEDUP 0.97
 
+typedef enum { PRECISION_KEEP, PRECISION_FP16, PRECISION_INT8, PRECISION_COUNT } Precision;
+
 typedef struct {
     const char *name;
     uint32_t types[OP_COUNT]; /* for each fused operator, a bit for each element type */
+
+    const char *refuses[PRECISION_COUNT]; /* why a precision makes no sense here, or NULL */
 
     double speedup[FORM_COUNT]; /* measured against the unfused graph; 0 where it was not */
     int64_t max_heads;

@@ -19,7 +19,8 @@ char *onnxfuse_rules_json(void)
         const Rule *rule = all_rules[i];
         json_t *names = json_array();
         for (int k = 0; k < TARGET_COUNT; k++) {
-            if (!rule->needs || targets[k].types[rule->needs])
+            if ((!rule->needs || targets[k].types[rule->needs]) &&
+                !targets[k].refuses[rule->precision])
                 failed |= json_array_append_new(names, json_string(targets[k].name));
         }
         failed |=

@@ -1,0 +1,39 @@
+/* Four floats at a time, in the vector extensions that GCC and Clang have on every processor. */
+#ifndef IR_LANES_H
+#define IR_LANES_H
+
+#include <stdint.h>
+#include <string.h>
+
+#define LANES 4
+
+typedef float Floats __attribute__((vector_size(LANES * sizeof(float))));
+typedef int32_t Words __attribute__((vector_size(LANES * sizeof(int32_t))));
+
+/* Lanes beyond the `left` that remain are 0. */
+static inline Floats lanes_load(const float *from, size_t left)
+{
+    Floats lanes = {0};
+    if (left >= LANES)
+        memcpy(&lanes, from, sizeof lanes);
+    else
+        memcpy(&lanes, from, left * sizeof *from);
+    return lanes;
+}
+
+static inline void lanes_store(float *to, size_t left, Floats lanes)
+{
+    if (left >= LANES)
+        memcpy(to, &lanes, sizeof lanes);
+    else
+        memcpy(to, &lanes, left * sizeof *to);
+}
+
+/* The larger of `peak` and |x|. Magnitudes order as their bits do, and so a NaN outranks all. */
+static inline Floats lanes_peak(Floats peak, Floats x)
+{
+    Words old = (Words)peak, size = (Words)x & INT32_MAX, grows = size > old;
+    return (Floats)((size & grows) | (old & ~grows));
+}
+
+#endif

@@ -1,0 +1,251 @@
+/* f(x) in float32  =>  Cast(f(Cast(x))) with f in float16.
+ *
+ * Products lead, and what reads their results follows, in graph order. A follower takes the value
+ * from before its leader's Cast, so Casts survive only where float16 meets float32. Masks,
+ * positions and angles follow no product: they stay in float32, and are cast once where they join.
+ */
+#include "rules/precision/half_forms.h"
+#include "rules/precision/range.h"
+#include "rules/rules.h"
+
+#define WEIGHT_FROM 64 /* elements */
+#define MAX_OUTPUTS 31
+#define MAX_VISITS 24
+#define MAX_WARNINGS 100
+
+/* Half of float16's range, so that adding a score leaves a masked key finite. */
+#define BIAS_LIMIT 32768
+
+static bool is_operand(const Node *node, int index)
+{
+    const Value *input = input_of(node, index);
+    return input && has_input(half_forms[node->op].operands, index) &&
+           (input->type == DT_FLOAT || !input->type);
+}
+
+static bool is_weight(const Value *value)
+{
+    return value->tensor && value->type == DT_FLOAT && value->tensor->count >= WEIGHT_FROM;
+}
+
+static Value *before_widening(const Value *value)
+{
+    const Node *cast = made_by(value, OP_Cast);
+    return cast && input_of(cast, 0)->type == DT_FLOAT16 ? input_of(cast, 0) : NULL;
+}
+
+/* Where the model's author went up to float32, that was for a reason. */
+static bool was_converted(const Value *value)
+{
+    return value->type == DT_FLOAT && before_widening(value) && !value->producer->proto;
+}
+
+static bool any_input(const Node *node, bool (*test)(const Value *))
+{
+    for (int i = 0; i < node->n_inputs; i++) {
+        if (input_of(node, i) && test(input_of(node, i)))
+            return true;
+    }
+    return false;
+}
+
+/* Whether the result reaches this operator through nothing that holds a weight or bounds it. */
+static bool leads_to(const Node *node, Op op, int *visits)
+{
+    FOR_USES (use, node->outputs[0]) {
+        const Node *user = use->user;
+        const HalfForm *form = &half_forms[user->op];
+        if (user->op == op)
+            return true;
+        if (++*visits > MAX_VISITS)
+            return false;
+        if (form->role == ROLE_FOLLOWS && form->effect == RANGE_PASSES &&
+            user->outputs[0]->type == DT_FLOAT && leads_to(user, op, visits))
+            return true;
+    }
+    return false;
+}
+
+/* A position times a frequency: float16 would be off by whole radians. */
+static bool makes_angles(const Node *node)
+{
+    return leads_to(node, OP_Sin, &(int){0}) || leads_to(node, OP_Cos, &(int){0});
+}
+
+static bool is_side_input(const Value *value)
+{
+    return value->type == DT_FLOAT && !value->tensor && !was_converted(value);
+}
+
+/* A mask that the caller passes in can be as huge as one made from a constant. */
+static bool masks_scores(const Node *node)
+{
+    return (node->op == OP_Add || node->op == OP_Sub || node->op == OP_Where) &&
+           any_input(node, is_side_input) && leads_to(node, OP_Softmax, &(int){0});
+}
+
+static bool is_float32(const Node *node)
+{
+    for (int i = 0; i < node->n_inputs; i++) {
+        const Value *input = input_of(node, i);
+        if (input && input->type && has_input(half_forms[node->op].operands, i))
+            return input->type == DT_FLOAT;
+    }
+    return half_forms[node->op].role == ROLE_STAYS;
+}
+
+static bool is_candidate(const Node *node)
+{
+    const Value *result = output_of(node, 0);
+    if (!result || node->n_bodies || node->op == OP_Identity || !is_float32(node))
+        return false;
+    if (any_input(node, was_converted))
+        return true;
+    bool gains = half_forms[node->op].role == ROLE_LEADS ||
+                 (any_input(node, is_weight) && (result->type == DT_FLOAT || !result->type));
+    return gains && !makes_angles(node);
+}
+
+static void warn_of_weight(Match *m, Value *weight)
+{
+    void **warned = map_pointer_slot(m->job, m->job_memo, weight);
+    if (!*warned && m->model->warnings.count < MAX_WARNINGS)
+        model_warn(m->model,
+                   "the weight '%.200s' stays in float32: its largest magnitude, %g, is out of "
+                   "range for float16 arithmetic",
+                   value_label(weight), magnitude_of(m, weight->tensor));
+    *warned = weight;
+}
+
+/* A leader takes a wide operand: by the time it is multiplied, it has been scaled back. */
+static bool need_range(Match *m, Value *input)
+{
+    Range range = range_of(m, input);
+    if (range == RANGE_FITS)
+        return true;
+    if (is_weight(input))
+        warn_of_weight(m, input);
+    if (input->tensor)
+        return decline(m, WHY_RANGE, "the constant '%.200s' has a magnitude of %g",
+                       value_label(input), magnitude_of(m, input->tensor));
+    if (range == RANGE_HUGE)
+        return decline(m, WHY_RANGE, "'%.200s' is made from a constant that is out of range",
+                       value_label(input));
+    return half_forms[m->root->op].role == ROLE_LEADS ||
+           decline(m, WHY_RANGE, "'%.200s' comes from a sum, a power, an integer or an epsilon",
+                   value_label(input));
+}
+
+static bool is_bias(const Node *node, int index)
+{
+    return index && index == half_forms[node->op].bias;
+}
+
+static bool need_convertible(Match *m, const Node *node)
+{
+    const HalfForm *form = &half_forms[node->op];
+    if (form->effect == RANGE_GROWS ||
+        (node->op == OP_Mul && input_of(node, 0) == input_of(node, 1)))
+        return decline(m, WHY_RANGE, "the result of a %s can outgrow float16", node_type(node));
+    if (!form->role || m->model->opset < form->opset || node->n_outputs > MAX_OUTPUTS) {
+        decline(m, WHY_DTYPE, "onnxfuse has no float16 form of this %.60s", node_type(node));
+        return advise(m, "it stays in float32, between Casts");
+    }
+    bool fits = true;
+    for (int i = 0; i < node->n_inputs; i++) {
+        if (is_operand(node, i) && !is_bias(node, i))
+            fits &= need_range(m, input_of(node, i));
+    }
+    return fits && (!masks_scores(node) ||
+                    decline(m, WHY_RANGE, "it may mask scores with values that are out of range"));
+}
+
+static Value *narrow(Match *m, Value *value)
+{
+    if (before_widening(value))
+        return before_widening(value);
+    if (!value->tensor || !tensor_can_derive(value->tensor))
+        return emit_cast(m, value, DT_FLOAT16);
+    Value *half = constant(m, tensor_cast(value->tensor, DT_FLOAT16));
+    half->name = half->name ? half->name : value->name;
+    return half;
+}
+
+/* Clamped, so that a row with every key masked is not NaN; and before it is spread over the rows.
+ */
+static Value *narrow_bias(Match *m, Value *bias)
+{
+    const Node *spread = made_by(bias, OP_Expand);
+    if (before_widening(bias) || (bias->tensor && range_of(m, bias) != RANGE_HUGE))
+        return narrow(m, bias);
+    if (spread && !made_by(input_of(spread, 0), OP_Expand))
+        return emit(m, OP_Expand, IN(narrow_bias(m, input_of(spread, 0)), input_of(spread, 1)),
+                    NO_ATTRS);
+    if (m->model->opset < 11)
+        return narrow(m,
+                      emit(m, OP_Clip, IN(bias),
+                           ATTRS(FLOAT_ATTR("min", -BIAS_LIMIT), FLOAT_ATTR("max", BIAS_LIMIT))));
+    return narrow(m, emit(m, OP_Clip,
+                          IN(bias, constant_scalar(m, DT_FLOAT, -BIAS_LIMIT),
+                             constant_scalar(m, DT_FLOAT, BIAS_LIMIT)),
+                          NO_ATTRS));
+}
+
+static bool replace_output(Match *m, Value *old, Value *made)
+{
+    bool is_attention = half_forms[m->root->op].bias;
+    if (!made->type && !is_attention && old->uses)
+        return decline(m, WHY_DTYPE, "the type of its result '%.200s' is not known",
+                       value_label(old));
+    bool narrowed = made->type ? made->type != old->type : is_attention;
+    return replace(m, old, narrowed ? emit_cast(m, made, DT_FLOAT) : made);
+}
+
+static bool convert(Match *m, const Node *node)
+{
+    Value **inputs = NEW_ARRAY(m->job, Value *, node->n_inputs);
+    for (int i = 0; i < node->n_inputs; i++) {
+        inputs[i] = input_of(node, i);
+        if (is_operand(node, i))
+            inputs[i] = (is_bias(node, i) ? narrow_bias : narrow)(m, inputs[i]);
+    }
+    const Node *half = emit_copy(m, node, (Inputs){node->n_inputs, inputs}, NO_ATTRS);
+    fused_as(m, half->outputs[0]);
+    for (int i = 0; i < node->n_outputs; i++) {
+        if (node->outputs[i] && !replace_output(m, node->outputs[i], half->outputs[i]))
+            return false;
+    }
+    return true;
+}
+
+/* A weight that some reader still needs in float32 is stored in that type alone. The runtime casts
+ * it when it loads the model. */
+static bool store_weights_once(Match *m, Node *node)
+{
+    bool changed = false;
+    for (int i = 0; i < node->n_inputs; i++) {
+        const Tensor *half = input_of(node, i) ? input_of(node, i)->tensor : NULL;
+        if (!half || half->type != DT_FLOAT16 || half->recipe.kind != RECIPE_CAST)
+            continue;
+        Value *original = constant(m, half->recipe.parts[0]);
+        if (original->uses)
+            changed = replace_input(m, node, i, fused_as(m, emit_cast(m, original, DT_FLOAT16)));
+    }
+    return changed;
+}
+
+static bool rewrite(Match *m)
+{
+    range_visit(m, m->root);
+    if (store_weights_once(m, m->root))
+        return true;
+    return is_candidate(m->root) && need_convertible(m, m->root) && convert(m, m->root);
+}
+
+const Rule rule_fp16 = {
+    .name = "fp16",
+    .summary = "With precision=fp16, converts products, weights and what follows them to float16",
+    .stage = STAGE_PRECISION,
+    .precision = PRECISION_FP16,
+    .rewrite = rewrite,
+};

@@ -1,0 +1,94 @@
+#include "rules/precision/range.h"
+
+#include "ir/survey.h"
+#include "rules/precision/half_forms.h"
+
+/* The mildest mask in common use. A few such terms overflow, and one swallows a score's digits. */
+#define HUGE_FROM 1e4F
+#define SMALLEST_NORMAL_HALF 0x1p-14F
+
+float magnitude_of(Match *m, const Tensor *tensor)
+{
+    void **slot = map_pointer_slot(m->job, m->job_memo, tensor);
+    if (!*slot) {
+        float magnitude = tensor_magnitude(tensor);
+        *slot = CLONE(m->job, &magnitude);
+    }
+    return *(float *)*slot;
+}
+
+/* A tiny vector is a bias that does nothing, so it may as well be flushed. */
+static Range range_of_constant(Match *m, const Tensor *tensor)
+{
+    if (tensor->type != DT_FLOAT)
+        return RANGE_FITS;
+    float magnitude = magnitude_of(m, tensor);
+    if (!(magnitude < HUGE_FROM))
+        return RANGE_HUGE;
+    bool is_vector = tensor->rank == 1 && tensor->count > 1;
+    return magnitude > 0 && magnitude < SMALLEST_NORMAL_HALF && !is_vector ? RANGE_WIDE
+                                                                           : RANGE_FITS;
+}
+
+static Range recorded(const Match *m, const Node *node)
+{
+    const Range *range = map_pointer_get(m->job_memo, node);
+    return range ? *range : RANGE_FITS;
+}
+
+static Range wider(Range a, Range b)
+{
+    return a > b ? a : b;
+}
+
+/* A body's inputs are as wide as any of its owner's, and the owner's results as any of the body's.
+ */
+Range range_of(Match *m, const Value *value)
+{
+    if (!value || (value->type && value->type != DT_FLOAT))
+        return RANGE_FITS;
+    if (value->tensor)
+        return range_of_constant(m, value->tensor);
+    const Node *source = value->producer ? value->producer : value->graph->owner;
+    Range range = recorded(m, source);
+    for (int i = 0; value->producer && i < source->n_bodies; i++)
+        range = wider(range, recorded(m, source->bodies[i]->exit));
+    return range;
+}
+
+static bool grows(const Node *node)
+{
+    const Value *input = input_of(node, 0);
+    if (node->op == OP_Cast)
+        return input->type != DT_FLOAT16 && dtype_bits(input->type) > 8;
+    return half_forms[node->op].effect == RANGE_GROWS ||
+           (node->op == OP_Mul && input == input_of(node, 1));
+}
+
+/* A fused norm may give the sum that it normalizes as a second result. */
+static bool resets(const Node *node)
+{
+    return half_forms[node->op].effect == RANGE_RESETS && node->n_outputs == 1;
+}
+
+static Range range_of_results(Match *m, const Node *node)
+{
+    const Tensor *fill = node->op == OP_ConstantOfShape ? attr_tensor(node, "value") : NULL;
+    if (fill || resets(node))
+        return fill ? range_of_constant(m, fill) : RANGE_FITS;
+    Range range = grows(node) ? RANGE_WIDE : RANGE_FITS;
+    for (int i = 0; i < node->n_inputs; i++) {
+        Range input = range_of(m, input_of(node, i));
+        bool only_limits = input == RANGE_HUGE && has_input(half_forms[node->op].limits, i);
+        range = wider(range, only_limits ? RANGE_WIDE : input);
+    }
+    return range;
+}
+
+void range_visit(Match *m, const Node *node)
+{
+    void **slot = map_pointer_slot(m->job, m->job_memo, node);
+    if (!*slot)
+        *slot = NEW(m->job, Range);
+    *(Range *)*slot = range_of_results(m, node);
+}

@@ -1,0 +1,25 @@
+/* Which float32 values float16 may not hold.
+ *
+ * Without data this cannot be a proof. Ordinary activations are taken to fit, and verification
+ * tests that. What the graph itself shows is followed forward, up to a norm, a Softmax or another
+ * operator whose result is small again. */
+#ifndef RULES_PRECISION_RANGE_H
+#define RULES_PRECISION_RANGE_H
+
+#include "rewrite/rule.h"
+
+typedef enum {
+    RANGE_FITS,
+    RANGE_WIDE, /* a sum, a square, a count or an epsilon: its arithmetic needs float32 */
+    RANGE_HUGE  /* made from a constant at or beyond the end of float16, as a mask is */
+} Range;
+
+/* Call it for every node in order, so that range_of knows the node's results. */
+void range_visit(Match *m, const Node *node);
+
+Range range_of(Match *m, const Value *value);
+
+/* Of a float32 constant, which is read once in a job. */
+float magnitude_of(Match *m, const Tensor *tensor);
+
+#endif
