@@ -2,13 +2,13 @@
 #
 # make test-races    the HTTP tests and a short load under ThreadSanitizer
 # make test-api      schemathesis, promtool, and each file of deploy/ with its own tool
-# make test-hub      the Hugging Face flow, against a stand-in that the real client also uses
+# make test-huggingface   the Hugging Face flow, against a stand-in that the real client also uses
 # make test-mlflow   the MLflow flow, against a real server
 # make test-image    builds the Dockerfile and optimizes a model in it; needs root
 # make soak          50 rounds of kill -9, and 5,000 requests from 64 clients
 # make bench-service MODEL=FOLDER   memory and probe latency while a large model goes through
 
-.PHONY: suite-service test-races test-api test-hub test-mlflow test-image soak bench-service
+.PHONY: suite-service test-races test-api test-huggingface test-mlflow test-image soak bench-service
 
 $(call objects,server/http/status_routes.c): server/http/openapi.json
 
@@ -51,7 +51,7 @@ test-api: $(PEERS_VENV)/.installed
 	+@scripts/packages install deploy && $(call build_variant,asan) && $(MAKE) $(SUBMAKE) $(PROMTOOL)
 	PROMTOOL=$(PROMTOOL) $(run_with_peers) tests/deploy
 
-test-hub test-mlflow: test-%: $(PEERS_VENV)/.installed
+test-huggingface test-mlflow: test-%: $(PEERS_VENV)/.installed
 	+@$(call build_variant,asan)
 	$(run_with_peers) tests/registry/test_$*.py
 

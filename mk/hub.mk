@@ -1,0 +1,34 @@
+# Checks and measurements on real exporters and real weights. They download several GB, so neither
+# `make test` nor CI runs them.
+#
+# make test-hub          BART and Whisper decode the same tokens; further architectures fuse
+# make bench             onnxfuse, cp and the rival optimizers on full-size models
+# make bench-attention   each fused form of attention against the unfused graph, on the CPU
+# make bench-scaling     time and memory against the number of nodes
+
+.PHONY: test-hub bench bench-attention bench-scaling
+
+EXPORTERS_VENV := .venv-exporters
+BENCH_MODELS ?= build/bench
+
+$(EXPORTERS_VENV)/.installed: requirements-exporters.txt requirements.txt
+	@scripts/packages install test
+	python3 -m venv $(EXPORTERS_VENV)
+	$(EXPORTERS_VENV)/bin/pip install --quiet --no-compile -r requirements-exporters.txt
+	@touch $@
+
+test-hub: all $(EXPORTERS_VENV)/.installed
+	@scripts/packages install hub
+	$(EXPORTERS_VENV)/bin/python -m pytest -o pythonpath=tests/models tests/hub
+
+bench: all $(EXPORTERS_VENV)/.installed
+	@scripts/packages install bench
+	$(EXPORTERS_VENV)/bin/python tests/bench/full_size.py $(BENCH_MODELS)
+	$(EXPORTERS_VENV)/bin/python tests/bench/peers.py $(BUILD)/onnxfuse $(BENCH_MODELS) $(ARGS)
+
+bench-attention: all $(VENV)/.installed
+	$(PYTHON) tests/bench/attention_forms.py $(BUILD)/onnxfuse
+
+bench-scaling: all $(VENV)/.installed
+	@scripts/packages install bench
+	$(PYTHON) tests/bench/scaling.py $(BUILD)/onnxfuse
