@@ -52,7 +52,10 @@ static const Tensor *transposed_recipe(const Node *node, const Tensor *tensor)
         if (perm[i] != first + (perm[first] - first + i - first) % (end - first))
             return NULL;
     }
-    return first < end ? tensor_swap_axes(tensor, first, perm[first], end) : tensor;
+    if (first == end)
+        return tensor;
+    const Tensor *swapped = tensor_swap_axes(tensor, first, perm[first], end);
+    return tensor_reads_in_slivers(swapped) ? NULL : swapped;
 }
 
 static const Tensor *as_recipe(const Result *result)

@@ -220,6 +220,14 @@ size_t tensor_tile_bytes(const Tensor *tensor)
     return CACHE_TILE;
 }
 
+bool tensor_reads_in_slivers(const Tensor *tensor)
+{
+    const uint64_t narrowest_read = 64;
+    const Recipe *recipe = &tensor->recipe;
+    return recipe->kind == RECIPE_TRANSPOSE && recipe->rows > STRIP_TILE / narrowest_read &&
+           recipe->rows * recipe->columns * recipe->run_bytes > STRIP_TILE;
+}
+
 const void *tensor_bytes(const Tensor *tensor)
 {
     if (tensor->recipe.kind == RECIPE_MEMORY)

@@ -97,6 +97,8 @@ const Tensor *tensor_quantize(const Tensor *matrix, const Tensor *scales);
 /* The size of read that serves this recipe best. */
 size_t tensor_tile_bytes(const Tensor *tensor);
 
+/* Whether this transpose is so tall that each of its strips takes a read for every few bytes. */
+bool tensor_reads_in_slivers(const Tensor *tensor);
 /* Produces a range of the payload, in whole elements. */
 void tensor_read(const Tensor *tensor, uint64_t offset, size_t size, void *out);
 
