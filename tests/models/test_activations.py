@@ -1,34 +1,10 @@
 """gelu, silu, bias-gelu, bias-split-gelu, bias-add and rotary."""
 
-import math
-
 import numpy as np
 import pytest
-from builder import Graph, below
+from builder import Graph
 from oracle import check
-
-ROOT_2, TANH_SCALE, CUBIC = math.sqrt(2), math.sqrt(2 / math.pi), 0.044715
-
-
-def erf_gelu(g, x):
-    return x * (g.Erf(x / ROOT_2) + 1) * 0.5
-
-
-def tanh_gelu(g, x, cubic=CUBIC):
-    return 0.5 * x * (1 + g.Tanh(TANH_SCALE * (x + cubic * x**3)))
-
-
-ACTIVATIONS = {
-    "erf": ("Gelu", erf_gelu),
-    "erf_swapped": ("Gelu", lambda g, x: 0.5 * ((1 + g.Erf((1 / ROOT_2) * x)) * x)),
-    "erf_regrouped": ("Gelu", lambda g, x: x * ((g.Erf(x / ROOT_2) + 1) / 2)),
-    "erf_distributed": ("Gelu", lambda g, x: x / 2 + g.Erf(x / ROOT_2) * (x * 0.5)),
-    "tanh": ("FastGelu", tanh_gelu),
-    "tanh_factored": ("FastGelu", lambda g, x: x * (0.5 + 0.5 * g.Tanh(x * TANH_SCALE * (1 + CUBIC * x * x)))),
-    "silu": ("QuickGelu", lambda g, x: x * g.Sigmoid(x)),
-    "quick": ("QuickGelu", lambda g, x: g.Sigmoid(1.702 * x) * x),
-    "negated": ("QuickGelu", lambda g, x: g.Sigmoid(-x / 3) * x),
-}
+from spellings import ACTIVATIONS, ANGLES, ROOT_2, computed_angles, erf_gelu, rotate_half, stored_angles, tanh_gelu
 
 
 @pytest.mark.parametrize(("opset", "dtype"), [(9, np.float32), (17, np.float16), (20, np.float32)])
@@ -162,30 +138,6 @@ def test_bias_add_declines_a_shared_sum():
     biased = g.input("batch length 320") + g.weight(320)
     case = g.case(biased + g.input("batch length 320"), biased)
     assert check(case, target="cuda").reasons("bias-add") == ["shared_value"]
-
-
-def rotate_half(g, x, axis=-1):
-    return g.Concat(-x.slice(axis, 4, 2**63 - 1), x.slice(axis, 0, 4), axis=axis)
-
-
-def computed_angles(g, shape):
-    halves = g.input(f"{shape} 4")
-    angles = g.Concat(halves, halves, axis=-1)
-    return g.Cos(angles), g.Sin(angles)
-
-
-def stored_angles(g, repeats=True):
-    positions = g.input("batch length", np.int64, below(9))
-    tables = [np.tile(g.random(9, 4), 2) if repeats else g.random(9, 8) for _ in range(2)]
-    return [g.Gather(table, positions).unsqueeze(1) for table in tables]
-
-
-ANGLES = {
-    "per_row": lambda g: computed_angles(g, "batch 1 length"),
-    "shared": lambda g: computed_angles(g, "1 1 length"),
-    "matrix": lambda g: computed_angles(g, "length"),
-    "stored": stored_angles,
-}
 
 
 @pytest.mark.parametrize(("dtype", "split_here"), [(np.float32, False), (np.float32, True), (np.float16, True)])

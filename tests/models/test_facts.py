@@ -39,9 +39,7 @@ def unary(g, x):
 def reductions(g, x):
     kinds = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Min", "Prod", "Sum", "SumSquare")
     whole = [g.ReduceMax(x), g.ReduceSum(x, keepdims=0), g.ReduceSum(x, noop_with_empty_axes=1)]
-    return whole + [
-        x.reduce(kind, i % 4, -1 - i % 2 * 2, keepdims=i % 3 % 2) for i, kind in enumerate(kinds) if i % 2 == 0
-    ]
+    return whole + [x.reduce(kind, i % 3, -1, keepdims=i % 2) for i, kind in enumerate(kinds)]
 
 
 def arithmetic(g, x):

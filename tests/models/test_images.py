@@ -3,19 +3,11 @@
 import numpy as np
 import onnx
 import pytest
-from builder import Graph, ints
+from builder import Graph
 from oracle import check
+from spellings import BETWEEN_CONVS, GROUP_NORMS, batch_norm, conv, group_norm, instance_groups
 
 IMAGE = "batch 8 height width"
-
-
-def conv(g, x, channels=8, bias=True):
-    return g.Conv(x, g.weight(8, channels, 3, 3), *[g.weight(8)] * bias, pads=[1, 1, 1, 1])
-
-
-def batch_norm(g, x, mean=None, **attributes):
-    variance = np.abs(g.random(8)) + g.dtype.type(0.1)
-    return g.BatchNormalization(x, g.weight(8), g.weight(8), mean or g.weight(8), variance, **attributes)
 
 
 @pytest.mark.parametrize(("opset", "bias"), [(7, True), (15, False)])
@@ -93,25 +85,6 @@ def test_nhwc_conv_leaves_other_ranks():
     assert check(g.case(g.Conv(g.input("batch 8 width"), g.weight(8, 8, 3))), target="cuda").ops == {"Conv": 1}
 
 
-def instance_groups(g, x, groups=2, scale=None):
-    grouped = x.reshape(0, groups, -1)
-    normal = g.InstanceNormalization(grouped, scale or g.weight(groups), g.weight(groups), epsilon=0.02)
-    return g.Reshape(normal, g.Shape(x))
-
-
-def group_norm(g, x):
-    return instance_groups(g, x) * g.weight(8, 1, 1) + g.weight(1, 8, 1, 1)
-
-
-GROUP_NORMS = {
-    "plain": group_norm,
-    "swapped": lambda g, x: g.weight(8, 1, 1) + g.weight(8, 1, 1) * instance_groups(g, x, 4),
-    "bare": instance_groups,
-    "scalars": lambda g, x: instance_groups(g, x, 1) * 2 + 1,
-    "standard": lambda g, x: g.GroupNormalization(x, g.weight(8), g.weight(8), num_groups=2, epsilon=0.02),
-}
-
-
 @pytest.mark.parametrize(("dtype", "silu"), [(np.float32, 0), (np.float32, 1), (np.float16, 1)])
 @pytest.mark.parametrize("spelling", GROUP_NORMS)
 def test_group_norm(spelling, dtype, silu):
@@ -187,32 +160,6 @@ def test_skip_group_norm_declines_other_broadcasts(skip):
     g = Graph()
     y = group_norm(g, conv(g, g.input(IMAGE)) + g.input(skip))
     assert check(g.case(y), target="cuda").reasons("skip-group-norm") == ["shape"]
-
-
-def pad(g, x):
-    pads = [0, 0, 1, 0, 0, 0, 2, 3]
-    return g.Pad(x, ints(*pads), mode="reflect") if g.opset >= 11 else g.Pad(x, pads=pads, mode="reflect")
-
-
-def resize(g, x):
-    scales = np.array([1, 1, 2, 3], np.float32)
-    if g.opset < 11:
-        return g.Upsample(x, scales) if g.opset == 9 else g.Resize(x, scales)
-    return g.Resize(x, np.zeros(0, np.float32), scales)
-
-
-BETWEEN_CONVS = {
-    "elementwise": lambda g, x: g.Relu(x) * g.weight(8, 1, 1) + g.Tanh(x),
-    "prelu": lambda g, x: g.PRelu(x, g.weight(8, 1, 1)),
-    "where": lambda g, x: g.Where(g.Greater(x, 0), x, g.weight(1, 8, 1, 1)),
-    "concat": lambda g, x: g.Concat(x, -x, axis=2),
-    "shuffle": lambda g, x: g.Concat(*reversed(x.split(1, 3, 5)), axis=1),
-    "slice": lambda g, x: x.slice(3, 1, 4),
-    "pad": pad,
-    "resize": resize,
-    "squeeze_excite": lambda g, x: x * g.Sigmoid(g.GlobalAveragePool(x)) + g.GlobalMaxPool(x),
-    "reduce": lambda g, x: x - x.reduce("Max", 1) + x.reduce("Sum", 2),
-}
 
 
 @pytest.mark.parametrize("opset", [9, 13, 18])

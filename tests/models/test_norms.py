@@ -4,53 +4,8 @@ import numpy as np
 import pytest
 from builder import Graph, below
 from oracle import check
+from spellings import EPSILON, LAYER_NORMS, RMS_NORMS, by_gain, mean, standardize
 
-EPSILON = 1e-2  # large, so that losing it would show
-
-
-def mean(x, axes=(-1,)):
-    return x.reduce("Mean", *axes)
-
-
-def standardize(g, x, axes=(-1,)):
-    centered = x - mean(x, axes)
-    return centered / g.Sqrt(mean(centered**2, axes) + EPSILON)
-
-
-def by_moments(g, x, gamma, beta):
-    variance = g.Max(mean(x * x) - mean(x) * mean(x), 0)
-    return (x - mean(x)) * (g.Reciprocal(g.Sqrt(variance + EPSILON)) * gamma) + beta
-
-
-def by_gain(g, x, gamma, beta):
-    gain = (1 / g.Sqrt(mean((x - mean(x)) ** 2) + EPSILON)) * gamma
-    return x * gain + (beta - mean(x) * gain)
-
-
-def swapped(g, x, gamma, beta):
-    centered = x - mean(x)
-    return beta + gamma * ((EPSILON + mean(centered * centered)) ** -0.5 * centered)
-
-
-LAYER_NORMS = {
-    "plain": lambda g, x, gamma, beta: standardize(g, x) * gamma + beta,
-    "swapped": swapped,
-    "moments": by_moments,
-    "gain": by_gain,
-    "scaled_first": lambda g, x, gamma, beta: (
-        gamma * (x - mean(x)) / (mean((x - mean(x)) ** 2) + EPSILON) ** 0.5 + beta
-    ),
-    "no_shift": lambda g, x, gamma, beta: standardize(g, x) * gamma,
-    "no_scale": lambda g, x, gamma, beta: standardize(g, x) + beta,
-    "scalar_parameters": lambda g, x, gamma, beta: standardize(g, x) * 1.5 + 0.25,
-}
-RMS_NORMS = {
-    "plain": lambda g, x, gamma: gamma * (x * (1 / g.Sqrt(mean(x**2) + EPSILON))),
-    "divided": lambda g, x, gamma: x / g.Sqrt(EPSILON + mean(x * x)) * gamma,
-    "scaled_first": lambda g, x, gamma: (x * gamma) / g.Sqrt(mean(x**2) + EPSILON),
-    "regrouped": lambda g, x, gamma: (gamma * (mean(x**2) + EPSILON) ** -0.5) * x,
-    "no_scale": lambda g, x, gamma: g.Reciprocal(g.Sqrt(mean(x**2) + EPSILON)) * x,
-}
 SETTINGS = [(8, np.float32), (14, np.float16), (18, np.float32), (23, np.float32)]
 
 

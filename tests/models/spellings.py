@@ -1,0 +1,157 @@
+"""The ways in which exporters write what the rules fuse, for the tests of each rule and for random graphs."""
+
+import math
+
+import numpy as np
+from builder import below, ints
+
+EPSILON = 1e-2  # large, so that losing it would show
+
+
+def mean(x, axes=(-1,)):
+    return x.reduce("Mean", *axes)
+
+
+def standardize(g, x, axes=(-1,)):
+    centered = x - mean(x, axes)
+    return centered / g.Sqrt(mean(centered**2, axes) + EPSILON)
+
+
+def by_moments(g, x, gamma, beta):
+    variance = g.Max(mean(x * x) - mean(x) * mean(x), 0)
+    return (x - mean(x)) * (g.Reciprocal(g.Sqrt(variance + EPSILON)) * gamma) + beta
+
+
+def by_gain(g, x, gamma, beta):
+    gain = (1 / g.Sqrt(mean((x - mean(x)) ** 2) + EPSILON)) * gamma
+    return x * gain + (beta - mean(x) * gain)
+
+
+def swapped(g, x, gamma, beta):
+    centered = x - mean(x)
+    return beta + gamma * ((EPSILON + mean(centered * centered)) ** -0.5 * centered)
+
+
+LAYER_NORMS = {
+    "plain": lambda g, x, gamma, beta: standardize(g, x) * gamma + beta,
+    "swapped": swapped,
+    "moments": by_moments,
+    "gain": by_gain,
+    "scaled_first": lambda g, x, gamma, beta: (
+        gamma * (x - mean(x)) / (mean((x - mean(x)) ** 2) + EPSILON) ** 0.5 + beta
+    ),
+    "no_shift": lambda g, x, gamma, beta: standardize(g, x) * gamma,
+    "no_scale": lambda g, x, gamma, beta: standardize(g, x) + beta,
+    "scalar_parameters": lambda g, x, gamma, beta: standardize(g, x) * 1.5 + 0.25,
+}
+
+
+RMS_NORMS = {
+    "plain": lambda g, x, gamma: gamma * (x * (1 / g.Sqrt(mean(x**2) + EPSILON))),
+    "divided": lambda g, x, gamma: x / g.Sqrt(EPSILON + mean(x * x)) * gamma,
+    "scaled_first": lambda g, x, gamma: (x * gamma) / g.Sqrt(mean(x**2) + EPSILON),
+    "regrouped": lambda g, x, gamma: (gamma * (mean(x**2) + EPSILON) ** -0.5) * x,
+    "no_scale": lambda g, x, gamma: g.Reciprocal(g.Sqrt(mean(x**2) + EPSILON)) * x,
+}
+
+
+ROOT_2, TANH_SCALE, CUBIC = math.sqrt(2), math.sqrt(2 / math.pi), 0.044715
+
+
+def erf_gelu(g, x):
+    return x * (g.Erf(x / ROOT_2) + 1) * 0.5
+
+
+def tanh_gelu(g, x, cubic=CUBIC):
+    return 0.5 * x * (1 + g.Tanh(TANH_SCALE * (x + cubic * x**3)))
+
+
+ACTIVATIONS = {
+    "erf": ("Gelu", erf_gelu),
+    "erf_swapped": ("Gelu", lambda g, x: 0.5 * ((1 + g.Erf((1 / ROOT_2) * x)) * x)),
+    "erf_regrouped": ("Gelu", lambda g, x: x * ((g.Erf(x / ROOT_2) + 1) / 2)),
+    "erf_distributed": ("Gelu", lambda g, x: x / 2 + g.Erf(x / ROOT_2) * (x * 0.5)),
+    "tanh": ("FastGelu", tanh_gelu),
+    "tanh_factored": ("FastGelu", lambda g, x: x * (0.5 + 0.5 * g.Tanh(x * TANH_SCALE * (1 + CUBIC * x * x)))),
+    "silu": ("QuickGelu", lambda g, x: x * g.Sigmoid(x)),
+    "quick": ("QuickGelu", lambda g, x: g.Sigmoid(1.702 * x) * x),
+    "negated": ("QuickGelu", lambda g, x: g.Sigmoid(-x / 3) * x),
+}
+
+
+def rotate_half(g, x, axis=-1):
+    return g.Concat(-x.slice(axis, 4, 2**63 - 1), x.slice(axis, 0, 4), axis=axis)
+
+
+def computed_angles(g, shape):
+    halves = g.input(f"{shape} 4")
+    angles = g.Concat(halves, halves, axis=-1)
+    return g.Cos(angles), g.Sin(angles)
+
+
+def stored_angles(g, repeats=True):
+    positions = g.input("batch length", np.int64, below(9))
+    tables = [np.tile(g.random(9, 4), 2) if repeats else g.random(9, 8) for _ in range(2)]
+    return [g.Gather(table, positions).unsqueeze(1) for table in tables]
+
+
+ANGLES = {
+    "per_row": lambda g: computed_angles(g, "batch 1 length"),
+    "shared": lambda g: computed_angles(g, "1 1 length"),
+    "matrix": lambda g: computed_angles(g, "length"),
+    "stored": stored_angles,
+}
+
+
+def conv(g, x, channels=8, bias=True):
+    return g.Conv(x, g.weight(8, channels, 3, 3), *[g.weight(8)] * bias, pads=[1, 1, 1, 1])
+
+
+def batch_norm(g, x, mean=None, **attributes):
+    variance = np.abs(g.random(8)) + g.dtype.type(0.1)
+    return g.BatchNormalization(x, g.weight(8), g.weight(8), mean or g.weight(8), variance, **attributes)
+
+
+def instance_groups(g, x, groups=2, scale=None):
+    grouped = x.reshape(0, groups, -1)
+    normal = g.InstanceNormalization(grouped, scale or g.weight(groups), g.weight(groups), epsilon=0.02)
+    return g.Reshape(normal, g.Shape(x))
+
+
+def group_norm(g, x):
+    return instance_groups(g, x) * g.weight(8, 1, 1) + g.weight(1, 8, 1, 1)
+
+
+GROUP_NORMS = {
+    "plain": group_norm,
+    "swapped": lambda g, x: g.weight(8, 1, 1) + g.weight(8, 1, 1) * instance_groups(g, x, 4),
+    "bare": instance_groups,
+    "scalars": lambda g, x: instance_groups(g, x, 1) * 2 + 1,
+    "standard": lambda g, x: g.GroupNormalization(x, g.weight(8), g.weight(8), num_groups=2, epsilon=0.02),
+}
+
+
+def pad(g, x):
+    pads = [0, 0, 1, 0, 0, 0, 2, 3]
+    return g.Pad(x, ints(*pads), mode="reflect") if g.opset >= 11 else g.Pad(x, pads=pads, mode="reflect")
+
+
+def resize(g, x):
+    scales = np.array([1, 1, 2, 3], np.float32)
+    if g.opset < 11:
+        return g.Upsample(x, scales) if g.opset == 9 else g.Resize(x, scales)
+    return g.Resize(x, np.zeros(0, np.float32), scales)
+
+
+BETWEEN_CONVS = {
+    "elementwise": lambda g, x: g.Relu(x) * g.weight(8, 1, 1) + g.Tanh(x),
+    "prelu": lambda g, x: g.PRelu(x, g.weight(8, 1, 1)),
+    "where": lambda g, x: g.Where(g.Greater(x, 0), x, g.weight(1, 8, 1, 1)),
+    "concat": lambda g, x: g.Concat(x, -x, axis=2),
+    "shuffle": lambda g, x: g.Concat(*reversed(x.split(1, 3, 5)), axis=1),
+    "slice": lambda g, x: x.slice(3, 1, 4),
+    "pad": pad,
+    "resize": resize,
+    "squeeze_excite": lambda g, x: x * g.Sigmoid(g.GlobalAveragePool(x)) + g.GlobalMaxPool(x),
+    "reduce": lambda g, x: x - x.reduce("Max", 1) + x.reduce("Sum", 2),
+}
