@@ -117,6 +117,7 @@ static void unlink_node(Node *node)
     node->next->previous = node->previous;
     node->previous = node->next = NULL;
     node->graph->model->n_nodes--;
+    node->graph->model->n_nodes_of[node->op]--;
 }
 
 /* Spreads the shortest run of nodes whose span exceeds the square of its length. That keeps
@@ -144,6 +145,7 @@ void node_place(Node *node, Node *successor)
     *(node->previous ? &node->previous->next : &node->graph->first) = node;
     successor->previous = node;
     node->graph->model->n_nodes++;
+    node->graph->model->n_nodes_of[node->op]++;
     assign_position(node);
 }
 

@@ -92,7 +92,7 @@ typedef struct Model {
     int64_t opset; /* of the default domain; 0 if it is not imported */
     Graph *graph;
     struct Symbols *symbols;
-    uint64_t n_nodes;
+    uint64_t n_nodes, n_nodes_of[OP_COUNT];
     uint64_t visits;
     VEC(const char *) warnings;
 } Model;

@@ -23,6 +23,9 @@ static void index_rules(Driver *driver)
         if (rule->precision && rule->precision != pipeline->precision)
             continue;
         uint64_t bit = ~pipeline->disabled & (uint64_t)1 << i;
+        /* A fusion still runs, to say what another target would add. */
+        if (rule->is_cleanup && rule->needs && !pipeline->target->types[rule->needs])
+            continue;
         for (size_t k = 0; k < COUNT_OF(rule->starts) && rule->starts[k]; k++)
             driver->starting_at[rule->stage][rule->starts[k]] |= bit;
         for (int op = 0; !rule->starts[0] && op < OP_COUNT; op++)
@@ -58,7 +61,8 @@ static bool visit(Driver *driver, Match *m, Node *node, Stage stage)
         facts_update(node);
     offer_outer_inputs(m, node);
     m->root = node;
-    m->staging->twin = stage == STAGE_NORMALIZE ? register_twin(m->staging, node) : NULL;
+    Node *twin = stage == STAGE_NORMALIZE ? find_twin(m->staging, node) : NULL;
+    m->staging->twin = twin && twin->position < node->position ? twin : NULL;
     for (uint64_t rules = driver->starting_at[stage][node->op]; rules && !node->removed;
          rules &= rules - 1) {
         int index = __builtin_ctzll(rules);
@@ -105,11 +109,20 @@ static bool sweep_graph(Driver *driver, Graph *graph, Stage stage)
     return changed;
 }
 
+static bool has_work(const Driver *driver, Stage stage)
+{
+    for (int op = 0; op < OP_COUNT; op++) {
+        if (driver->starting_at[stage][op] && driver->model->n_nodes_of[op])
+            return true;
+    }
+    return false;
+}
+
 static bool sweep(Driver *driver, Stage stage)
 {
     Model *model = driver->model;
     driver->staging.sweep++;
-    if (!sweep_graph(driver, model->graph, stage))
+    if (!has_work(driver, stage) || !sweep_graph(driver, model->graph, stage))
         return false;
 #ifdef ONNXFUSE_CHECKED
     graph_check(model->graph, "a sweep");

@@ -6,57 +6,6 @@
 static const int64_t first_opset[OP_COUNT] = {
     [OP_Expand] = 8, [OP_Max] = 8, [OP_Where] = 9, [OP_Range] = 11};
 
-static bool swaps(const Node *node)
-{
-    return op_has(node->op, COMMUTES) && node->n_inputs == 2;
-}
-
-static uint64_t node_hash(const Node *node)
-{
-    uint64_t hash = (uintptr_t)node->graph + node->op;
-    for (int i = 0; i < node->n_inputs; i++) {
-        uintptr_t input = (uintptr_t)input_of(node, i);
-        hash = swaps(node) ? hash + hash_bytes(0, &input, sizeof input)
-                           : hash_bytes(hash, &input, sizeof input);
-    }
-    return attrs_hash(node, hash);
-}
-
-static bool equivalent(const Node *a, const Node *b)
-{
-    if (a->removed || a->op != b->op || a->graph != b->graph || a->n_inputs != b->n_inputs ||
-        a->n_outputs != b->n_outputs)
-        return false;
-    bool crossed = swaps(a) && input_of(a, 0) != input_of(b, 0);
-    for (int i = 0; i < a->n_inputs; i++) {
-        if (input_of(a, i) != input_of(b, crossed ? 1 - i : i))
-            return false;
-    }
-    for (int i = 0; i < a->n_outputs; i++) {
-        if (!a->outputs[i] != !b->outputs[i])
-            return false;
-    }
-    return attrs_equal(a, b);
-}
-
-static void **twin_slot(Staging *staging, const Node *node)
-{
-    uint64_t hash = node_hash(node);
-    return map_slot(node->graph->model->job, &staging->twins, &hash, sizeof hash);
-}
-
-Node *register_twin(Staging *staging, Node *node)
-{
-    if (op_has(node->op, MAY_BE_RANDOM) || node->n_bodies || node->op == OP_Return)
-        return NULL;
-    void **slot = twin_slot(staging, node);
-    Node *known = *slot;
-    if (known && known->position < node->position && equivalent(known, node))
-        return known;
-    *slot = node;
-    return NULL;
-}
-
 Node *root_twin(const Match *m)
 {
     return m->staging->twin;
@@ -106,9 +55,8 @@ static Node *stage(Match *m, Node *node)
     need_opset(m, first_opset[node->op], node_type(node));
     for (int i = 0; i < node->n_inputs; i++)
         move_cursor_past(m, input_of(node, i) ? input_of(node, i)->producer : NULL);
-    void **slot = twin_slot(staging, node);
-    Node *twin = *slot;
-    if (twin && equivalent(twin, node)) {
+    Node *twin = find_twin(staging, node);
+    if (twin) {
         for (int i = 0; i < node->n_inputs; i++)
             use_set(&node->inputs[i], NULL);
         if (twin->position > staging->cursor->position)
@@ -116,7 +64,6 @@ static Node *stage(Match *m, Node *node)
         move_cursor_past(m, twin);
         return twin;
     }
-    *slot = node;
     node_place(node, staging->cursor);
     PUSH(m->job, &staging->emitted, node);
     facts_update(node);

@@ -43,7 +43,7 @@ bool match_rule(Match *m);
 /* commit.c: runs the rule on the present binding, and commits or rolls back. */
 bool attempt_rewrite(Match *m);
 
-/* emit.c: an earlier equal node, if there is one; else this one is remembered. */
-Node *register_twin(Staging *staging, Node *node);
+/* twins.c: another node that computes the same, before or after this one; or NULL. */
+Node *find_twin(Staging *staging, Node *node);
 
 #endif

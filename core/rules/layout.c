@@ -196,7 +196,7 @@ static void move_node(Region *region, Node *node)
 
 static bool rewrite(Match *m)
 {
-    if (!m->target->types[OP_NhwcConv] || map_pointer_get(m->memo, m->root))
+    if (map_pointer_get(m->memo, m->root))
         return false;
     Region region = {.m = m};
     flood(&region, m->root);

@@ -16,7 +16,8 @@ WIDTH = 16
 REPEATS = 3
 # An attention block and a LayerNorm as PyTorch exports them, shape arithmetic included.
 BLOCK = onnx.parser.parse_graph("""block (x) => (y) {
-    shape = Shape(x)  b0 = Gather(shape, zero)  b = Unsqueeze(b0, first)  s0 = Gather(shape, one)  s = Unsqueeze(s0, first)
+    shape = Shape(x)  b0 = Gather(shape, zero)  b = Unsqueeze(b0, first)
+    s0 = Gather(shape, one)  s = Unsqueeze(s0, first)
     split = Concat<axis=0>(b, s, heads)  merge = Concat<axis=0>(b, s, width)
     q0 = MatMul(x, wq)  q1 = Add(q0, bias)  q2 = Reshape(q1, split)  q = Transpose<perm=[0,2,1,3]>(q2)
     k0 = MatMul(x, wk)  k1 = Add(k0, bias)  k2 = Reshape(k1, split)  k = Transpose<perm=[0,2,3,1]>(k2)

@@ -1,4 +1,4 @@
-"""Real checkpoints decode the same tokens after optimization: the encoder, the first step and the steps with a cache."""
+"""Real checkpoints decode the same tokens once their encoder, first step and cached step are optimized."""
 
 import json
 import subprocess
