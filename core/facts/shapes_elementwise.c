@@ -42,7 +42,7 @@ void infer_quantize(Node *node)
 {
     const Value *zero_point = input_of(node, 2);
     DType type = input_of(node, 1)->type;
-    if (node->op == OP_QuantizeLinear)
+    if (node->op != OP_DequantizeLinear)
         type = zero_point ? zero_point->type : DT_UINT8;
     set_facts(node->outputs[0], type_attribute(node, "output_dtype", type),
               shape_of(input_of(node, 0)));

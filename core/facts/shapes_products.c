@@ -6,6 +6,8 @@ void infer_matmul(Node *node)
     const Value *left = input_of(node, 0), *right = input_of(node, 1);
     if (node->op == OP_MatMulInteger)
         node->outputs[0]->type = DT_INT32;
+    else if (node->op == OP_MatMulIntegerToFloat)
+        node->outputs[0]->type = input_of(node, 2)->type;
     else if (node->op == OP_MatMul && right->type)
         node->outputs[0]->type = right->type;
     if (rank_of(left) < 1 || rank_of(right) < 1)
@@ -90,6 +92,8 @@ void infer_standard_attention(Node *node)
 void infer_packed_attention(Node *node)
 {
     Ints widths;
+    if (node->op == OP_QAttention)
+        node->outputs[0]->type = input_of(node, 2)->type;
     list_operand(node, "qkv_hidden_sizes", -1, &widths);
     set_last_dim(node, widths.count == 3
                            ? number(node, widths.at[2])

@@ -4,12 +4,17 @@
 
 #include "ir/tensor.h"
 
-/* Reads a float32 matrix once; NULL if it is not all finite.
+typedef struct {
+    const Tensor *scales; /* NULL if a weight is not finite */
+    double row_spread;    /* the length of the longest row, over the root mean square of all */
+} Calibration;
+
+/* Reads a float32 matrix once.
  *
  * Without VNNI, x86 adds the uint8 x int8 products of rows 2k and 2k + 1 in 16 bits, and saturates.
  * So a scale also keeps the sum of each such pair within 128, where 255 times it still fits. That
  * leaves more steps than halving every weight's range, which is the usual cure. */
-const Tensor *quantize_scales(const Tensor *matrix);
+Calibration quantize_calibrate(const Tensor *matrix);
 
 /* Rounds each weight over its scale to nearest, ties to even. */
 void quantize_run(int8_t *out, const float *weights, const float *scales, size_t count);

@@ -84,6 +84,7 @@ static bool sweep_graph(Driver *driver, Graph *graph, Stage stage)
     Match m = {.model = model,
                .job = model->job,
                .target = driver->pipeline->target,
+               .precision = driver->pipeline->precision,
                .memo = &memo,
                .job_memo = &driver->memo,
                .staging = &driver->staging};

@@ -3,8 +3,11 @@
 #include "rewrite/staging.h"
 
 /* The operators that rules emit and that came after the oldest supported opset. */
-static const int64_t first_opset[OP_COUNT] = {
-    [OP_Expand] = 8, [OP_Max] = 8, [OP_Where] = 9, [OP_Range] = 11};
+static const int64_t first_opset[OP_COUNT] = {[OP_Expand] = 8,
+                                              [OP_Max] = 8,
+                                              [OP_Where] = 9,
+                                              [OP_Range] = 11,
+                                              [OP_DynamicQuantizeLinear] = 11};
 
 Node *root_twin(const Match *m)
 {

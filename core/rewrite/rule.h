@@ -72,6 +72,7 @@ struct Match {
     Model *model;
     Job *job;
     const Target *target;
+    Precision precision;
     const Rule *rule;
     bool forced; /* the user wants it even where it is not profitable */
     Node *root;

@@ -17,7 +17,8 @@ const Target targets[TARGET_COUNT] = {
         .name = "cpu",
         .refuses[PRECISION_FP16] = "that provider computes most float16 operators in float32, so "
                                    "the model would only get slower; use precision=int8",
-        .types = {TRANSFORMER_OPS(F32_F16)},
+        .types = {TRANSFORMER_OPS(F32_F16), [OP_MatMulIntegerToFloat] = 1U << DT_FLOAT,
+                  [OP_QAttention] = 1U << DT_FLOAT},
         .max_heads = INT32_MAX,
     },
     {

@@ -11,7 +11,6 @@
 #define WEIGHT_FROM 64 /* elements */
 #define MAX_OUTPUTS 31
 #define MAX_VISITS 24
-#define MAX_WARNINGS 100
 
 /* Half of float16's range, so that adding a score leaves a masked key finite. */
 #define BIAS_LIMIT 32768
@@ -109,7 +108,7 @@ static bool is_candidate(const Node *node)
 static void warn_of_weight(Match *m, Value *weight)
 {
     void **warned = map_pointer_slot(m->job, m->job_memo, weight);
-    if (!*warned && m->model->warnings.count < MAX_WARNINGS)
+    if (!*warned)
         model_warn(m->model,
                    "the weight '%.200s' stays in float32: its largest magnitude, %g, is out of "
                    "range for float16 arithmetic",

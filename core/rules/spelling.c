@@ -10,7 +10,8 @@ static bool rewrite(Match *m)
     if (node->op == OP_CastLike)
         return dtype_is_numeric(result->type) &&
                replace(m, result, emit_cast(m, input_of(node, 0), result->type));
-    return node->n_inputs == 2 &&
+    /* residual-sum goes the other way. */
+    return node->n_inputs == 2 && m->precision != PRECISION_INT8 &&
            replace(m, result, emit(m, OP_Add, IN(input_of(node, 0), input_of(node, 1)), NO_ATTRS));
 }
 

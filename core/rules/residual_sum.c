@@ -1,0 +1,53 @@
+/* LayerNorm(x + skip), or SkipLayerNormalization  =>  LayerNorm(Sum(x, skip))
+ *
+ * The CPU kernel of SkipLayerNormalization is several times slower than its two parts, which shows
+ * once the products are int8. ONNX Runtime fuses an Add into it by itself, but not a Sum. */
+#include "rules/rules.h"
+
+enum { GAMMA = 2, BETA = 3, BIAS = 4, SUM_OUTPUT = 3 };
+
+static bool is_used(const Node *node, int output)
+{
+    return output_of(node, output) && output_of(node, output)->uses;
+}
+
+static bool take_apart(Match *m, const Node *fused)
+{
+    Value *x = input_of(fused, 0);
+    if (is_used(fused, 1) || is_used(fused, 2))
+        return false;
+    if (input_of(fused, BIAS))
+        x = emit(m, OP_Add, IN(x, input_of(fused, BIAS)), NO_ATTRS);
+    Value *sum = fused_as(m, emit(m, OP_Sum, IN(x, input_of(fused, 1)), NO_ATTRS));
+    if (is_used(fused, SUM_OUTPUT))
+        replace(m, fused->outputs[SUM_OUTPUT], sum);
+    return replace(m, result_of(m),
+                   emit(m, OP_LayerNormalization,
+                        IN(sum, input_of(fused, GAMMA), input_of(fused, BETA)),
+                        ATTRS(FLOAT_ATTR("epsilon", attr_float(fused, "epsilon", 1e-12F)))));
+}
+
+static bool rewrite(Match *m)
+{
+    /* A Sum broadcasts only from opset 8 on. */
+    if (input_of(m->root, 0)->type != DT_FLOAT || m->model->opset < 8)
+        return false;
+    if (m->root->op == OP_SkipLayerNormalization)
+        return take_apart(m, m->root);
+    const Node *add = made_by(input_of(m->root, 0), OP_Add);
+    if (!add || add->graph != m->root->graph || rank_of(input_of(add, 0)) < 2 ||
+        rank_of(input_of(add, 1)) < 2)
+        return false;
+    emit_before(m, add->next);
+    return replace(m, add->outputs[0],
+                   fused_as(m, emit(m, OP_Sum, IN(input_of(add, 0), input_of(add, 1)), NO_ATTRS)));
+}
+
+const Rule rule_residual_sum = {
+    .name = "residual-sum",
+    .summary = "With precision=int8, keeps a residual out of the slow SkipLayerNormalization",
+    .stage = STAGE_RESIDUAL,
+    .precision = PRECISION_INT8,
+    .starts = {OP_LayerNormalization, OP_SkipLayerNormalization},
+    .rewrite = rewrite,
+};
