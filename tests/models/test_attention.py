@@ -404,3 +404,8 @@ def test_a_fused_operator_before_the_site_passes_its_shape_on():
     g = Graph()
     x = g.MultiHeadAttention(*operands(g, *["batch length 16"] * 3), num_heads=2, domain=CONTRIB)
     assert_fused(check(g.case(*Attention().build(g, x))))
+
+
+@pytest.mark.parametrize("target", oracle.TARGETS)
+def test_the_guard_zeroes_rows_that_a_bias_makes_infinite(target):
+    assert_fused(fuse(Attention(masks=[("padding_selected", INF)], guard=True), target), mask="bias")

@@ -148,9 +148,13 @@ static bool need_additive(Match *m, const Attention *attention, Number *lone_fil
     return true;
 }
 
-static Value *emit_rows_above(Match *m, const Attention *attention, Value *bias, Number floor)
+/* Softmax begins by subtracting the row's maximum. That gives a NaN where the row is all -inf, and
+ * also where it holds +inf or a NaN. */
+static Value *emit_live_rows(Match *m, Value *bias)
 {
-    return binary(m, OP_Greater, emit_row_maxima(m, bias), scalar(m, attention, floor));
+    Value *shifted = binary(m, OP_Sub, bias, emit_row_maxima(m, bias));
+    Value *sums = emit_on_axes(m, OP_ReduceSum, shifted, 1U << 3, INT_ATTR("keepdims", 1));
+    return emit(m, OP_Not, IN(emit(m, OP_IsNaN, IN(sums), NO_ATTRS)), NO_ATTRS);
 }
 
 static bool emit_bias(Match *m, const Attention *attention, Mask *mask)
@@ -163,11 +167,13 @@ static bool emit_bias(Match *m, const Attention *attention, Mask *mask)
         bias = apply_step(m, attention, &attention->steps[i], bias);
     if (!bias || rank_of(bias) != 4)
         return !bias || need_rank(m, bias);
-    if (lone_fill < 0)
+    if (lone_fill < 0) {
+        Value *floor = scalar(m, attention, lone_fill / 2);
         mask->live_query =
-            emit_cast(m, emit_rows_above(m, attention, bias, lone_fill / 2), attention->type);
+            emit_cast(m, binary(m, OP_Greater, emit_row_maxima(m, bias), floor), attention->type);
+    }
     if (attention->zeroes_dead_rows) {
-        Value *live = emit_rows_above(m, attention, bias, -INFINITY);
+        Value *live = emit_live_rows(m, bias);
         bias = emit(m, OP_Where, IN(live, bias, scalar(m, attention, 0)), NO_ATTRS);
         mask->live_result = emit_cast(m, live, attention->type);
     }
