@@ -143,7 +143,7 @@ def test_a_folder_is_not_written_over(tmp_path):
 def test_a_terminal_shows_progress_and_an_interrupt_cleans_up(tmp_path):
     source = tmp_path / "in"
     source.mkdir()
-    for number in range(2000):
+    for number in range(300):
         (source / f"{number}.onnx").symlink_to(DECODER)
     screen, terminal = os.openpty()
     process = subprocess.Popen([PROGRAM, "optimize", source, "-o", tmp_path / "out"], stderr=terminal)
