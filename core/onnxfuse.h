@@ -88,4 +88,46 @@ OnnxfuseStatus onnxfuse_data_files(const char *model,
  * in which they run. The caller frees it with free(); NULL when out of memory. */
 char *onnxfuse_rules_json(void);
 
+/* The rest serves a caller that checks a result by running it beside the original. Each function
+ * reads `job->input` under the job's limits. Element types are ONNX's TensorProto.DataType. */
+
+typedef struct {
+    const char *name;
+    int32_t type;
+    size_t rank;
+    const int64_t *dims;
+    const void *data; /* as in ONNX's raw_data; for strings, an array of `const char *` */
+    size_t bytes;
+} OnnxfuseTensor;
+
+/* The inputs of one run. */
+typedef struct {
+    const char *label;
+    const OnnxfuseTensor *const *inputs;
+    size_t n_inputs;
+    bool blind_rows; /* its masks may leave a query with no key to attend to */
+    bool typical;    /* large enough for timing */
+} OnnxfuseFeed;
+
+/* Returns whether the model ran on the feed, which lasts only for the call. */
+typedef bool (*OnnxfuseTryFeed)(void *context, const OnnxfuseFeed *feed);
+
+/* Makes feeds of several shapes from what the graph demands of its inputs, under the options'
+ * `dim`. A feed that did not run is followed by a plainer one of the same label. The same model
+ * always gives the same feeds. */
+OnnxfuseStatus onnxfuse_make_feeds(const OnnxfuseJob *job, OnnxfuseTryFeed try_feed, void *context,
+                                   OnnxfuseError *error);
+
+/* Reads one feed from input_0.pb, input_1.pb and so on in `folder`. A tensor that does not name an
+ * input is for the one at its position. */
+OnnxfuseStatus onnxfuse_read_feed(const OnnxfuseJob *job, const char *folder,
+                                  OnnxfuseTryFeed try_feed, void *context, OnnxfuseError *error);
+
+/* The coarsest type that the model rounds its activations to: FLOAT, FLOAT16, BFLOAT16 or INT8. */
+OnnxfuseStatus onnxfuse_coarsest_type(const OnnxfuseJob *job, int32_t *type, OnnxfuseError *error);
+
+/* Writes to `job->output` a copy with standard operators in place of those that only a GPU can
+ * run, and counts them. Where there are none it writes nothing. */
+OnnxfuseStatus onnxfuse_spell_out(const OnnxfuseJob *job, uint64_t *count, OnnxfuseError *error);
+
 #endif

@@ -15,7 +15,7 @@ static const char *choice_value(Choice choice, int index)
 {
     static const char *const values[CHOICE_COUNT][4] = {
         [CHOICE_PRECISION] = {"keep", [PRECISION_FP16] = "fp16", [PRECISION_INT8] = "int8"},
-        [CHOICE_VERIFY] = {"auto", "off"},
+        [CHOICE_VERIFY] = {"auto", "require", "off"},
     };
     if (choice == CHOICE_TARGET)
         return index < TARGET_COUNT ? targets[index].name : NULL;
