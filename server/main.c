@@ -1,4 +1,5 @@
 #include "server/cli/cli.h"
+#include "server/verify/child.h"
 
 #include <locale.h>
 #include <signal.h>
@@ -10,6 +11,7 @@ static const char usage[] =
     "\n"
     "usage: onnxfuse serve [flags]                 run the HTTP daemon\n"
     "       onnxfuse optimize IN -o OUT [flags]    optimize a model or an export folder\n"
+    "       onnxfuse verify ORIGINAL RESULT       run two models and compare them\n"
     "       onnxfuse rules                         list the rules\n"
     "       onnxfuse --version\n"
     "\n"
@@ -18,7 +20,8 @@ static const char usage[] =
 static const struct {
     const char *name;
     int (*run)(const Arguments *arguments);
-} commands[] = {{"serve", cli_serve}, {"optimize", cli_optimize}, {"rules", cli_rules}};
+} commands[] = {
+    {"serve", cli_serve}, {"optimize", cli_optimize}, {"verify", cli_verify}, {"rules", cli_rules}};
 
 static int run(int (*command)(const Arguments *), char **words)
 {
@@ -41,6 +44,8 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < COUNT(commands); i++)
         if (strcmp(name, commands[i].name) == 0)
             return run(commands[i].run, argv + 2);
+    if (strcmp(name, CHILD_COMMAND) == 0)
+        return child_main(argv + 2, argc - 2);
     if (strcmp(name, "--version") == 0) {
         puts("onnxfuse " ONNXFUSE_VERSION);
         return EXIT_DONE;

@@ -14,6 +14,9 @@ typedef struct {
     uint64_t max_upload, max_unpacked, max_files, max_nodes, max_job_memory;
     uint64_t max_queue, max_connections, min_client_rate, max_stored;
     double max_job_time, client_timeout, keep_jobs, drain_timeout;
+    char *ort_library;
+    uint64_t max_verify_memory;
+    double max_verify_time;
     double registry_timeout, mlflow_poll_interval;
     uint64_t registry_retries;
     char *mlflow_url, *mlflow_token, *mlflow_webhook_secret, *mlflow_models;

@@ -31,6 +31,8 @@ static const struct {
     [PROBLEM_MODEL_LIMIT] = {"model_limit", 422, "The model exceeds a limit"},
     [PROBLEM_MEMORY_LIMIT] = {"memory_limit", 422, "The job exceeded its memory limit"},
     [PROBLEM_TIME_LIMIT] = {"time_limit", 422, "The job exceeded its time limit"},
+    [PROBLEM_VERIFICATION_FAILED] = {"verification_failed", 422, "The result failed verification"},
+    [PROBLEM_NOT_VERIFIED] = {"not_verified", 422, "The result could not be verified"},
     [PROBLEM_CRASHED] = {"crashed", 422, "The daemon died twice while running the job"},
     [PROBLEM_REGISTRY_ERROR] = {"registry_error", 422, "The model registry failed"},
     [PROBLEM_QUEUE_FULL] = {"queue_full", 429, "The queue is full"},

@@ -28,8 +28,15 @@ bool cli_load_settings(const Arguments *arguments, Settings *settings, Problem *
 /* Prints the problem and returns `status`. */
 int cli_fail(const Problem *problem, int status);
 
+/* signals.c: a signal cancels the work, so that it removes what it has half written. The last
+ * then dies of it, so that a calling shell stops too; otherwise it returns `status`. */
+void cli_catch_stop_signals(void);
+bool cli_caught_signal(void);
+int cli_pass_signal_on(int status);
+
 int cli_optimize(const Arguments *arguments);
 int cli_rules(const Arguments *arguments);
 int cli_serve(const Arguments *arguments);
+int cli_verify(const Arguments *arguments);
 
 #endif

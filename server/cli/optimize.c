@@ -4,7 +4,6 @@
 #include "server/model/folder.h"
 #include "server/model/options.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -22,6 +21,7 @@ static const char usage[] =
     "  -o, --output OUT       the result\n"
     "  --report FILE          write the JSON report; - is standard output\n"
     "  --target cpu|cuda      the ONNX Runtime provider to optimize for [cpu]\n"
+    "  --verify auto|require|off  run both models and compare; needs --ort-library [auto]\n"
     "  --disable RULE,...     turn rules off; 'onnxfuse rules' lists them\n"
     "  --force RULE,...       fuse also where that is not known to be faster\n"
     "  --dim NAME=VALUE       pin a symbolic input dimension; repeatable\n"
@@ -38,26 +38,6 @@ typedef struct {
     double next_draw;
 } ProgressBar;
 
-static volatile sig_atomic_t caught_signal;
-
-static void catch_signal(int number)
-{
-    caught_signal = number;
-}
-
-/* A signal cancels the job, so that it removes what it has half written. */
-static void catch_stop_signals(void)
-{
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    struct sigaction catch = {.sa_handler = catch_signal, .sa_flags = SA_RESTART};
-
-    for (size_t i = 0; i < COUNT(numbers); i++) {
-        struct sigaction inherited;
-        if (sigaction(numbers[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
-            sigaction(numbers[i], &catch, NULL);
-    }
-}
-
 static bool draw_progress(void *context, const char *stage, double fraction)
 {
     static const char full[] = "##############################";
@@ -70,7 +50,7 @@ static bool draw_progress(void *context, const char *stage, double fraction)
         bar->drawn = true;
         bar->next_draw = clock_seconds() + REDRAW_SECONDS;
     }
-    return !caught_signal;
+    return !cli_caught_signal();
 }
 
 static bool take_argument(Command *command, const Argument *argument, json_t *options,
@@ -184,7 +164,7 @@ static bool run_command(const Command *command, Problem *problem)
 
     if (!check_report_path(command->report, problem))
         return false;
-    catch_stop_signals();
+    cli_catch_stop_signals();
     progress_limit_time(&pipeline.progress, command->settings.max_job_time);
     bool ok = stat(command->input, &status) == 0 && S_ISDIR(status.st_mode)
                   ? optimize_folder(&pipeline, command, &result, problem)
@@ -192,7 +172,8 @@ static bool run_command(const Command *command, Problem *problem)
     if (bar.drawn)
         fputs("\r\033[K", stderr);
 
-    ok = ok && (!command->report || write_report(command->report, result.report, problem));
+    if (result.report && command->report) /* also where verification refused the model */
+        ok &= write_report(command->report, result.report, ok ? problem : &(Problem){0});
     if (ok)
         fprintf(stderr, "%s\n", result.summary);
     free(result.report);
@@ -218,9 +199,5 @@ int cli_optimize(const Arguments *arguments)
     if (command.options)
         onnxfuse_options_free(command.options);
     settings_free(&command.settings);
-    if (caught_signal && status != EXIT_DONE) { /* so that a calling shell stops too */
-        signal(caught_signal, SIG_DFL);
-        raise(caught_signal);
-    }
-    return status;
+    return cli_pass_signal_on(status);
 }

@@ -56,9 +56,11 @@ static bool optimize_file(Run *run, const Path *folder, const char *name)
 
     if (!files_make_parents(output.text))
         return FAIL_ERRNO(run->problem, "cannot create the result's folder");
-    return pipeline_run(&run->pipeline, PATH("%s/%s", folder->text, name), output.text, &result,
-                        run->problem) &&
-           keep_result(run, &result, name);
+    if (pipeline_run(&run->pipeline, PATH("%s/%s", folder->text, name), output.text, &result,
+                     run->problem))
+        return keep_result(run, &result, name);
+    free(result.report);
+    return false;
 }
 
 /* A lone file is a model, a compressed model or an archive. */

@@ -1,5 +1,9 @@
 #include "server/model/pipeline.h"
 
+#include "server/verify/gate.h"
+
+#include <string.h>
+
 typedef struct {
     const Progress *progress;
     Problem reason;
@@ -12,8 +16,8 @@ static bool relay_progress(void *context, const char *stage, double fraction)
     return progress_report(relay->progress, stage, fraction, &relay->reason);
 }
 
-bool pipeline_run(const Pipeline *pipeline, const char *input, const char *output,
-                  OnnxfuseResult *result, Problem *problem)
+bool pipeline_optimize(const Pipeline *pipeline, const char *input, const char *output,
+                       OnnxfuseResult *result, Problem *problem)
 {
     Relay relay = {.progress = &pipeline->progress};
     OnnxfuseError error;
@@ -33,4 +37,18 @@ bool pipeline_run(const Pipeline *pipeline, const char *input, const char *outpu
         return FAIL_CORE(problem, &error);
     *problem = relay.reason;
     return false;
+}
+
+bool pipeline_run(const Pipeline *pipeline, const char *input, const char *output,
+                  OnnxfuseResult *result, Problem *problem)
+{
+    const char *verify = onnxfuse_options_get(pipeline->options, "verify");
+
+    *result = (OnnxfuseResult){0};
+    if (*pipeline->settings->ort_library && strcmp(verify, "off") != 0)
+        return gate_run(pipeline, input, output, result, problem);
+    if (strcmp(verify, "require") == 0)
+        return FAIL(problem, PROBLEM_NOT_VERIFIED,
+                    "verify is 'require', but no ort_library is set; set it to libonnxruntime.so");
+    return pipeline_optimize(pipeline, input, output, result, problem);
 }

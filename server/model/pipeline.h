@@ -11,8 +11,13 @@ typedef struct {
     Progress progress;
 } Pipeline;
 
-/* On success the caller frees result->report. Nothing is synced to disk. */
+/* Optimizes, and verifies as the options ask. The caller frees result->report, which a model that
+ * verification refused has too. Nothing is synced to disk. */
 bool pipeline_run(const Pipeline *pipeline, const char *input, const char *output,
                   OnnxfuseResult *result, Problem *problem);
+
+/* The same without verification. */
+bool pipeline_optimize(const Pipeline *pipeline, const char *input, const char *output,
+                       OnnxfuseResult *result, Problem *problem);
 
 #endif

@@ -1,0 +1,114 @@
+/* onnxfuse verify: the check of a job, for two models that already exist. */
+#include "server/base/clock.h"
+#include "server/base/files.h"
+#include "server/cli/cli.h"
+#include "server/model/options.h"
+#include "server/verify/supervise.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char usage[] =
+    "usage: onnxfuse verify ORIGINAL RESULT [flags]\n"
+    "\n"
+    "Runs both models in ONNX Runtime, and prints how their outputs and latencies compare.\n"
+    "The exit status is 0 only where they agree.\n"
+    "\n"
+    "  --target, --precision, --dim   as RESULT was made with\n"
+    "  --config FILE          an INI file of settings\n";
+
+typedef struct {
+    const char *models[2];
+    size_t count;
+    Settings settings;
+    json_t *options;
+} Command;
+
+static bool take_argument(Command *command, const Argument *argument, Problem *problem)
+{
+    if (settings_governs_jobs(argument->name))
+        return settings_set(&command->settings, argument->name, argument->value, problem);
+    if (*argument->name)
+        return strcmp(argument->name, "config") == 0 ||
+               options_add(command->options, argument->name, argument->value, problem);
+    if (command->count < COUNT(command->models))
+        command->models[command->count] = argument->value;
+    command->count++;
+    return true;
+}
+
+static bool read_command(const Arguments *arguments, Command *command, Problem *problem)
+{
+    if (!cli_load_settings(arguments, &command->settings, problem))
+        return false;
+    for (size_t i = 0; i < arguments->count; i++)
+        if (!take_argument(command, &arguments->items[i], problem))
+            return false;
+    if (command->count != COUNT(command->models))
+        return FAIL(problem, PROBLEM_INVALID_OPTION,
+                    "usage: onnxfuse verify ORIGINAL RESULT [flags]");
+    if (!*command->settings.ort_library)
+        return FAIL(problem, PROBLEM_INVALID_OPTION,
+                    "name the ONNX Runtime library with --ort-library");
+    return options_check(command->options, problem);
+}
+
+static bool keep_going(void *context, const char *stage, double fraction)
+{
+    (void)context;
+    (void)stage;
+    (void)fraction;
+    return !cli_caught_signal();
+}
+
+static bool run_command(const Command *command, Problem *problem)
+{
+    const char *temporary = getenv("TMPDIR");
+    Path scratch = path_format("%s/onnxfuse-XXXXXX", temporary ? temporary : P_tmpdir);
+
+    cli_catch_stop_signals();
+    if (!mkdtemp(scratch.text))
+        return FAIL_ERRNO(problem, "cannot create '%s'", scratch.text);
+    json_auto_t *verification =
+        supervise(&(Check){.settings = &command->settings,
+                           .original = command->models[0],
+                           .result = command->models[1],
+                           .scratch = scratch.text,
+                           .options = command->options,
+                           .timed = true,
+                           .deadline = clock_seconds() + command->settings.max_verify_time,
+                           .progress = progress_begin(keep_going, NULL)},
+                  problem);
+    files_remove_tree(scratch.text);
+    if (!verification)
+        return false;
+    if (json_dumpf(verification, stdout, JSON_INDENT(2) | JSON_DIGITS) != 0 || puts("") < 0 ||
+        fflush(stdout) != 0)
+        return FAIL_ERRNO(problem, "cannot write the verdict");
+
+    Verdict verdict = status_of(verification);
+    return verdict == VERDICT_PASSED ||
+           FAIL(problem,
+                verdict == VERDICT_FAILED ? PROBLEM_VERIFICATION_FAILED : PROBLEM_NOT_VERIFIED,
+                "%s", text_member(verification, "detail"));
+}
+
+int cli_verify(const Arguments *arguments)
+{
+    json_auto_t *options = json_array();
+    Command command = {.options = options};
+    Problem problem;
+    int status = EXIT_DONE;
+
+    if (arguments->help) {
+        fputs(usage, stdout);
+        settings_print_flags(stdout, true);
+        return EXIT_DONE;
+    }
+    if (!read_command(arguments, &command, &problem))
+        status = cli_fail(&problem, EXIT_USAGE);
+    else if (!run_command(&command, &problem))
+        status = cli_fail(&problem, EXIT_FAILED);
+    settings_free(&command.settings);
+    return cli_pass_signal_on(status);
+}
