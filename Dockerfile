@@ -14,17 +14,24 @@ COPY server server
 RUN make -j"$(nproc)" install DESTDIR=/out CFLAGS="-O2 -fstack-protector-strong -D_FORTIFY_SOURCE=2" \
     LDFLAGS="-s -Wl,-z,relro,-z,now"
 
+FROM build AS runtime
+COPY requirements.txt ./
+COPY mk/verify.mk mk/
+RUN make build/onnxruntime/libonnxruntime.so
+
 FROM ${BASE}
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates curl libarchive13 libcurl4 libinih1 \
-        libjansson4 libmicrohttpd12 libprotobuf-c1 libsqlite3-0 libssl3 \
+        libjansson4 libmicrohttpd12 libprotobuf-c1 libsqlite3-0 libssl3 libstdc++6 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin onnxfuse \
     && install -d -o onnxfuse -g onnxfuse /data
 COPY --from=build /out/usr/local/bin/onnxfuse /usr/local/bin/onnxfuse
+COPY --from=runtime /src/build/onnxruntime /usr/local/lib/onnxruntime
 
 # The daemon writes to /data alone, so the root can be read-only.
-ENV ONNXFUSE_LISTEN=0.0.0.0:8080 ONNXFUSE_DATA_DIR=/data
+ENV ONNXFUSE_LISTEN=0.0.0.0:8080 ONNXFUSE_DATA_DIR=/data \
+    ONNXFUSE_ORT_LIBRARY=/usr/local/lib/onnxruntime/libonnxruntime.so
 USER 10001:10001
 VOLUME /data
 EXPOSE 8080

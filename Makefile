@@ -78,8 +78,8 @@ $(VENV)/.installed: requirements.txt
 
 run:
 	@scripts/packages install build
-	@$(MAKE) $(SUBMAKE) all
-	$(BUILD)/onnxfuse serve $(ARGS)
+	@$(MAKE) $(SUBMAKE) all $(ORT_LIBRARY)
+	ONNXFUSE_ORT_LIBRARY="$${ONNXFUSE_ORT_LIBRARY-$(ORT_LIBRARY)}" $(BUILD)/onnxfuse serve $(ARGS)
 
 install: all
 	install -D $(BUILD)/onnxfuse $(DESTDIR)$(PREFIX)/bin/onnxfuse

@@ -10,6 +10,7 @@ services:
       ONNXFUSE_TOKEN: ${ONNXFUSE_TOKEN:?set it to a long random string}
       ONNXFUSE_WORKERS: "2"
       ONNXFUSE_MAX_JOB_MEMORY: 768MiB # four jobs, two of them from registries, fit mem_limit
+      ONNXFUSE_MAX_VERIFY_MEMORY: 3GiB # for each job; raise it with mem_limit
     volumes:
       - data:/data
     mem_limit: 4g

@@ -54,6 +54,8 @@ spec:
               value: "2"
             - name: ONNXFUSE_MAX_JOB_MEMORY # four jobs, two of them from registries, fit the limit
               value: 768MiB
+            - name: ONNXFUSE_MAX_VERIFY_MEMORY # for each job; raise it with the limit
+              value: 3GiB
             - name: ONNXFUSE_MAX_UPLOAD
               value: 16GiB
             - name: ONNXFUSE_MAX_STORED # leaves half the volume for jobs in progress

@@ -15,6 +15,8 @@ store() {
 
 if [ -z "${BASE:-}" ]; then
     debootstrap --variant=minbase bookworm "$work/base" >/dev/null
+    # The build downloads over HTTPS, so it must trust what this machine trusts.
+    [ ! -d /usr/local/share/ca-certificates ] || cp -r /usr/local/share/ca-certificates "$work/base/usr/local/share"
     scratch=$(store from scratch)
     store add -q "$scratch" "$work/base" /
     store commit -q --rm "$scratch" localhost/base >/dev/null
@@ -49,7 +51,7 @@ inside "$health"
 model=tests/fixtures/exports/bert.t457-sdpa/model.onnx
 curl -sS --fail-with-body --data-binary "@$model" "127.0.0.1:$port/optimize" -o "$work/served.onnx"
 cp "$model" "/proc/$daemon/root/data/in.onnx"
-inside 'onnxfuse optimize /data/in.onnx -o /data/out.onnx'
+inside 'onnxfuse optimize /data/in.onnx -o /data/out.onnx --verify require'
 cmp "$work/served.onnx" "/proc/$daemon/root/data/out.onnx"
 
 kill "$daemon"
