@@ -27,6 +27,11 @@ typedef struct Pat {
 #define OP(o, ...)    {.kind = PAT_OP, .op = OP_##o, ARGS(__VA_ARGS__)} /* its leading inputs */
 #define AS(s, o, ...) {.kind = PAT_OP, .op = OP_##o, .slot = (s), ARGS(__VA_ARGS__)}
 #define EITHER(...)   {.kind = PAT_EITHER, ARGS(__VA_ARGS__)}
+
+/* A part with a name: static const Pat part[] = CHOICES(...), which ONE_OF(part) then stands for.
+ * Use it rather than nesting deeply, at which clang-tidy takes exponential time. */
+#define CHOICES(...)  {__VA_ARGS__, {.kind = PAT_END}}
+#define ONE_OF(part)  {.kind = PAT_EITHER, .args = (part)}
 /* clang-format on */
 
 #endif

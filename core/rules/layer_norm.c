@@ -5,25 +5,32 @@
 enum { GAIN = NORM_FREE_SLOT };
 
 /* clang-format off */
-#define MEAN     AS(NORM_MEAN, ReduceMean, VAR(NORM_X))
-#define CENTERED AS(NORM_CENTERED, Sub, VAR(NORM_X), MEAN)
-#define VARIANCE MEAN_SQUARE(NORM_CENTERED)
+static const Pat mean[]     = CHOICES(AS(NORM_MEAN, ReduceMean, VAR(NORM_X)));
+static const Pat centered[] = CHOICES(AS(NORM_CENTERED, Sub, VAR(NORM_X), ONE_OF(mean)));
 
-/* The variance as mean(x^2) - mean(x)^2, which Flax clamps at zero. */
-#define MOMENTS  OP(Sub, MEAN_SQUARE(NORM_X), SQUARE(NORM_MEAN))
-#define SPREAD   EITHER(VARIANCE, MOMENTS, OP(Max, MOMENTS, NUM(0)))
+static const Pat centered_squared[] = SQUARES(ONE_OF(centered));
+static const Pat x_squared[]        = SQUARES(VAR(NORM_X));
+static const Pat mean_squared[]     = SQUARES(VAR(NORM_MEAN));
 
-/* TensorFlow folds gamma in first: x * gain + (beta - mean * gain). */
-#define BY_GAIN  OP(Add, OP(Sub, VAR(NORM_BETA), OP(Mul, MEAN, VAR(GAIN))), \
-                         OP(Mul, VAR(NORM_X), AS(GAIN, Mul, VAR(NORM_GAMMA), INVERSE_ROOT( \
-                             AS(NORM_VARIANCE, ReduceMean, EITHER( \
-                                 OP(Pow, CENTERED, NUM(2)), OP(Mul, CENTERED, VAR(NORM_CENTERED))))))))
+/* Flax takes the variance as mean(x^2) - mean(x)^2, and clamps it at zero. */
+static const Pat moments[]  = CHOICES(OP(Sub, AS(NORM_VARIANCE, ReduceMean, ONE_OF(x_squared)),
+                                              ONE_OF(mean_squared)));
+static const Pat variance[] = CHOICES(AS(NORM_VARIANCE, ReduceMean, ONE_OF(centered_squared)),
+                                      ONE_OF(moments),
+                                      OP(Max, ONE_OF(moments), NUM(0)));
+static const Pat root[]     = ROOTS(variance);
+static const Pat inverse[]  = INVERSES(variance, root);
+static const Pat gain[]     = CHOICES(AS(GAIN, Mul, ONE_OF(inverse), VAR(NORM_GAMMA)));
+
+/* TensorFlow's spelling is x * gain + (beta - mean * gain). */
+static const Pat offset[]   = CHOICES(OP(Sub, VAR(NORM_BETA), OP(Mul, ONE_OF(mean), VAR(GAIN))));
 
 static const Pat pattern = EITHER(
-    OP(Div, CENTERED, ROOT(SPREAD)),
-    OP(Mul, CENTERED, EITHER(INVERSE_ROOT(SPREAD), OP(Mul, INVERSE_ROOT(SPREAD), VAR(NORM_GAMMA)))),
-    OP(Div, OP(Mul, CENTERED, VAR(NORM_GAMMA)), ROOT(SPREAD)),
-    BY_GAIN);
+    OP(Div, ONE_OF(centered), ONE_OF(root)),
+    OP(Mul, ONE_OF(centered), ONE_OF(inverse)),
+    OP(Mul, ONE_OF(centered), ONE_OF(gain)),
+    OP(Div, OP(Mul, ONE_OF(centered), VAR(NORM_GAMMA)), ONE_OF(root)),
+    OP(Add, ONE_OF(offset), OP(Mul, VAR(NORM_X), ONE_OF(gain))));
 /* clang-format on */
 
 static bool rewrite(Match *m)

@@ -3,13 +3,16 @@
 #include "rules/rules.h"
 
 /* clang-format off */
-#define POWER    MEAN_SQUARE(NORM_X)
-#define OPERAND  EITHER(VAR(NORM_X), OP(Mul, VAR(NORM_X), VAR(NORM_GAMMA)))
+static const Pat squared[] = SQUARES(VAR(NORM_X));
+static const Pat power[]   = CHOICES(AS(NORM_VARIANCE, ReduceMean, ONE_OF(squared)));
+static const Pat root[]    = ROOTS(power);
+static const Pat inverse[] = INVERSES(power, root);
+static const Pat operand[] = CHOICES(VAR(NORM_X), OP(Mul, VAR(NORM_X), VAR(NORM_GAMMA)));
 
 static const Pat pattern = EITHER(
-    OP(Div, OPERAND, ROOT(POWER)),
-    OP(Mul, OPERAND, INVERSE_ROOT(POWER)),
-    OP(Mul, VAR(NORM_X), OP(Mul, INVERSE_ROOT(POWER), VAR(NORM_GAMMA))));
+    OP(Div, ONE_OF(operand), ONE_OF(root)),
+    OP(Mul, ONE_OF(operand), ONE_OF(inverse)),
+    OP(Mul, VAR(NORM_X), OP(Mul, ONE_OF(inverse), VAR(NORM_GAMMA))));
 /* clang-format on */
 
 static bool rewrite(Match *m)

@@ -159,9 +159,9 @@ static bool rewrite(Match *m)
 }
 
 /* clang-format off */
-static const Pat pattern =
-    OP(Add, OP(Mul, AS(SWAPPED, Concat, OP(Neg, AS(HIGH, Slice, VAR(X))), AS(LOW, Slice, VAR(X))), VAR(SIN)),
-            OP(Mul, VAR(X), VAR(COS)));
+static const Pat negated[] = CHOICES(OP(Neg, AS(HIGH, Slice, VAR(X))));
+static const Pat swapped[] = CHOICES(AS(SWAPPED, Concat, ONE_OF(negated), AS(LOW, Slice, VAR(X))));
+static const Pat pattern   = OP(Add, OP(Mul, ONE_OF(swapped), VAR(SIN)), OP(Mul, VAR(X), VAR(COS)));
 /* clang-format on */
 
 const Rule rule_rotary = {

@@ -16,13 +16,13 @@ enum {
 };
 
 /* clang-format off */
-#define SQUARE(slot) EITHER(OP(Pow, VAR(slot), NUM(2)), OP(Mul, VAR(slot), VAR(slot)))
-#define MEAN_SQUARE(slot) AS(NORM_VARIANCE, ReduceMean, SQUARE(slot))
-#define WITH_EPSILON(...) OP(Add, __VA_ARGS__, SCALAR(NORM_EPSILON))
-#define ROOT(...) EITHER(OP(Sqrt, WITH_EPSILON(__VA_ARGS__)), OP(Pow, WITH_EPSILON(__VA_ARGS__), NUM(0.5)))
-#define INVERSE_ROOT(...) EITHER(OP(Reciprocal, ROOT(__VA_ARGS__)), \
-                                      OP(Div, NUM(1), ROOT(__VA_ARGS__)), \
-                                      OP(Pow, WITH_EPSILON(__VA_ARGS__), NUM(-0.5)))
+/* Of an array of patterns for the variance, and of one for its root. */
+#define PADDED(variance)         OP(Add, ONE_OF(variance), SCALAR(NORM_EPSILON))
+#define ROOTS(variance)          CHOICES(OP(Sqrt, PADDED(variance)), OP(Pow, PADDED(variance), NUM(0.5)))
+#define INVERSES(variance, root) CHOICES(OP(Reciprocal, ONE_OF(root)), \
+                                         OP(Div, NUM(1), ONE_OF(root)), \
+                                         OP(Pow, PADDED(variance), NUM(-0.5)))
+#define SQUARES(...)             CHOICES(OP(Pow, __VA_ARGS__, NUM(2)), OP(Mul, __VA_ARGS__, __VA_ARGS__))
 /* clang-format on */
 
 typedef struct {
