@@ -1,7 +1,7 @@
 # make           build build/onnxfuse; installs nothing
 # make run       install what is missing, build and serve
 # make test      install what is missing, build and run every test
-# make lint      clang-format, clang-tidy, ruff and mypy
+# make lint      clang-format, clang-tidy and ruff
 # make install   honours PREFIX and DESTDIR
 #
 # VARIANT=asan or VARIANT=tsan builds with sanitizers into build/asan or build/tsan.

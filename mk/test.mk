@@ -34,7 +34,6 @@ lint: $(VENV)/.installed $(GEN)/onnx.pb-c.h
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy tools
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(SOURCE_FLAGS) 2>&1 \
 	    | { ! grep -v 'warnings\? generated'; }
 

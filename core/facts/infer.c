@@ -101,8 +101,10 @@ static void infer_node(Node *node)
         infer_unknown_bodies(node);
         return;
     }
-    if (input_of(node, 0) && input_of(node, 0)->type && !node->n_bodies)
-        node->outputs[0]->type = input_of(node, 0)->type;
+    const Value *first = input_of(node, 0);
+    Value *result = output_of(node, 0);
+    if (first && first->type && result && !node->n_bodies)
+        result->type = first->type;
     shape_rules[node->op](node);
     infer_contents(node);
 }

@@ -135,7 +135,7 @@ bool slice_axes(const Node *node, SliceAxis axes[MAX_RANK])
 void infer_slice(Node *node)
 {
     Shape shape = shape_of_rank(rank_of(input_of(node, 0)));
-    SliceAxis axes[MAX_RANK];
+    SliceAxis axes[MAX_RANK] = {0};
     if (slice_axes(node, axes)) {
         for (int i = 0; i < shape.rank; i++)
             shape.dim[i] = axes[i].length;

@@ -7,6 +7,8 @@ static Staircase examine(const Tensor *tensor)
     size_t size = dtype_size(tensor->type);
     uint64_t columns = tensor->rank ? (uint64_t)tensor->dims[tensor->rank - 1] : 1;
     uint64_t rows = tensor->rank > 1 ? (uint64_t)tensor->dims[tensor->rank - 2] : 1;
+    if (!rows || !columns)
+        return (Staircase){0};
     uint64_t chunk[CHUNK_ELEMENTS], below = 0, above = 0, diagonal = columns;
     for (uint64_t i = 0; i < tensor->count; i++) {
         if (i % CHUNK_ELEMENTS == 0)

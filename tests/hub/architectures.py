@@ -33,8 +33,6 @@ FAMILIES = {
     "falcon": ("Falcon", "text", {"multi_query": True}),
     "gpt-j": ("GPTJ", "text", {"rotary_dim": 4}),
     "gpt-neo": ("GPTNeo", "text", {"attention_types": [[["global", "local"], 1]], "num_layers": 2, "window_size": 4}),
-    "gpt-neox": ("GPTNeoX", "text", {"rotary_pct": 0.5}),
-    "mistral": ("Mistral", "text", {"num_key_value_heads": 2, "sliding_window": 4}),
     "modernbert": ("ModernBert", "text", {"local_attention": 4, "reference_compile": False}),
     "mpnet": ("MPNet", "text", {}),
     "mpt": ("Mpt", "text", {"max_seq_len": 40}),

@@ -33,6 +33,13 @@ class Encoder(torch.nn.Module):
         return self.encoder(*inputs)[0]
 
 
+def causal_mask(tokens, past):
+    """Whisper's own is traced with its sizes baked in."""
+    seen = past[0].shape[2] if past else 0
+    keys = torch.arange(seen + tokens.shape[1])
+    return torch.where(keys[None] <= keys[seen:, None], 0.0, torch.finfo(torch.float32).min)[None, None]
+
+
 class Decoder(torch.nn.Module):
     """Takes no cache at the first step and returns both kinds; later it returns only self-attention's."""
 
@@ -45,7 +52,7 @@ class Decoder(torch.nn.Module):
         for cache, flat in ((own, past[: len(past) // 2]), (cross, past[len(past) // 2 :])):
             for layer in range(len(flat) // 2):
                 cache.update(flat[2 * layer], flat[2 * layer + 1], layer)
-        extra = {"encoder_attention_mask": mask} if self.masked else {}
+        extra = {"encoder_attention_mask": mask} if self.masked else {"attention_mask": causal_mask(tokens, past)}
         cache = transformers.EncoderDecoderCache(own, cross)
         hidden = self.decoder(tokens, encoder_hidden_states=memory, past_key_values=cache, use_cache=True, **extra)[0]
         kept = [own] if past else [own, cross]
