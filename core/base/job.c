@@ -5,12 +5,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 #include "base/text.h"
 
 #define DEFAULT_MAX_MEMORY ((uint64_t)4 << 30)
 #define DEFAULT_MAX_NODES 2000000
+#define HUGE_PAGE_SIZE ((size_t)2 << 20)
+#define LARGE_BLOCK_SIZE ((size_t)16 << 20)
 
 /* Checked builds give each allocation its own block, so that AddressSanitizer sees overruns. */
 #ifdef ONNXFUSE_CHECKED
@@ -122,10 +125,23 @@ static char *new_block(Job *job, size_t size)
     Block *block = calloc(1, sizeof *block + size);
     if (!block)
         job_fail(job, ONNXFUSE_MEMORY_LIMIT, "the machine is out of memory");
+    /* Passes over a large graph are bound by TLB misses. Only advice, so its result is of no
+     * concern. */
+    if (size >= 2 * HUGE_PAGE_SIZE)
+        madvise(block->bytes + -(uintptr_t)block->bytes % HUGE_PAGE_SIZE, size - HUGE_PAGE_SIZE,
+                MADV_HUGEPAGE);
     job->allocated += size;
     block->next = job->blocks;
     job->blocks = block;
     return block->bytes;
+}
+
+/* A job that has grown large takes large blocks, while its budget has ample room for them. */
+static size_t next_block_size(const Job *job)
+{
+    uint64_t room = job->request.max_memory - job->allocated;
+    return job->allocated >= LARGE_BLOCK_SIZE && room / 4 >= LARGE_BLOCK_SIZE ? LARGE_BLOCK_SIZE
+                                                                              : BLOCK_SIZE;
 }
 
 void *job_alloc(Job *job, size_t count, size_t size)
@@ -137,8 +153,8 @@ void *job_alloc(Job *job, size_t count, size_t size)
         return new_block(job, bytes);
     bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
     if (bytes >= job->spare_size) {
-        job->spare = new_block(job, BLOCK_SIZE);
-        job->spare_size = BLOCK_SIZE;
+        job->spare_size = next_block_size(job);
+        job->spare = new_block(job, job->spare_size);
     }
     void *memory = job->spare;
     job->spare += bytes;

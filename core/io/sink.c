@@ -57,6 +57,9 @@ Sink *sink_open(Job *job, const char *path, uint64_t expected_size)
         else if (errno != EEXIST)
             job_fail_errno(job, "write", path);
     }
+    /* Writing into reserved blocks is faster. If it fails, the writes will say why. */
+    if (expected_size > COPY_BYTES)
+        (void)!fallocate(sink->descriptor, FALLOC_FL_KEEP_SIZE, 0, (off_t)expected_size);
     return sink;
 }
 
