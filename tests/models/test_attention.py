@@ -409,3 +409,28 @@ def test_a_fused_operator_before_the_site_passes_its_shape_on():
 @pytest.mark.parametrize("target", oracle.TARGETS)
 def test_the_guard_zeroes_rows_that_a_bias_makes_infinite(target):
     assert_fused(fuse(Attention(masks=[("padding_selected", INF)], guard=True), target), mask="bias")
+
+
+@pytest.mark.parametrize("divides", [False, True])
+@pytest.mark.parametrize("shape", ["2 1 1", "batch 1 length 1", ""])
+def test_factors_for_heads_or_rows_move_onto_the_query(shape, divides):
+    g = Graph()
+    q, k, v = (g.input("batch 2 length 8") for _ in range(3))
+    factors = g.input(shape, fill=lambda rng, size: rng.uniform(0.5, 2, size))
+    scores = q @ k.transpose(0, 1, 3, 2)
+    scores = scores / factors if divides else factors * scores
+    assert_fused(check(g.case(g.Softmax(scores + g.input("batch 1 1 length")) @ v)))
+
+
+def test_factors_for_keys_stay():
+    g = Graph()
+    q, k, v = (g.input("batch 2 length 8") for _ in range(3))
+    result = check(g.case(g.Softmax(q @ k.transpose(0, 1, 3, 2) * g.input("batch 1 1 length")) @ v))
+    assert result.reasons("attention") == ["structure"]
+
+
+def test_channels_first_values_times_the_transposed_weights():
+    g = Graph()
+    q, k, v = g.input("batch 8 length"), g.input("batch 8 keys"), g.input("batch 8 keys")
+    weights = g.Softmax(q.transpose(0, 2, 1) @ k * 0.3)
+    assert_fused(check(g.case(v @ weights.transpose(0, 2, 1))))

@@ -24,14 +24,15 @@ typedef enum {
     STEP_SUBTRACT,
     STEP_FILL,
     STEP_CLAMP,
-    STEP_SHIFT
+    STEP_SHIFT,
+    STEP_ROW_SCALE
 } StepKind;
 
 /* One node on the way from Q K' to the Softmax. */
 typedef struct {
     StepKind kind;
     Node *node;
-    Value *operand; /* the term, the condition of a fill, or the row maxima of a shift */
+    Value *operand; /* the term, the factors, the condition of a fill, or a shift's row maxima */
     bool keeps_if;  /* the condition under which a fill leaves the score */
     Number number;  /* the factor, the fill or the floor */
     Shape frame;    /* of the scores here */
@@ -54,7 +55,8 @@ typedef struct {
     int n_steps;
     Node *interior[2 * MAX_SCORE_STEPS]; /* the other nodes that fusing replaces */
     int n_interior;
-    bool zeroes_dead_rows; /* a row with no key left is zeros, not NaN */
+    bool transposes_weights; /* the second product is V' times their transpose */
+    bool zeroes_dead_rows;   /* a row with no key left is zeros, not NaN */
 
     Value *result;
     Shape result_frame;        /* [..., length, size] */
@@ -67,6 +69,13 @@ typedef struct {
 
 /* Stages nothing, so it can also be asked about other sites. */
 bool attention_recognize(Match *m, Node *softmax, Attention *attention);
+
+/* The Mul or Div that scales each row of the product by a tensor, and so can scale Q; or NULL. */
+static inline const Step *row_scale_of(const Attention *attention)
+{
+    return attention->n_steps && attention->steps[0].kind == STEP_ROW_SCALE ? attention->steps
+                                                                            : NULL;
+}
 
 /* operand.c */
 

@@ -142,8 +142,12 @@ static AttentionForm form_of(const Input *key, bool heads_first, const MaskProof
 
 static bool locate_all(Match *m, const Attention *attention, Input inputs[N_OPERANDS])
 {
+    const Step *rows = row_scale_of(attention);
     for (int i = 0; i < N_OPERANDS; i++) {
-        Operand operand = broadcast_in_full(m, attention->operand[i]);
+        Operand operand = attention->operand[i];
+        if (i == QUERY && rows)
+            operand.value = emit(m, rows->node->op, IN(operand.value, rows->operand), NO_ATTRS);
+        operand = broadcast_in_full(m, operand);
         inputs[i] = (Input){.trail = trail_of(attention, &operand, i != VALUE)};
         if (!locate(m, &inputs[i], LAYOUT_MERGED))
             return decline(m, WHY_SHAPE, "%s cannot be split into %lld heads",

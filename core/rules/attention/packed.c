@@ -15,6 +15,8 @@ static bool find_packing(const Match *m, const Attention *attention, Packing *pa
     Projection *of = packing->of;
     bool same_length = sym_equal(attention->operand[QUERY].length, attention->operand[KEY].length);
     *packing = (Packing){.first = QUERY};
+    if (row_scale_of(attention))
+        return false;
     packing->joint =
         same_length && find_joint_projection(m, attention, &of[QUERY], &packing->interleaved);
     if (packing->joint) {

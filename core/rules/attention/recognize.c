@@ -152,7 +152,11 @@ static bool read_operands(Match *m, Attention *attention, const Node *softmax, c
     Product first, second;
     if (!read_product(m, scores, true, &first) || !read_product(m, values, false, &second))
         return false;
-    if (input_of(values, 0) != probabilities)
+    Value *stored = input_of(values, !attention->transposes_weights);
+    if (attention->transposes_weights) {
+        identity(second.right);
+        swap_last_two(second.result, rank_of(values->outputs[0]));
+    } else if (input_of(values, 0) != probabilities)
         return decline(m, WHY_STRUCTURE, "the probabilities are the second operand of '%.200s'",
                        node_label(values));
     attention->result = values->outputs[0];
@@ -166,12 +170,12 @@ static bool read_operands(Match *m, Attention *attention, const Node *softmax, c
     if (!assign_frames(m, attention, softmax, probabilities, weights, &frame))
         return false;
 
-    swap_last_two(second.right, rank_of(input_of(values, 1)));
+    swap_last_two(second.right, rank_of(stored));
     Operand *q = &attention->operand[QUERY], *k = &attention->operand[KEY],
             *v = &attention->operand[VALUE];
     *q = operand_of(input_of(scores, 0), first.left, frame, -2);
     *k = operand_of(input_of(scores, 1), first.right, frame, -1);
-    *v = operand_of(input_of(values, 1), second.right, weights, -1);
+    *v = operand_of(stored, second.right, weights, -1);
     if (q->size <= 0 || k->size != q->size || v->size <= 0)
         return decline(m, WHY_SHAPE_UNKNOWN, "the head size is not fixed: Q is %s and V is %s",
                        shape_format(m->job, &q->value->shape),

@@ -30,11 +30,25 @@ static bool is_row_maximum(const Value *value, const Value *scores)
            axes == 1U << (rank_of(scores) - 1);
 }
 
+/* A learned temperature for each head, say, applied straight to a MatMul. */
+static bool scales_rows(const Node *node, int input)
+{
+    const Value *product = input_of(node, input), *factors = input_of(node, !input);
+    return (node->op == OP_Mul || (node->op == OP_Div && !input)) && made_by(product, OP_MatMul) &&
+           !(factors->tensor && factors->tensor->count == 1) &&
+           same_shape(product, node->outputs[0]) &&
+           (rank_of(factors) == 0 || static_dim(factors, -1) == 1);
+}
+
 /* Reads `node` as a step, supposing that the scores come in through this input. */
 static bool read_step(Node *node, int input, Step *step)
 {
     Value *other = input < 2 && node->n_inputs == 2 ? input_of(node, !input) : NULL;
     *step = (Step){.node = node, .operand = other};
+    if (other && scales_rows(node, input)) {
+        step->kind = STEP_ROW_SCALE;
+        return true;
+    }
     switch (node->op) {
     case OP_Cast: step->kind = STEP_CAST; return casts_floats(node);
     case OP_Add: step->kind = STEP_ADD; return other;
@@ -119,6 +133,18 @@ static Node *nan_test_of(const Node *node, const Value *probabilities)
     return guards && same_shape(probabilities, node->outputs[0]) ? test : NULL;
 }
 
+/* The MatMul of which the transposed probabilities are the second operand, or NULL. */
+static Node *product_after_transpose(const Node *node)
+{
+    int perm[MAX_RANK], rank = rank_of(input_of(node, 0));
+    bool swaps = rank >= 2 && transpose_perm(node, perm) && perm[rank - 1] == rank - 2;
+    for (int i = 0; swaps && i < rank - 2; i++)
+        swaps = perm[i] == i;
+    Node *product = swaps ? sole_user(node->outputs[0]) : NULL;
+    return product && product->op == OP_MatMul && input_of(product, 1) == node->outputs[0] ? product
+                                                                                           : NULL;
+}
+
 static Node *walk_on(Walk *walk, Value **value, int depth)
 {
     Attention *attention = walk->attention;
@@ -131,10 +157,14 @@ static Node *walk_on(Walk *walk, Value **value, int depth)
             *value = from;
             return node;
         }
-        Node *test = nan_test_of(node, from), *product = NULL;
+        Node *test = nan_test_of(node, from);
+        Node *product = node->op == OP_Transpose ? product_after_transpose(node) : NULL;
         bool passes = test || casts_floats(node) ||
                       (op_has(node->op, RESHAPES) && use == node->inputs && keeps_matrices(node));
-        if (passes && depth < MAX_SCORE_STEPS / 2) {
+        if (product) {
+            *value = from;
+            attention->transposes_weights = true;
+        } else if (passes && depth < MAX_SCORE_STEPS / 2) {
             *value = node->outputs[0];
             product = walk_on(walk, value, depth + 1);
         } else if (node->op != OP_IsNaN && node->op != OP_Return) {
