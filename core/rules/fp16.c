@@ -143,13 +143,16 @@ static bool is_bias(const Node *node, int index)
 static bool need_convertible(Match *m, const Node *node)
 {
     const HalfForm *form = &half_forms[node->op];
-    if (form->effect == RANGE_GROWS ||
-        (node->op == OP_Mul && input_of(node, 0) == input_of(node, 1)))
+    if (range_grows(node))
         return decline(m, WHY_RANGE, "the result of a %s can outgrow float16", node_type(node));
     if (!form->role || m->model->opset < form->opset || node->n_outputs > MAX_OUTPUTS) {
         decline(m, WHY_DTYPE, "onnxfuse has no float16 form of this %.60s", node_type(node));
         return advise(m, "it stays in float32, between Casts");
     }
+    const Value *mask = node->op == OP_Attention ? input_of(node, form->bias) : NULL;
+    if (mask && !mask->type)
+        return decline(m, WHY_DTYPE, "the type of its mask '%.200s' is not known",
+                       value_label(mask));
     bool fits = true;
     for (int i = 0; i < node->n_inputs; i++) {
         if (is_operand(node, i) && !is_bias(node, i))
@@ -170,8 +173,7 @@ static Value *narrow(Match *m, Value *value)
     return half;
 }
 
-/* Clamped, so that a row with every key masked is not NaN; and before it is spread over the rows.
- */
+/* Clamped, so that a row with every key masked is not NaN, and before it is expanded. */
 static Value *narrow_bias(Match *m, Value *bias)
 {
     const Node *spread = made_by(bias, OP_Expand);
@@ -196,7 +198,7 @@ static bool replace_output(Match *m, Value *old, Value *made)
     if (!made->type && !is_attention && old->uses)
         return decline(m, WHY_DTYPE, "the type of its result '%.200s' is not known",
                        value_label(old));
-    bool narrowed = made->type ? made->type != old->type : is_attention;
+    bool narrowed = made->type ? made->type == DT_FLOAT16 && old->type != DT_FLOAT16 : is_attention;
     return replace(m, old, narrowed ? emit_cast(m, made, DT_FLOAT) : made);
 }
 

@@ -16,6 +16,8 @@ static bool rewrite(Match *m)
     if (computed->tensor || !need_rank(m, result))
         return false;
     Value *target = constant_target(m, x, &result->shape, inferred_axis(computed));
+    if (!target && !m->root->proto) /* a rule made it, so it is nothing for the user to fix */
+        return false;
     if (!target)
         return decline(m, WHY_SHAPE_UNKNOWN,
                        "no constant turns %s into %s, so the target is computed at run time",

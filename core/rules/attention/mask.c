@@ -124,8 +124,8 @@ static bool prove_padding(Match *m, const Attention *attention, bool is_bool, Ma
         !keeps(effect_if(&probe, attention, size_of(m, 1))))
         return false;
     *proof = (MaskProof){MASK_PADDING, probe.free_matrix, .filter = zero.offset};
-    /* QAttention takes no bias, so int8 assumes that a mask holds only 0 and 1. */
-    if (is_bool || m->precision == PRECISION_INT8)
+    /* QAttention takes no bias, so int8 assumes that a mask this strong holds only 0 and 1. */
+    if (is_bool || (m->precision == PRECISION_INT8 && zero.offset <= -1e4L))
         return true;
     Effect high = effect_if(&probe, attention, sym_plus(fresh(m, DISTANCE), 2));
     Effect low = effect_if(&probe, attention, sym_sub(size_of(m, -1), fresh(m, DISTANCE)));

@@ -20,7 +20,7 @@ const HalfForm half_forms[OP_COUNT] = {
     [OP_Attention]          = ATTENDS(FIRST(6), 3),
     [OP_PackedAttention]    = ATTENDS(FIRST(3) | AT(4), 5),
     [OP_MultiHeadAttention] = ATTENDS(FIRST(4) | AT(6) | AT(7), 5),
-    [OP_EmbedLayerNormalization] = {ROLE_LEADS, FIRST(7) - FIRST(2)},
+    [OP_EmbedLayerNormalization] = {ROLE_LEADS, FIRST(7) - FIRST(2), RANGE_RESETS},
 
     [OP_Abs] = EVERY, [OP_Add] = EVERY, [OP_Einsum] = EVERY, [OP_Max] = EVERY, [OP_Min] = EVERY,
     [OP_Mul] = EVERY, [OP_Neg] = EVERY, [OP_Sqrt] = EVERY, [OP_Sub] = EVERY, [OP_Sum] = EVERY,
@@ -61,7 +61,6 @@ const HalfForm half_forms[OP_COUNT] = {
 
     /* Their results are no floats, so following only saves a Cast. */
     [OP_ArgMax] = DATA, [OP_ArgMin] = DATA, [OP_Cast] = DATA, [OP_IsNaN] = DATA, [OP_Shape] = DATA,
-    [OP_Size] = DATA,
 
     [OP_CumSum] = GROWING, [OP_Exp] = GROWING, [OP_Pow] = GROWING, [OP_Range] = GROWING,
     [OP_Reciprocal] = GROWING, [OP_ReduceL1] = GROWING, [OP_ReduceL2] = GROWING,

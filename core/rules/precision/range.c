@@ -41,14 +41,22 @@ static Range wider(Range a, Range b)
     return a > b ? a : b;
 }
 
-/* A body's inputs are as wide as any of its owner's, and the owner's results as any of the body's.
- */
+/* A fused norm may give the sum that it normalizes as a further result. */
+static bool is_reset(const Value *value)
+{
+    const Node *node = value->producer;
+    return node && half_forms[node->op].effect == RANGE_RESETS && node->outputs[0] == value;
+}
+
+/* A body's inputs are as wide as any of its owner's, and its owner's results as any of its own. */
 Range range_of(Match *m, const Value *value)
 {
     if (!value || (value->type && value->type != DT_FLOAT))
         return RANGE_FITS;
     if (value->tensor)
         return range_of_constant(m, value->tensor);
+    if (is_reset(value))
+        return RANGE_FITS;
     const Node *source = value->producer ? value->producer : value->graph->owner;
     Range range = recorded(m, source);
     for (int i = 0; value->producer && i < source->n_bodies; i++)
@@ -56,27 +64,21 @@ Range range_of(Match *m, const Value *value)
     return range;
 }
 
-static bool grows(const Node *node)
+bool range_grows(const Node *node)
 {
     const Value *input = input_of(node, 0);
     if (node->op == OP_Cast)
-        return input->type != DT_FLOAT16 && dtype_bits(input->type) > 8;
+        return input->type != DT_FLOAT && input->type != DT_FLOAT16 && dtype_bits(input->type) > 8;
     return half_forms[node->op].effect == RANGE_GROWS ||
            (node->op == OP_Mul && input == input_of(node, 1));
-}
-
-/* A fused norm may give the sum that it normalizes as a second result. */
-static bool resets(const Node *node)
-{
-    return half_forms[node->op].effect == RANGE_RESETS && node->n_outputs == 1;
 }
 
 static Range range_of_results(Match *m, const Node *node)
 {
     const Tensor *fill = node->op == OP_ConstantOfShape ? attr_tensor(node, "value") : NULL;
-    if (fill || resets(node))
-        return fill ? range_of_constant(m, fill) : RANGE_FITS;
-    Range range = grows(node) ? RANGE_WIDE : RANGE_FITS;
+    if (fill)
+        return range_of_constant(m, fill);
+    Range range = range_grows(node) ? RANGE_WIDE : RANGE_FITS;
     for (int i = 0; i < node->n_inputs; i++) {
         Range input = range_of(m, input_of(node, i));
         bool only_limits = input == RANGE_HUGE && has_input(half_forms[node->op].limits, i);

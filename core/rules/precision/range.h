@@ -19,6 +19,9 @@ void range_visit(Match *m, const Node *node);
 
 Range range_of(Match *m, const Value *value);
 
+/* Whether the result may be wide even where the operands fit. */
+bool range_grows(const Node *node);
+
 /* Of a float32 constant, which is read once in a job. */
 float magnitude_of(Match *m, const Tensor *tensor);
 
