@@ -144,7 +144,7 @@ static bool need_convertible(Match *m, const Node *node)
 {
     const HalfForm *form = &half_forms[node->op];
     if (range_grows(node))
-        return decline(m, WHY_RANGE, "the result of a %s can outgrow float16", node_type(node));
+        return decline(m, WHY_RANGE, "the result of this %s can outgrow float16", node_type(node));
     if (!form->role || m->model->opset < form->opset || node->n_outputs > MAX_OUTPUTS) {
         decline(m, WHY_DTYPE, "onnxfuse has no float16 form of this %.60s", node_type(node));
         return advise(m, "it stays in float32, between Casts");

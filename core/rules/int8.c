@@ -122,7 +122,7 @@ static bool decline_other(Match *m)
     const Value *weights = input_of(m->root, 1);
     if (!weights || !weights->tensor || weights->type != DT_FLOAT)
         return false;
-    decline(m, WHY_STRUCTURE, "the weights of a %s are not quantized", node_type(m->root));
+    decline(m, WHY_STRUCTURE, "the weights of this %s are not quantized", node_type(m->root));
     return advise(m, "int8 covers MatMul, Gemm and attention; the rest stays in float32");
 }
 
