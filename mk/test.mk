@@ -1,6 +1,8 @@
 # Tests and linters. `make test` runs each suite-* target below and in the other files of mk/.
+#
+# make test-random [SEED=0] [COUNT=10000]   random graphs against ONNX Runtime
 
-.PHONY: test suite-unit suite-models lint format
+.PHONY: test suite-unit suite-models test-random lint format
 
 test:
 	@scripts/packages install build test
@@ -17,6 +19,9 @@ $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_SUPPORT) $(CORE)
 	@mkdir -p $(@D)
 	@$(CC) $(CODE_FLAGS) $(LDFLAGS) $^ $(CORE_LIBS) -lcmocka -o $@
 
+FAULTY_CALLS := calloc open pread write fsync close rename
+$(BUILD)/tests/unit/test_faults: LDFLAGS += $(FAULTY_CALLS:%=-Wl,--wrap=%)
+
 suite-unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
 
@@ -26,6 +31,9 @@ $(BUILD)/tests/tools/%: $(BUILD)/obj/tests/tools/%.o $(CORE)
 
 suite-models: $(BUILD)/onnxfuse $(BUILD)/tests/tools/dump_facts $(VENV)/.installed
 	ONNXFUSE=$< $(PYTHON) -m pytest -n $(JOBS) tests/models
+
+test-random: $(BUILD)/onnxfuse $(VENV)/.installed
+	ONNXFUSE=$< $(PYTHON) tests/models/random_graphs.py $(or $(SEED),0) $(or $(COUNT),10000)
 
 C_FILES = $(shell find core server tests -name '*.[ch]')
 

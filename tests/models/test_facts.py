@@ -162,9 +162,10 @@ def branches(g, x):
 
 
 GROUPS = [unary, reductions, arithmetic, moved_shapes, slices, pools, convolutions, quantization, products, indexing]
+GROUPS += [reshaping, creation, resizing, broadcasts, branches]
 
 
-@pytest.mark.parametrize("build", [*GROUPS, reshaping, creation, resizing, broadcasts, branches])
+@pytest.mark.parametrize("build", GROUPS)
 def test_every_size_is_predicted(build):
     g = Graph(19)
     case = g.case(*build(g, g.input("batch 8 height width")))

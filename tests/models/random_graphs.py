@@ -1,0 +1,260 @@
+"""Random valid graphs around the fusable patterns, each made from one seed.
+
+As a script, `random_graphs.py FIRST COUNT` checks that many seeds against ONNX Runtime.
+"""
+
+import math
+import random
+import sys
+from collections import Counter
+
+import attention_graphs
+import numpy as np
+import onnx
+import oracle
+import protos
+import runtime
+import spellings
+from builder import SIZES, Graph, Value, below
+from onnx import numpy_helper
+
+WIDTH = attention_graphs.WIDTH
+END = 2**63 - 1
+i64 = np.int64
+
+
+class Generator:
+    """The blocks of a sequence model keep [batch, length, WIDTH], and those of an image model 8 channels."""
+
+    def __init__(self, seed):
+        self.dice = random.Random(seed)
+        self.half = self.chance(0.1)
+        self.g = Graph(self.pick(11, 13, 14, 17, 18, 20, 23), np.float16 if self.half else np.float32, seed)
+        self.outputs = []
+
+    def pick(self, *choices):
+        return self.dice.choice(choices)
+
+    def chance(self, probability):
+        return self.dice.random() < probability
+
+    def broadcastable(self, *shape):
+        """A weight that is usually a plain vector."""
+        return self.g.weight(*self.pick(*[shape] * 6, (1,), (), (1, 1, *shape)))
+
+    def norm(self, x):
+        g, gamma = self.g, self.broadcastable(WIDTH)
+        if g.opset >= 17 and self.chance(0.3):
+            return g.LayerNormalization(x, g.weight(WIDTH), g.weight(WIDTH), epsilon=spellings.EPSILON)
+        if self.chance(0.4):
+            return self.pick(*spellings.RMS_NORMS.values())(g, x, gamma)
+        spelling = self.pick(*[name for name in spellings.LAYER_NORMS if g.opset >= 12 or name != "moments"])
+        return spellings.LAYER_NORMS[spelling](g, x, gamma, self.broadcastable(WIDTH))
+
+    def linear(self, x):
+        if self.chance(0.2):
+            flat = self.g.Gemm(x.reshape(-1, WIDTH), self.g.weight(WIDTH, WIDTH), self.g.weight(WIDTH))
+            return flat.reshape(x.size(0), x.size(1), WIDTH)
+        return x @ self.g.weight(WIDTH, WIDTH) + self.broadcastable(WIDTH)
+
+    def activation(self, x):
+        return self.pick(*spellings.ACTIVATIONS.values())[1](self.g, self.linear(x))
+
+    def residual(self, x):
+        shape = self.pick("batch length", "1 length", "length", "batch 1")
+        return self.norm(self.linear(x) + (x if self.chance(0.6) else self.g.input(f"{shape} {WIDTH}")))
+
+    def embedding(self):
+        g, total = self.g, None
+        shapes = [
+            "batch length",
+            *self.dice.choices(["batch length", "1 length", "length", "batch 1"], k=self.pick(1, 2)),
+        ]
+        for shape in self.dice.sample(shapes, len(shapes)):
+            looked_up = g.Gather(g.weight(9, WIDTH, scale=1), g.input(shape, self.pick(i64, np.int32), below(9, -9)))
+            total = looked_up if total is None else total + looked_up
+        return self.norm(total)
+
+    def masks(self):
+        names = [name for name in attention_graphs.MASKS if self.g.opset >= 14 or name != "causal_triangle"]
+        fills = (None,) * 3 + (-math.inf,) + (() if self.half else (-1e9, -1e30))
+        chosen = [(self.pick(*names), self.pick(*fills)) for _ in range(self.pick(0, 1, 1, 1, 2, 2, 3))]
+        # Multiplying 0 by an infinite fill would leave nothing but NaN to compare.
+        return [(name, None if name in ("padding_added", "padding_subtracted") else fill) for name, fill in chosen]
+
+    def attention(self, x):
+        heads = self.pick(1, 2, 2, 4)
+        projection = self.pick(*attention_graphs.PROJECTIONS)
+        apart = projection not in attention_graphs.JOINT
+        spec = attention_graphs.Attention(
+            projection=projection,
+            product=self.pick(*attention_graphs.PRODUCTS[: 3 if self.g.opset >= 12 and not self.half else 2]),
+            scale=self.pick(*attention_graphs.SCALES),
+            masks=self.masks(),
+            cache=self.pick("none", *attention_graphs.CACHES[: 4 if apart else 3]),
+            cross=apart and self.chance(0.25),
+            heads=heads,
+            key_heads=self.pick(heads, heads, 1, max(heads // 2, 1)) if apart else heads,
+            size=self.pick(1, 4, 8, 8) if apart else WIDTH // heads,
+            value_size=WIDTH // heads,
+            guard=self.chance(0.3),
+            upcast=self.half and self.chance(0.5),
+            constant_shapes=self.chance(0.3),
+        )
+        y, *presents = spec.build(self.g, x)
+        self.outputs += presents if self.chance(0.8) else presents[:1]
+        return y
+
+    def rotary(self, x):
+        g = self.g
+        heads = x.reshape(0, 0, 2, 8).transpose(0, 2, 1, 3)
+        cos, sin = self.pick(*spellings.ANGLES.values())(g)
+        return (heads * cos + spellings.rotate_half(g, heads) * sin).transpose(0, 2, 1, 3).reshape(0, 0, WIDTH)
+
+    def views(self, x):
+        """Cuts the elements into factors, and regroups and reorders those at random."""
+        y, factors = x, [x.size(0), x.size(1), *map(i64, self.pick((2, 8), (4, 1, 4), (2, 2, 4)))]
+        for _ in range(self.pick(1, 2, 3)):
+            cuts = sorted(self.dice.sample(range(1, len(factors)), self.pick(1, 2, 3)))
+            axes = [factors[first:end] for first, end in zip([0, *cuts], [*cuts, None], strict=True)]
+            sizes = [math.prod(axis[1:], start=axis[0]) for axis in axes]
+            if self.chance(0.5):
+                sizes[self.dice.randrange(len(sizes))] = -1
+            perm = self.dice.sample(range(len(axes)), len(axes))
+            y, factors = y.reshape(*sizes).transpose(*perm), [factor for axis in perm for factor in axes[axis]]
+            if self.chance(0.3):
+                self.dice.shuffle(factors)
+        return y.reshape(x.size(0), x.size(1), WIDTH)
+
+    def size(self, tensors, depth):
+        """A random expression in the sizes of these tensors."""
+        g = self.g
+        if depth == 0:
+            return (
+                g.value(i64(self.pick(-2, -1, 0, 1, 2, 3)))
+                if self.chance(0.3)
+                else self.pick(*tensors).size(self.pick(0, 1, 1))
+            )
+        a, b, divisor = (
+            self.size(tensors, depth - 1),
+            self.size(tensors, self.pick(0, depth - 1)),
+            i64(self.pick(2, 3, -2)),
+        )
+        forms = [lambda: a + b, lambda: a - b, lambda: a * b, lambda: a / divisor, lambda: g.Mod(a, divisor)]
+        forms += [lambda: g.Where(g.node(self.pick("Less", "Equal", "Greater"), a, b), a, -b), lambda: g.Abs(a)]
+        return self.pick(*forms, *[lambda: g.node(self.pick("Min", "Max"), a, b)] * (g.opset >= 12))()
+
+    def shape_math(self, x):
+        g = self.g
+        past = g.input(f"batch past {WIDTH}")
+        tensors = [x, past, g.Concat(past, x, axis=1)]
+        for _ in range(2):
+            bounds = [self.size(tensors, self.pick(0, 1)), self.pick(END, self.size(tensors, self.pick(0, 1)))]
+            tensors.append(self.pick(*tensors).slice(1, *bounds, self.pick(1, 1, 2)))
+        steps = g.Range(self.size(tensors, 0), self.size(tensors, 1), i64(self.pick(1, 2, -1)))
+        self.outputs += [self.size(tensors, 2), g.Shape(tensors[-1]), g.Shape(steps)]
+        return x
+
+    def branch(self, x):
+        outer, outputs, bodies = self.g, self.outputs, {}
+        for name in ("then_branch", "else_branch"):
+            self.g, self.outputs = outer.body(), []
+            self.g.input = lambda *arguments, body=self.g: body.adopt(outer.input(*arguments))
+            block = self.pick(self.norm, self.activation, self.attention, self.views)
+            bodies[name] = self.g.returning(block(self.g.adopt(x)))
+        self.g, self.outputs = outer, outputs
+        return outer.If(outer.Greater(x.size(0), i64(self.pick(0, 1, 3))), **bodies)
+
+    def sequence_model(self):
+        x = self.embedding() if self.chance(0.15) else self.g.input(f"batch length {WIDTH}")
+        blocks = [self.norm, self.activation, self.residual, self.rotary, self.views, self.shape_math, self.branch]
+        for _ in range(1 if self.half else self.pick(1, 2, 3)):
+            x = self.pick(*blocks, *[self.attention] * 5)(x)
+        return x
+
+    def image_model(self):
+        g = self.g
+        x = g.input("batch 8 height width")
+        norms = [build for name, build in spellings.GROUP_NORMS.items() if g.opset >= 21 or name != "standard"]
+        blocks = [
+            lambda x: spellings.conv(g, x, bias=self.chance(0.7)),
+            lambda x: spellings.batch_norm(g, spellings.conv(g, x)),
+            lambda x: self.pick(*norms)(g, x),
+            lambda x: self.pick(*norms)(g, spellings.conv(g, x) + self.pick(x, g.input("batch 8 1 1"))),
+            lambda x: x * g.Sigmoid(x),
+            *[lambda x: self.pick(*spellings.BETWEEN_CONVS.values())(g, x)] * 3,
+        ]
+        for _ in range(2 if self.half else self.pick(2, 4, 6)):
+            x = self.pick(*blocks)(x)
+        return x
+
+    def add_readers(self):
+        """Inner values become outputs, or have their shapes read."""
+        names = [name for node in self.g.proto.node for name in node.output]
+        for name in self.dice.sample(names, min(len(names), self.pick(0, 0, 1, 2))):
+            value, reader = Value(self.g, name), self.pick(None, "Shape", "Identity")
+            self.outputs.append(self.g.node(reader, value) if reader else value)
+
+    def disturb(self, graph):
+        for node in protos.nodes(graph):
+            if node.op_type in ("Add", "Mul", "And", "Equal") and self.chance(0.2):
+                node.input.reverse()
+            if node.op_type == "Softmax" and self.chance(0.03):
+                node.attribute[0].i = -2
+        for tensor in protos.initializers(graph).values():
+            array = numpy_helper.to_array(tensor)
+            if array.dtype.kind == "f" and not array.ndim and 0 < abs(array) < 2 and self.chance(0.03):
+                tensor.CopyFrom(numpy_helper.from_array(array * array.dtype.type(0.9), tensor.name))
+
+    def redeclare(self, case):
+        """Some dimensions lose their names, or all of one name become fixed."""
+        fixed = self.pick((), (), (), ("batch",), ("length",), ("batch", "length", "keys", "past", "height", "width"))
+        sizes = self.dice.sample(SIZES, len(SIZES))
+        sizes = [entry | {name: sizes[0][name] for name in fixed} for entry in sizes]
+        case.feeds, forgetful = [self.g.feed(entry) for entry in sizes], self.chance(0.2)
+        for value in case.model.graph.input:
+            for dim, size in zip(value.type.tensor_type.shape.dim, case.feeds[0][value.name].shape, strict=True):
+                if set(dim.dim_param.split("+")) <= set(fixed):
+                    dim.dim_value = size
+                elif dim.dim_param and forgetful and self.chance(0.5):
+                    dim.Clear()
+
+    def case(self):
+        result = self.image_model() if self.chance(0.2) else self.sequence_model()
+        self.add_readers()
+        self.disturb(self.g.proto)
+        case = self.g.case(*{value.name: value for value in [result, *self.outputs]}.values())
+        self.redeclare(case)
+        return case
+
+
+def check(seed):
+    """The result, or None for a graph that ONNX Runtime itself does not run."""
+    generator = Generator(seed)
+    try:
+        case = generator.case()
+        onnx.checker.check_model(case.model)
+        runs = runtime.run(case.model, case.feeds)
+    except runtime.ERRORS:
+        return None
+    case.feeds = [feed for feed, outputs in zip(case.feeds, runs, strict=True) if np.isfinite(outputs[0]).all()]
+    return oracle.check(case, "--force", "attention", target=generator.pick(*oracle.TARGETS)) if case.feeds else None
+
+
+def main(first, count):
+    totals = Counter()
+    for seed in range(first, first + count):
+        try:
+            result = check(seed)
+        except Exception as error:
+            print(f"seed {seed}: {' '.join(str(error).split())}"[:300], flush=True)
+            totals["wrong"] += 1
+            continue
+        totals["checked" if result else "not runnable"] += 1
+        totals.update(entry["rule"] for entry in (result.report["fusions"] if result else []))
+    print(dict(totals))
+    return bool(totals["wrong"])
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

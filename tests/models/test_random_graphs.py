@@ -1,0 +1,15 @@
+"""A few hundred of the random graphs; `make test-random` checks 10,000."""
+
+import pytest
+import random_graphs
+
+BATCH = 20
+
+
+@pytest.mark.parametrize("first", range(0, 300, BATCH))
+def test_random_graphs(first):
+    results = []
+    for seed in range(first, first + BATCH):
+        print("seed", seed)
+        results.append(random_graphs.check(seed))
+    assert sum(bool(result and result.report["fusions"]) for result in results) >= BATCH // 2
