@@ -146,7 +146,7 @@ static bool run_round(Driver *driver)
     for (Stage stage = STAGE_NORMALIZE + 1; stage < STAGE_COUNT; stage++) {
         if (stage == STAGE_PRECISION && (changed || !driver->pipeline->precision))
             break;
-        job_progress(driver->model->job, "optimize", 0.02 + 0.08 * stage / STAGE_COUNT);
+        job_progress(driver->model->job, "optimize", 0.02 + 0.08 * (int)stage / (int)STAGE_COUNT);
         if (sweep(driver, stage)) {
             normalize(driver);
             changed = true;
