@@ -159,11 +159,16 @@ void sink_publish(Sink *sink)
 {
     if (rename(sink->temporary, sink->path) != 0)
         job_fail_errno(sink->job, "write", sink->path);
-    sink->temporary = NULL;
+    sink->temporary = sink->path;
     if (!sink->job->request.durable)
         return;
     sink->descriptor = open(sink->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (sink->descriptor < 0)
         job_fail_errno(sink->job, "open", sink->folder);
     close_checked(sink, sink->folder);
+}
+
+void sink_keep(Sink *sink)
+{
+    sink->temporary = NULL;
 }

@@ -6,7 +6,7 @@
 
 typedef struct Sink Sink;
 
-/* Writes go to a temporary file beside `path`, which is removed unless it is published. */
+/* Writes go to a temporary file beside `path`, which is removed unless it is kept. */
 Sink *sink_open(Job *job, const char *path, uint64_t expected_size);
 
 void sink_write(Sink *sink, const void *bytes, size_t size);
@@ -15,6 +15,8 @@ void sink_pad_to(Sink *sink, uint64_t offset);
 
 /* Everything that can fail for lack of space happens here, before any file is published. */
 void sink_finish(Sink *sink);
+/* Gives the file its name. A job that fails before sink_keep still removes it. */
 void sink_publish(Sink *sink);
+void sink_keep(Sink *sink);
 
 #endif

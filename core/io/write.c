@@ -136,4 +136,7 @@ void model_publish(const Written *written)
     if (written->data)
         sink_publish(written->data);
     sink_publish(written->model);
+    if (written->data)
+        sink_keep(written->data);
+    sink_keep(written->model);
 }
