@@ -92,10 +92,11 @@ static json_t *site_json(const Site *site)
 
 static json_t *tally_json(const Tally *tally)
 {
-    json_t *object =
-        json_pack("{ss ss* sI sI}", "rule", tally->rule->name, "op",
-                  tally->rule->is_cleanup ? NULL : op_table[tally->op].qualified, "count",
-                  (json_int_t)tally->count, "nodes_removed", (json_int_t)tally->nodes_removed);
+    json_t *object = json_pack("{ss}", "rule", tally->rule->name);
+    if (!tally->rule->is_cleanup)
+        object = with(object, "op", json_string(op_table[tally->op].qualified));
+    object = with(object, "count", json_integer((json_int_t)tally->count));
+    object = with(object, "nodes_removed", json_integer((json_int_t)tally->nodes_removed));
     if (tally->rule->is_cleanup)
         return object;
     json_t *sites = json_array();
@@ -151,7 +152,7 @@ char *report_json(const Report *report)
         strings_json(report->model->warnings.at, report->model->warnings.count), "timings_ms",
         "load", milliseconds(report->load_seconds), "optimize",
         milliseconds(report->optimize_seconds), "write", milliseconds(report->write_seconds));
-    char *text = json_dumps(document, JSON_INDENT(2));
+    char *text = text_of_json(document);
     json_decref(document);
     return text;
 }

@@ -1,6 +1,8 @@
 #include "base/text.h"
 
+#include <jansson.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 /* The length of the printable UTF-8 character at `text`, or 0. */
 static int printable_length(const unsigned char *text)
@@ -29,4 +31,14 @@ void text_make_printable(char *text)
             *text = '?';
         text += length ? length : 1;
     }
+}
+
+char *text_of_json(const json_t *document)
+{
+    size_t size = json_dumpb(document, NULL, 0, JSON_INDENT(2));
+    char *text = size ? calloc(size + 1, 1) : NULL;
+    if (text && json_dumpb(document, text, size, JSON_INDENT(2)) == size)
+        return text;
+    free(text);
+    return NULL;
 }

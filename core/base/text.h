@@ -19,4 +19,8 @@ static inline bool text_equal(const char *a, const char *b)
 /* Overwrites control codes and bytes that are not UTF-8 with '?'. */
 void text_make_printable(char *text);
 
+/* Indented text for free(), or NULL. json_dumps would drop a key when its buffer cannot grow. */
+struct json_t;
+char *text_of_json(const struct json_t *document);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include <jansson.h>
 
+#include "base/text.h"
 #include "rewrite/driver.h"
 
 _Static_assert(RULE_COUNT <= MAX_RULES, "a set of rules is one 64-bit word");
@@ -28,7 +29,7 @@ char *onnxfuse_rules_json(void)
                                                    rule->summary, "targets", names));
     }
     json_t *document = json_pack("{so}", "rules", rules);
-    char *text = failed ? NULL : json_dumps(document, JSON_INDENT(2));
+    char *text = failed ? NULL : text_of_json(document);
     json_decref(document);
     return text;
 }
