@@ -31,6 +31,8 @@ class Generator:
         self.half = self.chance(0.1)
         self.g = Graph(self.pick(11, 13, 14, 17, 18, 20, 23), np.float16 if self.half else np.float32, seed)
         self.outputs = []
+        # For all layers or none: a guard would also hide the NaN of an earlier layer, which fusing does not.
+        self.guards = self.chance(0.3)
 
     def pick(self, *choices):
         return self.dice.choice(choices)
@@ -97,7 +99,7 @@ class Generator:
             key_heads=self.pick(heads, heads, 1, max(heads // 2, 1)) if apart else heads,
             size=self.pick(1, 4, 8, 8) if apart else WIDTH // heads,
             value_size=WIDTH // heads,
-            guard=self.chance(0.3),
+            guard=self.guards,
             upcast=self.half and self.chance(0.5),
             constant_shapes=self.chance(0.3),
         )

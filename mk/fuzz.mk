@@ -1,0 +1,38 @@
+# libFuzzer under AddressSanitizer and UBSan; needs clang. A finding is written to build/fuzz/work,
+# and `../fuzz_NAME FILE` repeats it from there.
+#
+# make test-fuzz                    a short run of both targets, from a fixed seed
+# make fuzz-load [SECONDS=1200]     the pre-scan, the loader and the writer, on any bytes
+# make fuzz-pipeline [SECONDS=1200] whole jobs, on mutations of the fixtures and of random graphs
+
+.PHONY: test-fuzz fuzzers fuzz-load fuzz-pipeline
+
+FLAGS_fuzz := $(FLAGS_asan) -fsanitize=fuzzer-no-link
+FUZZ_WORK := build/fuzz/work
+FUZZ_SEEDS := $(FUZZ_WORK)/.seeded
+
+build/fuzz/fuzz_pipeline: build/fuzz/obj/tests/fuzz/mutate.o
+build/fuzz/fuzz_%: build/fuzz/obj/tests/fuzz/fuzz_%.o build/fuzz/obj/tests/fuzz/harness.o $(CORE)
+	@$(CC) $(CODE_FLAGS) -fsanitize=fuzzer $(LDFLAGS) $(filter %.o,$^) $(CORE) $(CORE_LIBS) -o $@
+
+fuzzers:
+	@scripts/packages install build fuzz
+	@$(MAKE) $(SUBMAKE) VARIANT=fuzz CC=clang build/fuzz/fuzz_load build/fuzz/fuzz_pipeline
+
+$(FUZZ_SEEDS): tests/fuzz/seeds.py $(VENV)/.installed
+	PYTHONPATH=tests/models $(PYTHON) $< $(FUZZ_WORK)
+	@touch $@
+
+FUZZ_FLAGS_load := -max_len=8192
+FUZZ_FLAGS_pipeline := -cross_over=0 -mutate_depth=3 -entropic_scale_per_exec_time=1
+# $(call fuzz,NAME,FLAGS): new inputs go to NAME-found, so that the seeds stay as they are.
+fuzz = cd $(FUZZ_WORK) && mkdir -p $(1)-found && \
+       ../fuzz_$(1) -timeout=30 -verbosity=0 -print_final_stats=1 $(FUZZ_FLAGS_$(1)) $(2) $(1)-found $(1)
+
+test-fuzz: fuzzers $(FUZZ_SEEDS)
+	rm -rf $(FUZZ_WORK)/*-found
+	$(call fuzz,load,-seed=1 -runs=20000)
+	$(call fuzz,pipeline,-seed=1 -runs=2000)
+
+fuzz-load fuzz-pipeline: fuzz-%: fuzzers $(FUZZ_SEEDS)
+	$(call fuzz,$*,-max_total_time=$(or $(SECONDS),1200))
