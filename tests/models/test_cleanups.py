@@ -85,6 +85,24 @@ def test_near_no_op(build):
     assert check(g.case(g.Relu(build(g, g.input("batch length 4"))))).ops.total() > 1
 
 
+def test_synonyms_are_respelled():
+    g = Graph()
+    x, y = g.input("batch 4"), g.input("4")
+    case = g.case(g.Sum(x, y), g.Sum(x, y, x), g.CastLike(x, i64(0)))
+    assert check(case).ops == {"Add": 1, "Sum": 1, "Cast": 1}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "leading_axes", "count"),
+    [({}, (0, 1), 1), ({}, (1, 0), 0), ({"alpha": 2.0}, (0, 1), 0), ({"beta": 2.0}, (0, 1), 0)],
+)
+def test_flat_gemm(attributes, leading_axes, count):
+    g = Graph()
+    x = g.input("batch length 4")
+    flat = g.Gemm(x.reshape(-1, 4), g.weight(4, 6), g.weight(6), **attributes)
+    assert check(g.case(flat.reshape(*map(x.size, leading_axes), 6))).fused("flat-gemm") == count
+
+
 def matrix(g):
     return g.weight(3, 4, scale=3)
 

@@ -32,12 +32,6 @@ EXPECTED_ON_CUDA = {
     "vae-decoder": {"nhwc-conv": 17, "group-norm": 14, "skip-group-norm": 5},
     "vit": {"nhwc-conv": 1},
 }
-# In one layer of each, nothing proves that the mask or bias does not broadcast the scores.
-UNPROVEN = {
-    "gpt2.t517-dynamo20": {"attention": 1},
-    "llama.t517-dynamo20": {"attention": 1},
-    "t5-encoder.t457-eager": {"attention": 1, "skip-layer-norm": 3},
-}
 
 
 @pytest.mark.parametrize("target", oracle.TARGETS)
@@ -46,9 +40,9 @@ def test_export(name, target):
     result = oracle.check(exports.load(name), "--force", "attention", target=target)
     family = name.split(".")[0]
     for_target = EXPECTED_ON_CUDA.get(family, {}) if target == "cuda" else {}
-    for rule, count in (EXPECTED[family] | for_target | UNPROVEN.get(name, {})).items():
-        assert count <= result.fused(rule) <= EXPECTED[family].get(rule, count), rule
-    assert result.ops["Softmax"] == len(result.reasons("attention")) <= (name in UNPROVEN)
+    expected = EXPECTED[family] | for_target
+    assert {rule: result.fused(rule) for rule in expected} == expected
+    assert not result.ops["Softmax"]
     assert not result.ops["Erf"] and not result.ops["Sigmoid"] and not result.ops["Pow"]
     if "nhwc-conv" in for_target:
         assert not result.ops["Conv"] and not result.ops["InstanceNormalization"]
@@ -58,7 +52,7 @@ def test_export(name, target):
 @pytest.mark.parametrize("name", [name for name in exports.NAMES if name.startswith(("bart", "llama"))])
 def test_default_options_keep_the_outputs(name):
     result = oracle.check(exports.load(name))
-    assert set(result.reasons("attention")) <= {"not_profitable"} or name in UNPROVEN
+    assert set(result.reasons("attention")) <= {"not_profitable"}
 
 
 def test_both_branches_of_a_merged_decoder_share_their_weights():
