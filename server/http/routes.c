@@ -6,6 +6,7 @@
 
 #define UPLOAD(start) .begin = (start), .receive = receive_upload, .end = end_upload
 #define WEBHOOK .open = true, .begin = begin_webhook, .receive = receive_webhook, .end = end_webhook
+#define PAGE .answer = answer_page, .open = true
 
 static const Route routes[] = {
     {"POST", "/optimize", .answer = answer_optimize, UPLOAD(begin_optimize)},
@@ -22,6 +23,13 @@ static const Route routes[] = {
     {"GET", "/metrics", .answer = answer_metrics},
     {"GET", "/rules", .answer = answer_rules},
     {"GET", "/openapi.json", .answer = answer_openapi},
+    {"GET", "/", PAGE},
+    {"GET", "/page.css", PAGE},
+    {"GET", "/api.js", PAGE},
+    {"GET", "/dom.js", PAGE},
+    {"GET", "/form.js", PAGE},
+    {"GET", "/page.js", PAGE},
+    {"GET", "/report.js", PAGE},
 };
 
 /* Any one step matches "{id}"; `id` stays empty where that step is no ID. */

@@ -35,4 +35,7 @@ bool answer_metrics(Request *request);
 bool answer_rules(Request *request);
 bool answer_openapi(Request *request);
 
+/* ../web/files.c */
+bool answer_page(Request *request);
+
 #endif

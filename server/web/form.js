@@ -1,0 +1,63 @@
+// The form: the files to send, and the job's options.
+import { element, plural, size } from "./dom.js";
+
+const form = document.getElementById("submit");
+const picker = document.getElementById("files");
+
+// From each path in the upload to its File.
+export let chosenFiles = new Map();
+
+function choose(pairs) {
+  chosenFiles = new Map(pairs);
+  const bytes = pairs.reduce((sum, [, file]) => sum + file.size, 0);
+  const what = pairs.length === 1 ? pairs[0][0] : plural(pairs.length, "file");
+  document.getElementById("chosen").textContent = pairs.length ? `${what}, ${size(bytes)}` : "Drop or choose files";
+}
+
+async function filesIn(entry) {
+  if (entry.isFile) return [[entry.fullPath.slice(1), await new Promise(entry.file.bind(entry))]];
+  const reader = entry.createReader();
+  const found = [];
+  // A reader gives a folder's entries in batches, and an empty one at the end.
+  for (let batch; (batch = await new Promise(reader.readEntries.bind(reader))).length; ) {
+    for (const child of batch) if (child.name !== ".git") found.push(...(await filesIn(child)));
+  }
+  return found;
+}
+
+async function takeDrop(event) {
+  event.preventDefault();
+  document.body.classList.remove("dragging");
+  const entries = [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
+  if (entries.length) choose((await Promise.all(entries.map(filesIn))).flat());
+}
+
+export function watchForFiles(onProblem) {
+  picker.addEventListener("change", () => choose([...picker.files].map((file) => [file.name, file])));
+  document.addEventListener("drop", (event) => takeDrop(event).catch(onProblem));
+  document.addEventListener("dragleave", () => document.body.classList.remove("dragging"));
+  document.addEventListener("dragover", (event) => {
+    event.preventDefault();
+    document.body.classList.add("dragging");
+  });
+}
+
+export function offerRules(rules) {
+  const choices = { "": "Default", disable: "Off", force: "Forced" };
+  const row = ({ name, summary }) =>
+    element("label", { title: summary }, name,
+      element("select", { "data-rule": name },
+        Object.entries(choices).map(([value, label]) => element("option", { value }, label))));
+  document.getElementById("rules").replaceChildren(...rules.map(row));
+}
+
+export function chosenOptions() {
+  const query = new URLSearchParams(new FormData(form));
+  for (const pin of document.getElementById("dims").value.split(",")) {
+    if (pin.trim()) query.append("dim", pin.trim());
+  }
+  for (const select of form.querySelectorAll("[data-rule]")) {
+    if (select.value) query.append(select.value, select.dataset.rule);
+  }
+  return query;
+}
