@@ -146,7 +146,9 @@ def test_a_terminal_shows_progress_and_an_interrupt_cleans_up(tmp_path):
     for number in range(300):
         (source / f"{number}.onnx").symlink_to(DECODER)
     screen, terminal = os.openpty()
-    process = subprocess.Popen([PROGRAM, "optimize", source, "-o", tmp_path / "out"], stderr=terminal)
+    # A background job inherits an ignored SIGINT, which the program rightly leaves ignored.
+    command = ["env", "--default-signal=INT", PROGRAM, "optimize", source, "-o", tmp_path / "out"]
+    process = subprocess.Popen(command, stderr=terminal)
     os.close(terminal)
     wait_for(lambda: re.search(rb"\r\[#* *\] +\d+% (optimize|write)", os.read(screen, 4096)))
     process.send_signal(signal.SIGINT)
