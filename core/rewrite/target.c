@@ -20,8 +20,12 @@ const Target targets[TARGET_COUNT] = {
         .types = {TRANSFORMER_OPS(F32_F16), [OP_MatMulIntegerToFloat] = 1U << DT_FLOAT,
                   [OP_QAttention] = 1U << DT_FLOAT},
         /* From make bench-attention. */
-        .speedup = {[FORM_PACKED] = 1.08, [FORM_PACKED_MASKED] = 1.05, [FORM_PLAIN] = 1.02,
-                    [FORM_MASKED] = 1.05, [FORM_CACHED] = 0.99, [FORM_HEADS_FIRST] = 1.05},
+        .speedup = {[FORM_PACKED] = 1.08,
+                    [FORM_PACKED_MASKED] = 1.05,
+                    [FORM_PLAIN] = 1.02,
+                    [FORM_MASKED] = 1.05,
+                    [FORM_CACHED] = 0.99,
+                    [FORM_HEADS_FIRST] = 1.05},
         .max_heads = INT32_MAX,
     },
     {
