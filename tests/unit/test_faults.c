@@ -22,8 +22,7 @@ static bool fails(Fault kind, int cause)
     return true;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp,
- * bugprone-macro-parentheses) */
+/* NOLINTBEGIN(bugprone-*, cert-dcl*) */
 #define WRAP(type, name, parameters, arguments, fault, failure) \
     type __real_##name parameters;                              \
     type __wrap_##name parameters;                              \
@@ -47,8 +46,7 @@ WRAP(int, rename, (const char *from, const char *to), (from, to), fails(WRITE, E
 WRAP(int, close, (int file), (file),
      (fcntl(file, F_GETFL) & O_WRONLY && fails(WRITE, ENOSPC)), (__real_close(file), errno = ENOSPC, -1))
 /* clang-format on */
-/* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, bugprone-macro-parentheses)
- */
+/* NOLINTEND(bugprone-*, cert-dcl*) */
 
 static void *report_malloc(size_t size)
 {
