@@ -81,6 +81,9 @@ class Generator:
         names = [name for name in attention_graphs.MASKS if self.g.opset >= 14 or name != "causal_triangle"]
         fills = (None,) * 3 + (-math.inf,) + (() if self.half else (-1e9, -1e30))
         chosen = [(self.pick(*names), self.pick(*fills)) for _ in range(self.pick(0, 1, 1, 1, 2, 2, 3))]
+        if self.half:
+            # Whether a padded row keeps its scores beside -65504 depends on where the runtime rounds the sum.
+            chosen = [("padding_filled" if "padding" in name else name, fill) for name, fill in chosen]
         # Multiplying 0 by an infinite fill would leave nothing but NaN to compare.
         return [(name, None if name in ("padding_added", "padding_subtracted") else fill) for name, fill in chosen]
 
