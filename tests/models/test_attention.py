@@ -240,6 +240,11 @@ def test_broadcasts(shapes, bias):
     assert_fused(check(g.case(g.Softmax(q @ k.transpose(*range(rank - 2), rank - 1, rank - 2) + g.input(bias)) @ v)))
 
 
+def test_a_scale_for_each_head():
+    g = Graph()
+    assert_fused(check(g.case(attend(g, *operands(g), lambda scores: scores * g.weight(2, 1, 1)))))
+
+
 def test_a_stored_triangle_is_causal():
     g = Graph()
     q, k, v = [g.input("batch length 2 8").transpose(0, 2, 1, 3) for _ in range(3)]
@@ -284,7 +289,7 @@ def test_a_rearranged_padding_mask(rearrange):
     ("steps", "reason"),
     [
         (lambda g: {"before": lambda scores: g.Tanh(scores / 5) * 5}, "structure"),
-        (lambda g: {"before": lambda scores: scores * g.weight(2, 1, 1)}, "structure"),
+        (lambda g: {"before": lambda scores: scores * g.input("length length")}, "structure"),
         (lambda g: {"before": lambda scores: scores.transpose(0, 1, 3, 2)}, "structure"),
         (lambda g: {"after": lambda weights: weights * g.input("2 1 1")}, "structure"),
         (lambda g: {"before": lambda scores: scores * -0.5}, "attribute"),
