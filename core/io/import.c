@@ -45,6 +45,7 @@ static Value *define(Scope *scope, const char *name, Value *value)
 
 static Value *look_up(const Scope *scope, const char *name, const char *reader)
 {
+    Job *job = job_of(scope);
     if (!name || !*name)
         return NULL;
     for (const Scope *in = scope; in; in = in->outer) {
@@ -53,7 +54,7 @@ static Value *look_up(const Scope *scope, const char *name, const char *reader)
             return found == in ? NULL : found;
     }
     job_fail(
-        job_of(scope), ONNXFUSE_INVALID_MODEL,
+        job, ONNXFUSE_INVALID_MODEL,
         "the value '%.200s' is undefined: '%.200s' reads it, but no node, input or initializer "
         "gives it",
         name, reader);

@@ -88,6 +88,8 @@ static pid_t spawn(const char *const *words, const char *const *more_words)
         all[count++] = *words++;
     while (more_words && *more_words)
         all[count++] = *more_words++;
+    if (count < 2)
+        abort();
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO,
                                      format("%s/%s.log", test.folder, all[1]),
