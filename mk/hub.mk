@@ -3,10 +3,11 @@
 #
 # make test-hub          BART and Whisper decode the same tokens; further architectures fuse
 # make bench             onnxfuse, cp and the rival optimizers on full-size models
+# make bench-copy        onnxfuse and cp alone
 # make bench-attention   each fused form of attention against the unfused graph, on the CPU
 # make bench-scaling     time and memory against the number of nodes
 
-.PHONY: test-hub bench bench-attention bench-scaling
+.PHONY: test-hub bench-models bench bench-copy bench-attention bench-scaling
 
 EXPORTERS_VENV := .venv-exporters
 BENCH_MODELS ?= build/bench
@@ -14,17 +15,23 @@ BENCH_MODELS ?= build/bench
 $(EXPORTERS_VENV)/.installed: requirements-exporters.txt requirements.txt
 	@scripts/packages install test
 	python3 -m venv $(EXPORTERS_VENV)
-	$(EXPORTERS_VENV)/bin/pip install --quiet --no-compile -r requirements-exporters.txt
+	$(EXPORTERS_VENV)/bin/pip install --quiet -r requirements-exporters.txt
 	@touch $@
 
 test-hub: all $(EXPORTERS_VENV)/.installed
 	@scripts/packages install hub
 	$(EXPORTERS_VENV)/bin/python -m pytest -o pythonpath=tests/models tests/hub
 
-bench: all $(EXPORTERS_VENV)/.installed
+bench-models: all $(EXPORTERS_VENV)/.installed
 	@scripts/packages install bench
 	$(EXPORTERS_VENV)/bin/python tests/bench/full_size.py $(BENCH_MODELS)
+
+bench: bench-models
 	$(EXPORTERS_VENV)/bin/python tests/bench/peers.py $(BUILD)/onnxfuse $(BENCH_MODELS) $(ARGS)
+
+bench-copy: bench-models
+	python3 tests/bench/copy_ratio.py $(BUILD)/onnxfuse $(BENCH_MODELS)/bart-large-encoder cpu
+	python3 tests/bench/copy_ratio.py $(BUILD)/onnxfuse $(BENCH_MODELS)/sd15-unet cuda
 
 bench-attention: all $(VENV)/.installed
 	$(PYTHON) tests/bench/attention_forms.py $(BUILD)/onnxfuse
