@@ -21,6 +21,7 @@ static const char usage[] =
     "  -o, --output OUT       the result\n"
     "  --report FILE          write the JSON report; - is standard output\n"
     "  --target cpu|cuda      the ONNX Runtime provider to optimize for [cpu]\n"
+    "  --precision keep|fp16|int8 lossy: int8 for cpu, fp16 for cuda [keep]\n"
     "  --verify auto|require|off  run both models and compare; needs --ort-library [auto]\n"
     "  --disable RULE,...     turn rules off; 'onnxfuse rules' lists them\n"
     "  --force RULE,...       fuse also where that is not known to be faster\n"
