@@ -8,7 +8,7 @@ static int clamped_axis(int64_t axis, int rank)
 
 void shape_node_range(const Node *node, int *first, int *end)
 {
-    int rank = rank_of(input_of(node, 0));
+    int rank = MAX(rank_of(input_of(node, 0)), 0);
     *first = clamped_axis(attr_int(node, "start", 0), rank);
     *end = MAX(*first, clamped_axis(attr_int(node, "end", rank), rank));
 }

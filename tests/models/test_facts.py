@@ -186,6 +186,7 @@ def last_of_cache(g, x):
     [
         lambda g, x: g.NonZero(g.Relu(x)),
         lambda g, x: g.Shape(g.Squeeze(x)),
+        lambda g, x: g.Shape(g.Squeeze(x), start=np.iinfo(np.int64).min),
         lambda g, x: g.SpaceToDepth(x, blocksize=2),
         lambda g, x: g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
         lambda g, x: g.ConvTranspose(x, g.weight(8, 1, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER"),
