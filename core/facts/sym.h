@@ -45,7 +45,8 @@ void symbols_forget(Symbols *symbols); /* every atom; constants stay valid */
 const Sym *sym_named(Symbols *symbols, const char *name);
 const Sym *sym_opaque(Symbols *symbols, const void *owner, int index);
 const Sym *sym_of_atom(Symbols *symbols, uint32_t atom);
-const char *sym_name(const Sym *sym); /* of a named atom, else NULL */
+uint32_t sym_lone_atom(const Sym *sym); /* 0 unless it is one atom and no more */
+const char *sym_name(const Sym *sym);   /* of a named atom, else NULL */
 
 /* In terms of the atoms that no assumption has replaced. */
 const Sym *sym_resolve(const Sym *sym);

@@ -54,7 +54,6 @@ struct Symbols {
 /* Sorts and merges `terms` in place. */
 const Sym *sym_from_terms(Symbols *symbols, Term *terms, int count);
 
-uint32_t sym_lone_atom(const Sym *sym); /* 0 unless it is one atom and no more */
 Number sym_low(const Sym *sym);
 Number sym_high(const Sym *sym);
 

@@ -56,10 +56,8 @@ bool can_emit_size(const Match *m, const Sym *size)
 static const Holder *best_holder(const Match *m, const Sym *size)
 {
     const Holder *holder = holder_of(m, size);
-    bool is_atom =
-        size->n_terms == 1 && size->terms[0].coefficient == 1 && !size->terms[0].atoms[1];
     bool is_inner = holder && holder->value->producer && holder->value->graph == m->root->graph;
-    return is_inner && !is_atom && has_all_atoms(m, size) ? NULL : holder;
+    return is_inner && !sym_lone_atom(size) && has_all_atoms(m, size) ? NULL : holder;
 }
 
 static Value *whole_number(Match *m, int64_t value, int rank)

@@ -2,10 +2,13 @@
  *
  *     softmax(scale * Q K' + bias) V     on [batch, heads, length, size]
  *
- * recognize.c  walks out from a Softmax to the two products, and fills an Attention
+ * scores.c     walks out from a Softmax to the two products
+ * recognize.c  reads those as an Attention
  * operand.c    follows Q, K and V back through their views and scales
  * mask.c       proves what the steps between the product and the Softmax amount to
  * bias.c       emits them as one tensor where nothing simpler is proved
+ * projection.c finds the constant projections behind Q, K and V
+ * operator.c   what both fused operators share: attributes, biases, profit
  * packed.c     emits the forms that take in the projections
  * multi_head.c emits MultiHeadAttention, which is always possible */
 #ifndef RULES_ATTENTION_ATTENTION_H
