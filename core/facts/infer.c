@@ -62,6 +62,7 @@ static void describe_constant(Model *model, Value *value)
     for (int i = 0; i < rank_of(value); i++)
         value->shape.dim[i] = sym_int(model->symbols, tensor->dims[i]);
     describe_contents(model, value);
+    value->reach = reach_of_tensor(tensor);
 }
 
 Value *facts_constant(Model *model, const Tensor *tensor)
@@ -84,6 +85,20 @@ static void forget_facts(Value *value)
     value->n_contents = 0;
 }
 
+static void infer_outputs(Node *node)
+{
+    if (!shape_rules[node->op]) {
+        infer_unknown_bodies(node);
+        return;
+    }
+    const Value *first = input_of(node, 0);
+    Value *result = output_of(node, 0);
+    if (first && first->type && result && !node->n_bodies)
+        result->type = first->type;
+    shape_rules[node->op](node);
+    infer_contents(node);
+}
+
 static void infer_node(Node *node)
 {
     Model *model = node->graph->model;
@@ -97,16 +112,8 @@ static void infer_node(Node *node)
         if (node->outputs[i])
             forget_facts(node->outputs[i]);
     }
-    if (!shape_rules[node->op]) {
-        infer_unknown_bodies(node);
-        return;
-    }
-    const Value *first = input_of(node, 0);
-    Value *result = output_of(node, 0);
-    if (first && first->type && result && !node->n_bodies)
-        result->type = first->type;
-    shape_rules[node->op](node);
-    infer_contents(node);
+    infer_outputs(node);
+    infer_dead_rows(node);
 }
 
 void facts_update(Node *node)
@@ -122,6 +129,7 @@ void infer_nodes(Graph *graph)
         if (!graph->inputs.at[i]->type)
             forget_facts(graph->inputs.at[i]);
     }
+    describe_given_dead_rows(graph);
     for (Node *node = graph->first; node; node = node->next)
         infer_node(node);
 }
@@ -194,6 +202,7 @@ void facts_refresh(Model *model)
     symbols_learn(symbols, true);
     do {
         lessons = symbols_lessons(symbols);
+        model->tests_dead_rows = false;
         infer_nodes(model->graph);
     } while (lessons != symbols_lessons(symbols) && ++round < MAX_ROUNDS);
     symbols_learn(symbols, false);

@@ -40,6 +40,11 @@ void infer_unknown_bodies(Node *node);
 void infer_contents(Node *node);
 void describe_contents(Model *model, Value *constant);
 
+/* dead_rows.c */
+void infer_dead_rows(Node *node);
+void describe_given_dead_rows(Graph *graph);
+Reach reach_of_tensor(const Tensor *tensor);
+
 /* infer.c */
 void infer_nodes(Graph *graph);
 

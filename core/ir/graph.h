@@ -23,6 +23,9 @@ typedef struct {
     const Sym *dim[MAX_RANK];
 } Shape;
 
+/* How far from zero a mask can put the elements. EXTREME is near the type's limit. */
+typedef enum { REACH_MODERATE, REACH_EXTREME, REACH_INFINITE } Reach;
+
 typedef struct Use {
     Value *value; /* NULL for an omitted optional input */
     Node *user;
@@ -43,6 +46,8 @@ struct Value {
 
     /* Kept by facts/, and read through facts.h. */
     DType type;
+    Reach reach;
+    const Node *nan_origin; /* stands for the rows of all -inf scores whose NaN it may hold */
     Shape shape;
     const Sym **contents;
     int n_contents, contents_room;
@@ -92,6 +97,7 @@ typedef struct Model {
     int64_t opset; /* of the default domain; 0 if it is not imported */
     Graph *graph;
     struct Symbols *symbols;
+    bool tests_dead_rows; /* an IsNaN reads a value that has a nan_origin */
     uint64_t n_nodes, n_nodes_of[OP_COUNT];
     uint64_t visits;
     VEC(const char *) warnings;

@@ -47,6 +47,8 @@ static bool rewrite(Match *m)
     note(m, (Note){"heads", .number = attention.heads});
     note(m, (Note){"head_size", .number = attention.operand[QUERY].size});
     MaskProof proof = mask_prove(m, &attention);
+    if (!need_same_nans(m, &attention, &proof))
+        return false;
     Value *merged = m->attempt == TRY_PACKED
                         ? emit_packed(m, &attention, &proof)
                         : emit_multi_head(m, &attention, proof, m->attempt == TRY_WITH_CACHE);

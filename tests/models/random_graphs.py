@@ -31,8 +31,7 @@ class Generator:
         self.half = self.chance(0.1)
         self.g = Graph(self.pick(11, 13, 14, 17, 18, 20, 23), np.float16 if self.half else np.float32, seed)
         self.outputs = []
-        # For all layers or none: a guard would also hide the NaN of an earlier layer, which fusing does not.
-        self.guards = self.chance(0.3)
+        self.guard_share = self.pick(0, 0, 0.5, 1)
 
     def pick(self, *choices):
         return self.dice.choice(choices)
@@ -102,13 +101,13 @@ class Generator:
             key_heads=self.pick(heads, heads, 1, max(heads // 2, 1)) if apart else heads,
             size=self.pick(1, 4, 8, 8) if apart else WIDTH // heads,
             value_size=WIDTH // heads,
-            guard=self.guards,
+            guard=self.chance(self.guard_share),
             upcast=self.half and self.chance(0.5),
             constant_shapes=self.chance(0.3),
         )
         y, *presents = spec.build(self.g, x)
         self.outputs += presents if self.chance(0.8) else presents[:1]
-        return y
+        return self.g.Where(self.g.IsNaN(y), 0, y) if self.chance(0.05) else y
 
     def rotary(self, x):
         g = self.g

@@ -439,3 +439,30 @@ def test_channels_first_values_times_the_transposed_weights():
     q, k, v = g.input("batch 8 length"), g.input("batch 8 keys"), g.input("batch 8 keys")
     weights = g.Softmax(q.transpose(0, 2, 1) @ k * 0.3)
     assert_fused(check(g.case(v @ weights.transpose(0, 2, 1))))
+
+
+@pytest.mark.parametrize("mask", ["padding_selected", "padding_filled", "causal_and_padding"])
+@pytest.mark.parametrize(("fill", "fused"), [(-INF, 0), (None, 1)])
+def test_a_later_test_for_nan_still_finds_the_dead_rows(mask, fill, fused):
+    g = Graph()
+    (y,) = Attention(masks=[(mask, fill)]).build(g)
+    result = check(g.case(g.Where(g.IsNaN(y), 7, y)))
+    assert (result.fused("attention"), result.reasons("attention")) == (fused, ["inexact"] * (1 - fused))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "fused"),
+    [
+        (Attention(masks=[("padding_filled", -INF)]), Attention(cross=True, guard=True), 0),
+        (Attention(masks=[("causal_added", -INF)]), Attention(cross=True, guard=True), 2),
+        (Attention(masks=[("causal_and_padding", -INF)], guard=True), Attention(cross=True, guard=True), 2),
+        (Attention(masks=[("causal_and_padding", -INF)]), Attention(cross=True, masks=[("padding_filled", None)]), 1),
+        (Attention(masks=[("causal_and_padding", -INF)]), Attention(cross=True, masks=[("padding_filled", -INF)]), 2),
+        (Attention(masks=[("causal_and_padding", -INF)]), Attention(masks=[("padding_filled", None)]), 2),
+        (Attention(masks=[("causal_and_padding", None)]), Attention(cross=True, masks=[("padding_filled", None)]), 2),
+    ],
+)
+def test_a_layer_that_hides_the_nan_of_an_earlier_one(first, second, fused):
+    g = Graph()
+    case = g.case(*second.build(g, *first.build(g)))
+    assert check(case).fused("attention") == fused

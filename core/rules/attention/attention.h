@@ -6,6 +6,7 @@
  * recognize.c  reads those as an Attention
  * operand.c    follows Q, K and V back through their views and scales
  * mask.c       proves what the steps between the product and the Softmax amount to
+ * nan.c        declines where the graph relies on what a NaN does
  * bias.c       emits them as one tensor where nothing simpler is proved
  * projection.c finds the constant projections behind Q, K and V
  * operator.c   what both fused operators share: attributes, biases, profit
@@ -136,6 +137,10 @@ bool absorbs_scores(Number value);
 
 /* Whether a key with this added to its score gets no weight beside one without. */
 bool excludes_key(const Attention *attention, Number value);
+
+/* nan.c */
+
+bool need_same_nans(Match *m, const Attention *attention, const MaskProof *proof);
 
 /* bias.c */
 

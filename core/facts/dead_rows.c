@@ -1,0 +1,135 @@
+/* Where the NaN of a dead row can go. A row of scores is dead if a mask makes all of it -inf.
+ *
+ * Such a NaN usually reaches an output, which puts the input outside the promise. But a graph may
+ * test for it, and the fused kernels neither make nor hide it as the original does. */
+#include "facts/infer.h"
+
+#include <float.h>
+#include <math.h>
+
+#define MAX_GUARD_DISTANCE 8
+
+Reach reach_of_tensor(const Tensor *tensor)
+{
+    if (!tensor || !dtype_is_float(tensor->type))
+        return REACH_MODERATE;
+    if (tensor->bytes > SMALL_TENSOR_BYTES)
+        return REACH_INFINITE;
+    Number extreme = (tensor->type == DT_FLOAT16 ? 65504 : FLT_MAX) / 2;
+    Reach reach = REACH_MODERATE;
+    for (size_t i = 0; i < tensor->count; i++) {
+        Number number = number_load(tensor->type, tensor_bytes(tensor), i);
+        if (!isfinite(number))
+            return REACH_INFINITE;
+        reach = fabsl(number) >= extreme ? REACH_EXTREME : reach;
+    }
+    return reach;
+}
+
+static bool holds_floats(const Value *value)
+{
+    return !value->type || dtype_is_float(value->type);
+}
+
+/* Where(Not(IsNaN(a sum over each row)), bias, 0), as attention/bias.c emits for a guard. */
+static bool revives_dead_rows(const Node *where)
+{
+    const Node *live = made_by(input_of(where, 0), OP_Not);
+    const Node *dead = live ? made_by(input_of(live, 0), OP_IsNaN) : NULL;
+    return dead && made_by(input_of(dead, 0), OP_ReduceSum);
+}
+
+static Reach reach_of_result(const Node *node)
+{
+    unsigned highest = REACH_MODERATE, sum = 0;
+    for (int i = 0; i < node->n_inputs; i++) {
+        unsigned reach = input_of(node, i) ? input_of(node, i)->reach : REACH_MODERATE;
+        highest = MAX(highest, reach);
+        sum = MIN(sum + reach, REACH_INFINITE);
+    }
+    switch (node->op) {
+    case OP_MatMul:
+    case OP_Einsum: return REACH_MODERATE;
+    case OP_Add:
+    case OP_Sub:
+    case OP_Sum: return sum;
+    case OP_Cast: return highest && node->outputs[0]->type != DT_FLOAT ? REACH_INFINITE : highest;
+    case OP_ConstantOfShape: return reach_of_tensor(attr_tensor(node, "value"));
+    case OP_Where: return revives_dead_rows(node) ? REACH_MODERATE : highest;
+    case OP_Div: return input_of(node, 1)->tensor ? highest : REACH_INFINITE;
+    case OP_Log:
+    case OP_Reciprocal:
+    case OP_If:
+    case OP_Loop:
+    case OP_Unknown: return REACH_INFINITE;
+    default: return highest;
+    }
+}
+
+static bool may_have_dead_rows(const Node *node)
+{
+    enum { SCORE_BIAS = 5 };
+    bool fused = node->op == OP_PackedAttention || node->op == OP_MultiHeadAttention;
+    const Value *masked = fused                    ? input_of(node, SCORE_BIAS)
+                          : node->op == OP_Softmax ? input_of(node, 0)
+                                                   : NULL;
+    return masked && masked->reach == REACH_INFINITE;
+}
+
+/* Two origins meet in a new one, so that equal origins always mean the same NaNs. */
+static const Node *join_origins(const Node *origin, const Node *reader, const Node *meeting)
+{
+    for (int i = 0; i < reader->n_inputs; i++) {
+        const Node *other = input_of(reader, i) ? input_of(reader, i)->nan_origin : NULL;
+        if (other)
+            origin = origin && origin != other ? meeting : other;
+    }
+    return origin;
+}
+
+static const Node *origin_of_result(const Node *node)
+{
+    const Node *test = node->op == OP_Where ? made_by(input_of(node, 0), OP_IsNaN) : NULL;
+    if (test && input_of(test, 0) == input_of(node, 2))
+        return input_of(node, 1)->nan_origin;
+    const Node *origin = may_have_dead_rows(node) ? node : join_origins(NULL, node, node);
+    for (int i = 0; i < node->n_bodies; i++)
+        origin = join_origins(origin, node->bodies[i]->exit, node);
+    return origin;
+}
+
+/* The guard right after a Softmax is part of its attention, as far as its own rows go. */
+static bool tests_for_earlier_nan(const Node *test)
+{
+    const Value *tested = input_of(test, 0);
+    const Node *node = tested->producer;
+    for (int i = 0;
+         i < MAX_GUARD_DISTANCE && node && (node->op == OP_Cast || op_has(node->op, RESHAPES)); i++)
+        node = input_of(node, 0)->producer;
+    return (node && node->op == OP_Softmax ? input_of(node, 0) : tested)->nan_origin;
+}
+
+void infer_dead_rows(Node *node)
+{
+    if (node->op == OP_IsNaN && tests_for_earlier_nan(node))
+        node->graph->model->tests_dead_rows = true;
+    Reach reach = reach_of_result(node);
+    const Node *origin = origin_of_result(node);
+    for (int i = 0; i < node->n_outputs; i++) {
+        Value *output = node->outputs[i];
+        if (!output)
+            continue;
+        output->reach = holds_floats(output) ? reach : REACH_MODERATE;
+        output->nan_origin = holds_floats(output) ? origin : NULL;
+    }
+}
+
+void describe_given_dead_rows(Graph *graph)
+{
+    const Node *origin = graph->owner ? join_origins(NULL, graph->owner, graph->owner) : NULL;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        Value *input = graph->inputs.at[i];
+        input->reach = holds_floats(input) ? REACH_INFINITE : REACH_MODERATE;
+        input->nan_origin = holds_floats(input) ? origin : NULL;
+    }
+}
