@@ -30,8 +30,7 @@ bench: bench-models
 	$(EXPORTERS_VENV)/bin/python tests/bench/peers.py $(BUILD)/onnxfuse $(BENCH_MODELS) $(ARGS)
 
 bench-copy: bench-models
-	python3 tests/bench/copy_ratio.py $(BUILD)/onnxfuse $(BENCH_MODELS)/bart-large-encoder cpu
-	python3 tests/bench/copy_ratio.py $(BUILD)/onnxfuse $(BENCH_MODELS)/sd15-unet cuda
+	$(EXPORTERS_VENV)/bin/python tests/bench/peers.py $(BUILD)/onnxfuse $(BENCH_MODELS) --peers
 
 bench-attention: all $(VENV)/.installed
 	$(PYTHON) tests/bench/attention_forms.py $(BUILD)/onnxfuse

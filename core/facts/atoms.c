@@ -104,7 +104,8 @@ static const Sym *resolve(const Sym *sym, int depth)
 
 const Sym *sym_resolve(const Sym *sym)
 {
-    return sym ? resolve(sym, 0) : NULL;
+    int64_t number;
+    return !sym || sym_to_int(sym, &number) ? sym : resolve(sym, 0);
 }
 
 static Number extreme(const Sym *sym, bool highest)

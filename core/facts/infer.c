@@ -130,8 +130,11 @@ void infer_nodes(Graph *graph)
             forget_facts(graph->inputs.at[i]);
     }
     describe_given_dead_rows(graph);
-    for (Node *node = graph->first; node; node = node->next)
+    for (Node *node = graph->first; node; node = node->next) {
+        if (node->next)
+            node_prefetch(node->next);
         infer_node(node);
+    }
 }
 
 static const Sym *declared_dim(Symbols *symbols, const Onnx__Dimension *dim)

@@ -58,20 +58,6 @@ const Sym *sym_int(Symbols *symbols, int64_t value)
     return sym;
 }
 
-bool sym_to_int(const Sym *sym, int64_t *value)
-{
-    if (!sym || (sym->n_terms && sym->terms[0].atoms[0]))
-        return false;
-    *value = sym->n_terms ? sym->terms[0].coefficient : 0;
-    return true;
-}
-
-bool sym_is(const Sym *sym, int64_t value)
-{
-    int64_t actual;
-    return sym_to_int(sym, &actual) && actual == value;
-}
-
 const Sym *sym_add(const Sym *a, const Sym *b)
 {
     if (!a || !b)
@@ -100,6 +86,9 @@ const Sym *sym_mul(const Sym *a, const Sym *b)
         return NULL;
     if (sym_is(a, 1) || sym_is(b, 1))
         return sym_is(a, 1) ? b : a;
+    int64_t left, right, product;
+    if (sym_to_int(a, &left) && sym_to_int(b, &right))
+        return __builtin_mul_overflow(left, right, &product) ? NULL : sym_int(a->symbols, product);
     Term terms[MAX_TERMS * MAX_TERMS];
     int count = 0;
     for (int i = 0; i < a->n_terms; i++) {

@@ -26,10 +26,23 @@ struct Sym {
     Term terms[]; /* descending, so a constant term is last */
 };
 
+static inline bool sym_to_int(const Sym *sym, int64_t *value)
+{
+    if (!sym || (sym->n_terms && sym->terms[0].atoms[0]))
+        return false;
+    *value = sym->n_terms ? sym->terms[0].coefficient : 0;
+    return true;
+}
+
+static inline bool sym_is(const Sym *sym, int64_t value)
+{
+    int64_t actual;
+    return sym_to_int(sym, &actual) && actual == value;
+}
+
 /* sym.c: arithmetic. */
 const Sym *sym_int(Symbols *symbols, int64_t value);
-bool sym_to_int(const Sym *sym, int64_t *value);
-bool sym_is(const Sym *sym, int64_t value);
+
 const Sym *sym_add(const Sym *a, const Sym *b);
 const Sym *sym_sub(const Sym *a, const Sym *b);
 const Sym *sym_mul(const Sym *a, const Sym *b);

@@ -172,6 +172,15 @@ static inline Node *made_by(const Value *value, Op op)
     return node && node->op == op && node->outputs[0] == value ? node : NULL;
 }
 
+/* Passes over a large graph wait on memory. A node's uses, outputs and facts were mostly allocated
+ * right after it, so one hint covers them. */
+static inline void node_prefetch(const Node *node)
+{
+    enum { LINE_BYTES = 64, LINES = 8 };
+    for (uintptr_t line = 0; line < LINES; line++)
+        __builtin_prefetch((const char *)node + line * LINE_BYTES);
+}
+
 /* The only user of `value`, if it is in the same graph. */
 static inline Node *sole_user(const Value *value)
 {

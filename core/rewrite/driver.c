@@ -5,6 +5,7 @@
 /* Rules move the graph one way, so these only stop a mistake from running for ever. */
 #define MAX_SWEEPS 64
 #define MAX_ROUNDS 12
+#define LOOKAHEAD 4 /* nodes that are fetched from memory ahead of their visit */
 
 typedef struct {
     Model *model;
@@ -90,13 +91,17 @@ static bool sweep_graph(Driver *driver, Graph *graph, Stage stage)
                .staging = &driver->staging};
     size_t base = driver->pending.count;
     bool changed = false;
-    for (Node *node = graph->exit; node; node = node->previous)
+    for (Node *node = graph->exit; node; node = node->previous) {
+        node_prefetch(node);
         PUSH(model->job, &driver->pending, node);
+    }
     driver->staging.holders = &holders;
     offer_graph_inputs(&m, graph);
     while (driver->pending.count > base) {
         Node *node = POP(&driver->pending);
         job_tick(model->job);
+        if (driver->pending.count >= LOOKAHEAD)
+            node_prefetch(driver->pending.at[driver->pending.count - LOOKAHEAD]);
         if (!node->removed)
             changed |= visit(driver, &m, node, stage);
         for (int i = 0; !node->removed && i < node->n_bodies; i++) {

@@ -45,7 +45,7 @@ def export(model, inputs, folder):
         path = Path(scratch, "model.onnx")
         names = {"input_names": list(inputs), "output_names": ["out"], "dynamic_axes": axes}
         torch.onnx.export(
-            FirstOutput(model).eval(), tuple(inputs.values()), path, **names, opset_version=17, dynamo=False
+            FirstOutput(model).eval(), tuple(inputs.values()), str(path), **names, opset_version=17, dynamo=False
         )
         external = len(list(path.parent.iterdir())) > 1
         folder.mkdir(exist_ok=True)
