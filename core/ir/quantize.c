@@ -9,14 +9,16 @@ typedef int8_t Bytes __attribute__((vector_size(LANES)));
 
 typedef struct {
     size_t columns;
-    float *reach;          /* of each column: the largest weight, or sum of a pair */
-    double longest, total; /* of the rows' squared lengths */
+    float *reach;   /* of each column: the largest weight, or sum of a pair */
+    float *lengths; /* of the rows */
+    size_t rows;
+    double total; /* of their squares */
 } Survey;
 
 static void survey_length(Survey *survey, Floats squares)
 {
     double sum = (double)squares[0] + squares[1] + squares[2] + squares[3];
-    survey->longest = MAX(survey->longest, sum);
+    survey->lengths[survey->rows++] = (float)sqrt(sum);
     survey->total += sum;
 }
 
@@ -42,7 +44,9 @@ static Survey survey_matrix(const Tensor *matrix)
     Job *job = matrix->pool->job;
     size_t rows = (size_t)matrix->dims[0], columns = (size_t)matrix->dims[1];
     size_t line = columns * sizeof(float), band = 2 * MAX(tensor_tile_bytes(matrix) / line / 2, 1);
-    Survey survey = {.columns = columns, .reach = NEW_ARRAY(job, float, columns)};
+    Survey survey = {.columns = columns,
+                     .reach = NEW_ARRAY(job, float, columns),
+                     .lengths = NEW_ARRAY(job, float, rows + 1)};
     for (size_t first = 0; first < rows; first += band) {
         size_t count = MIN(band, rows - first);
         const float *block = tensor_peek(matrix, first * line, count * line);
@@ -64,11 +68,16 @@ Calibration quantize_calibrate(const Tensor *matrix)
             return (Calibration){0};
         scales[i] = scales[i] >= INT8_MAX * FLT_MIN ? scales[i] / INT8_MAX : 1;
     }
-    double mean = survey.total / (double)matrix->dims[0];
+    double usual = sqrt(survey.total / (double)matrix->dims[0]);
+    float spread = 0;
+    for (size_t i = 0; i < survey.rows; i++) {
+        survey.lengths[i] = isnormal(usual) ? (float)(survey.lengths[i] / usual) : 1;
+        spread = MAX(spread, survey.lengths[i]);
+    }
     return (Calibration){tensor_from_memory(matrix->pool,
                                             (TensorType){DT_FLOAT, 1, &matrix->dims[1]}, scales,
                                             survey.columns * sizeof *scales),
-                         mean > 0 ? sqrt(survey.longest / mean) : 1};
+                         survey.lengths, spread};
 }
 
 void quantize_run(int8_t *out, const float *weights, const float *scales, size_t count)

@@ -5,8 +5,9 @@
 #include "ir/tensor.h"
 
 typedef struct {
-    const Tensor *scales; /* NULL if a weight is not finite */
-    double row_spread;    /* the length of the longest row, over the root mean square of all */
+    const Tensor *scales;     /* NULL if a weight is not finite */
+    const float *row_lengths; /* each over the root mean square of all */
+    float row_spread;         /* the largest of those */
 } Calibration;
 
 /* Reads a float32 matrix once.

@@ -7,14 +7,12 @@
 
 enum { TRY_ROWS, TRY_WHOLE }; /* the first needs the shape of x */
 
-#define SPIKY_ROW_SPREAD 3.0
 #define WIDE_HIDDEN_LAYER 2048
 
-/* Trained networks have neurons that fire hugely on a few tokens, and long rows of weights give
- * them away. After a wide hidden layer, a scale for each token costs too little to ask. */
-static bool wants_row_scales(const Product *product, const Quantized *weights)
+/* A scale for each token costs a few passes over x, which only a wide layer makes up for. */
+static bool wants_row_scales(const Product *product, const Channels *channels)
 {
-    return weights->row_spread >= SPIKY_ROW_SPREAD ||
+    return channels->rest_spikes ||
            (product->rows > product->columns && product->rows >= WIDE_HIDDEN_LAYER);
 }
 
@@ -32,10 +30,21 @@ static Value *emit_smoothed(Match *m, Value *x, const Quantized *weights)
     return emit(m, OP_Mul, IN(x, constant(m, weights->smoothing)), NO_ATTRS);
 }
 
+static Value *add_long_rows(Match *m, Value *y, Value *channels, const Tensor *rows)
+{
+    note(m, (Note){"float_rows", .number = rows->dims[0]});
+    return emit(m, OP_Add, IN(y, emit(m, OP_MatMul, IN(channels, constant(m, rows)), NO_ATTRS)),
+                NO_ATTRS);
+}
+
 static Value *emit_product(Match *m, const Product *product, const Quantized *weights, Value *bias)
 {
-    Value *x = emit_smoothed(m, product->x, weights);
-    bool by_rows = m->attempt == TRY_ROWS && rank_of(x) >= 2 && wants_row_scales(product, weights);
+    const LongRows *long_rows = &weights->long_rows;
+    Channels channels = long_rows->rows ? long_rows_split(m, long_rows, product->x)
+                                        : (Channels){.rest = product->x};
+    Value *x = emit_smoothed(m, channels.rest, weights);
+    bool by_rows =
+        m->attempt == TRY_ROWS && rank_of(x) >= 2 && wants_row_scales(product, &channels);
     /* The kernel would scale the bias along with each row. */
     bool adds_bias =
         bias && !by_rows && rank_of(bias) == 1 && static_dim(bias, 0) == product->columns;
@@ -46,6 +55,8 @@ static Value *emit_product(Match *m, const Product *product, const Quantized *we
                              adds_bias ? bias : NULL),
                           NO_ATTRS, 1)
                    ->outputs[0];
+    if (channels.apart)
+        y = add_long_rows(m, y, channels.apart, long_rows->rows);
     return bias && !adds_bias ? emit(m, OP_Add, IN(y, bias), NO_ATTRS) : y;
 }
 
@@ -79,7 +90,7 @@ static bool read_widths(const Node *attention, int64_t columns, Ints *widths)
     return widths->count == 3 && !columns;
 }
 
-/* QAttention takes neither a bias on the scores nor uneven widths. */
+/* QAttention takes no bias on the scores, uneven widths or long rows. */
 static Value *emit_projected_attention(Match *m, const Product *product, const Quantized *weights,
                                        const Ints *widths, Attrs attrs)
 {
@@ -105,7 +116,8 @@ static bool rewrite_attention(Match *m, const Product *product, const Quantized 
     Ints widths;
     if (!read_widths(node, product->columns, &widths))
         return decline(m, WHY_SHAPE, "the weights do not divide into Q, K and V");
-    if (input_of(node, PACKED_SCORE_BIAS) || widths.at[2] != widths.at[0])
+    if (input_of(node, PACKED_SCORE_BIAS) || widths.at[2] != widths.at[0] ||
+        weights->long_rows.rows)
         return replace(m, result_of(m),
                        emit_projected_attention(m, product, weights, &widths, attrs));
     Activations a = quantize_whole(m, emit_smoothed(m, product->x, weights));

@@ -253,7 +253,7 @@ def spiky_rows(rng, shape):
 
 def spiky_layer(g, activation, shape):
     weights = g.random(64, 32)
-    weights[0] *= 5
+    weights[0] *= 8
     x = g.input(shape, fill=spiky_rows)
     return (g.node(activation, x, domain=CONTRIB * (activation == "Gelu")) if activation else x) @ weights
 
@@ -268,11 +268,38 @@ def test_int8_keeps_one_token_from_blurring_the_others(activation, opset, shape)
     assert row_errors(*outputs_of(case, result)).max() < 0.06
 
 
+@pytest.mark.parametrize(("flags", "bias"), [((), True), ((), False), (("--force", "int8"), True)])
+def test_int8_keeps_spiky_neurons_in_float32(flags, bias):
+    g = Graph(20)
+    first, second = g.random(32, 256), g.random(256, 32)
+    first[:, [3, 200]], second[[3, 200]] = 0, second[[3, 200]] * 12
+    first[0, [3, 200]] = 50
+    signs = lambda rng, shape: np.where(np.arange(32), rng.normal(size=shape), rng.choice([-3, 3], shape))  # noqa: E731
+    hidden = g.input("batch length 32", fill=signs) @ first
+    case = g.case(g.Gelu(hidden + g.weight(256) if bias else hidden) @ second)
+    result = check(case, "int8", *flags)
+    assert [(site["activation_scale"], site.get("float_rows")) for site in result.sites("int8")] == [
+        ("tensor", None),
+        ("tensor", 2),
+    ]
+    assert not result.report["declined"] and row_errors(*outputs_of(case, result)).max() < 0.03
+
+
+def test_int8_attention_with_a_long_row():
+    g = Graph()
+    case = g.case(*Attention(projection="split").build(g, g.input("batch length 16")))
+    (weights,) = [tensor for tensor in case.model.graph.initializer if list(tensor.dims) == [16, 48]]
+    array = numpy_helper.to_array(weights).copy()
+    array[1:] = 0
+    weights.CopyFrom(numpy_helper.from_array(array, weights.name))
+    assert [site.get("float_rows") for site in check(case, "int8").sites("int8")] == [1]
+
+
 def test_int8_row_scales_bear_an_empty_cache_and_rows_of_zeros():
     g = Graph()
     past, new = g.input("batch past 64"), g.input("batch length 64", fill=lambda rng, shape: np.zeros(shape))
     weights = g.random(64, 32)
-    weights[0] *= 5
+    weights[0] *= 8
     weights = g.value(weights)
     result = check(g.case(g.Concat(past @ weights, new @ weights, axis=1), g.Concat(past, new, axis=1)), "int8")
     assert [site["activation_scale"] for site in result.sites("int8")] == ["row", "row"]

@@ -3,7 +3,6 @@
 #include "ir/quantize.h"
 #include "rules/precision/smoothing.h"
 
-#define MIN_ROWS 16
 #define MAX_ROWS 131072 /* up to here, the 32-bit sums cannot overflow */
 
 /* A shared matrix keeps its Transpose, since folding that would store it twice. */
@@ -59,7 +58,9 @@ bool product_read(Match *m, const Node *node, Product *product)
     if (product->rows > MAX_ROWS)
         return decline(m, WHY_RANGE, "a sum of %lld terms could overflow 32 bits",
                        (long long)product->rows);
-    return product->rows >= MIN_ROWS || m->forced ||
+    if (product->rows < MIN_QUANTIZED_ROWS && long_rows_read(product->x))
+        return false;
+    return product->rows >= MIN_QUANTIZED_ROWS || m->forced ||
            decline(m, WHY_NOT_PROFITABLE, "each sum has only %lld terms", (long long)product->rows);
 }
 
@@ -68,6 +69,7 @@ typedef struct {
     bool all_quantize;
     const Tensor *gamma; /* of the norm before each of them, or NULL */
     const Tensor *matrix, *smoothing;
+    LongRows long_rows;
     Calibration calibration;
 } Plan;
 
@@ -101,6 +103,12 @@ static Plan make_plan(Match *m, const Product *product)
         plan.matrix = tensor_scale_rows(plan.matrix, smoothing.of_weights);
     plan.smoothing = smoothing.of_activations;
     plan.calibration = quantize_calibrate(plan.matrix);
+    if (plan.all_quantize && !plan.smoothing)
+        plan.long_rows = long_rows_of(plan.matrix, &plan.calibration);
+    if (plan.long_rows.rest) {
+        plan.matrix = plan.long_rows.rest;
+        plan.calibration = quantize_calibrate(plan.matrix);
+    }
     return plan;
 }
 
@@ -147,7 +155,7 @@ bool product_quantize(Match *m, const Product *product, Quantized *quantized)
                        value_label(product->weights));
     quantized->scales = named_constant(m, scales, product->weights, "scales");
     quantized->smoothing = plan->smoothing;
-    quantized->row_spread = plan->smoothing ? 1 : plan->calibration.row_spread;
+    quantized->long_rows = plan->long_rows;
     quantized->matrix =
         plan->all_quantize
             ? named_constant(m, tensor_quantize(plan->matrix, scales), product->weights, "int8")

@@ -3,6 +3,7 @@
 #define RULES_PRECISION_PRODUCT_H
 
 #include "rewrite/rule.h"
+#include "rules/precision/long_rows.h"
 
 typedef struct {
     Value *x;
@@ -14,7 +15,7 @@ typedef struct {
 typedef struct {
     Value *matrix, *scales;
     const Tensor *smoothing; /* a factor for each channel of x, which the matrix undoes; or NULL */
-    double row_spread;
+    LongRows long_rows;      /* which `matrix` then lacks */
 } Quantized;
 
 /* The inputs of com.microsoft's Attention. */
