@@ -1,4 +1,4 @@
-# make bench-precision [THREADS=2]   int8 against quantize_dynamic, and fp16, on pretrained weights.
+# make bench-precision [THREADS=1]   int8 against quantize_dynamic, and fp16, on pretrained weights.
 # It downloads 1.7 GB of them, so neither `make test` nor CI runs it.
 
 .PHONY: bench-precision

@@ -12,8 +12,7 @@ enum { TRY_ROWS, TRY_WHOLE }; /* the first needs the shape of x */
 /* A scale for each token costs a few passes over x, which only a wide layer makes up for. */
 static bool wants_row_scales(const Product *product, const Channels *channels)
 {
-    return channels->rest_spikes ||
-           (product->rows > product->columns && product->rows >= WIDE_HIDDEN_LAYER);
+    return channels->rest_spikes || MAX(product->rows, product->columns) >= WIDE_HIDDEN_LAYER;
 }
 
 static Value *emit_scaled(Match *m, Value *value, float factor)

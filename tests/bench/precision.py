@@ -3,10 +3,11 @@
 usage: precision.py ONNXFUSE FOLDER [THREADS]
 
 FOLDER is what precision_models.py made. All sessions run under the runtime's default optimization, in rotation; a
-speed is the median of the paired ratios. With one thread the clock is CPU time, which a busy machine disturbs least.
+speed is the median of the paired ratios. THREADS defaults to the runtime's own choice, one for each core.
 """
 
 import logging
+import os
 import statistics
 import subprocess
 import sys
@@ -29,7 +30,6 @@ class Model:
         options.log_severity_level = 3
         options.add_session_config_entry("session.force_spinning_stop", "1")  # or it would slow the next one down
         self.session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-        self.clock = time.thread_time if threads == 1 else time.perf_counter
         self.size = path.stat().st_size
 
     def run(self, ids):
@@ -37,9 +37,9 @@ class Model:
         return self.session.run(None, {given.name: feed[given.name] for given in self.session.get_inputs()})[0]
 
     def seconds(self, ids):
-        start = self.clock()
+        start = time.perf_counter()
         self.run(ids)
-        return self.clock() - start
+        return time.perf_counter() - start
 
 
 def cosine(a, b):
@@ -79,6 +79,7 @@ def measure(binary, folder, threads, scratch):
         quantize_dynamic(source, scratch / "peer.onnx", **settings)
         models[name] = Model(scratch / "peer.onnx", threads)
     scores = {name: accuracy(model, texts, expected) for name, model in models.items()}
+    os.sync()  # or writing back the models would take a core from the race
     times = race(models | {"original": original}, texts[-1])
     print(f"{folder.name}: {texts[-1].size} tokens, {len(times['int8'])} rounds")
     for name, model in models.items():
@@ -90,9 +91,9 @@ def measure(binary, folder, threads, scratch):
     print(f"  {'fp16, run on the CPU':28} size {half.size / original.size:.3f}  {accuracy(half, texts, expected)}")
 
 
-def main(binary, root, threads="1"):
+def main(binary, root, threads="0"):
     logging.disable(logging.WARNING)
-    print(f"ONNX Runtime {ort.__version__}, {threads} thread(s)")
+    print(f"ONNX Runtime {ort.__version__}, {int(threads) or os.cpu_count()} thread(s)")
     for folder in sorted(Path(root).iterdir()):
         with tempfile.TemporaryDirectory() as scratch:
             measure(binary, folder, int(threads), Path(scratch))
