@@ -128,13 +128,26 @@ static uint64_t copy_in_kernel(Sink *sink, const Tensor *tensor)
     return done;
 }
 
+/* The kernel's copy can share blocks, but only where the pages line up. Elsewhere it is slower than
+ * reading and writing. */
+static bool suits_kernel_copy(const Sink *sink, const Tensor *tensor)
+{
+    return tensor->recipe.kind == RECIPE_FILE && tensor->bytes >= BUFFER_BYTES &&
+           (tensor->recipe.offset - sink->size) % PAGE_BYTES == 0;
+}
+
+/* Aligned writes let the page cache use large pages. Only a file's bytes can be cut anywhere. */
+static size_t next_piece(const Sink *sink, const Tensor *tensor)
+{
+    return tensor->recipe.kind == RECIPE_FILE ? BUFFER_BYTES - sink->size % BUFFER_BYTES
+                                              : tensor_tile_bytes(tensor);
+}
+
 void sink_write_tensor(Sink *sink, const Tensor *tensor)
 {
-    uint64_t done = 0;
-    if (tensor->recipe.kind == RECIPE_FILE && tensor->bytes >= BUFFER_BYTES)
-        done = copy_in_kernel(sink, tensor);
-    for (size_t tile = tensor_tile_bytes(tensor), piece; done < tensor->bytes; done += piece) {
-        piece = MIN(tensor->bytes - done, tile);
+    uint64_t done = suits_kernel_copy(sink, tensor) ? copy_in_kernel(sink, tensor) : 0;
+    for (size_t piece; done < tensor->bytes; done += piece) {
+        piece = MIN(tensor->bytes - done, next_piece(sink, tensor));
         tensor_read(tensor, done, piece, reserve(sink, piece));
     }
 }

@@ -4,6 +4,8 @@
 
 #include "ir/tensor.h"
 
+#define PAGE_BYTES 4096
+
 typedef struct Sink Sink;
 
 /* Writes go to a temporary file beside `path`, which is removed unless it is kept. */

@@ -8,7 +8,6 @@
 #include "io/sink.h"
 
 /* Large tensors start on a page, so that a runtime can map them. */
-#define PAGE_BYTES 4096
 #define MAPPED_FROM_BYTES 65536
 #define ELEMENT_ALIGNMENT 64
 

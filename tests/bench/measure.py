@@ -6,7 +6,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 
-TIMEOUT_SECONDS = 600
+TIMEOUT_SECONDS = 300
 
 
 @dataclass
