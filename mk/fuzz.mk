@@ -11,9 +11,10 @@ FLAGS_fuzz := $(FLAGS_asan) -fsanitize=fuzzer-no-link
 FUZZ_WORK := build/fuzz/work
 FUZZ_SEEDS := $(FUZZ_WORK)/.seeded
 
+# Without -no-pie, the seed of the hash maps would move, and a run would not repeat.
 build/fuzz/fuzz_pipeline: build/fuzz/obj/tests/fuzz/mutate.o
 build/fuzz/fuzz_%: build/fuzz/obj/tests/fuzz/fuzz_%.o build/fuzz/obj/tests/fuzz/harness.o $(CORE)
-	@$(CC) $(CODE_FLAGS) -fsanitize=fuzzer $(LDFLAGS) $(filter %.o,$^) $(CORE) $(CORE_LIBS) -o $@
+	@$(CC) $(CODE_FLAGS) -fsanitize=fuzzer -no-pie $(LDFLAGS) $(filter %.o,$^) $(CORE) $(CORE_LIBS) -o $@
 
 fuzzers:
 	@scripts/packages install build fuzz
@@ -24,15 +25,15 @@ $(FUZZ_SEEDS): tests/fuzz/seeds.py $(VENV)/.installed
 	@touch $@
 
 FUZZ_FLAGS_load := -max_len=8192
-FUZZ_FLAGS_pipeline := -cross_over=0 -mutate_depth=3 -entropic_scale_per_exec_time=1
+FUZZ_FLAGS_pipeline := -cross_over=0 -mutate_depth=3
 # $(call fuzz,NAME,FLAGS): new inputs go to NAME-found, so that the seeds stay as they are.
 fuzz = cd $(FUZZ_WORK) && mkdir -p $(1)-found && \
        ../fuzz_$(1) -timeout=30 -verbosity=0 -print_final_stats=1 $(FUZZ_FLAGS_$(1)) $(2) $(1)-found $(1)
 
 test-fuzz: fuzzers $(FUZZ_SEEDS)
 	rm -rf $(FUZZ_WORK)/*-found
-	$(call fuzz,load,-seed=1 -runs=20000)
-	$(call fuzz,pipeline,-seed=1 -runs=2000)
+	$(call fuzz,load,-seed=1 -reload=0 -runs=20000)
+	$(call fuzz,pipeline,-seed=1 -reload=0 -runs=2000)
 
 fuzz-load fuzz-pipeline: fuzz-%: fuzzers $(FUZZ_SEEDS)
-	$(call fuzz,$*,-max_total_time=$(or $(SECONDS),1200))
+	$(call fuzz,$*,-entropic_scale_per_exec_time=1 -max_total_time=$(or $(SECONDS),1200))

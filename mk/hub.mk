@@ -26,8 +26,13 @@ bench-models: all $(EXPORTERS_VENV)/.installed
 	@scripts/packages install bench
 	$(EXPORTERS_VENV)/bin/python tests/bench/full_size.py $(BENCH_MODELS)
 
-bench: bench-models
-	$(EXPORTERS_VENV)/bin/python tests/bench/peers.py $(BUILD)/onnxfuse $(BENCH_MODELS) $(ARGS)
+# With a newer NumPy, ONNX Runtime's optimizer stops on the UNet with a TypeError.
+PEERS_NUMPY := $(EXPORTERS_VENV)/older-numpy
+$(PEERS_NUMPY): | $(EXPORTERS_VENV)/.installed
+	$(EXPORTERS_VENV)/bin/pip install --quiet --target $@ numpy==2.2.6
+
+bench: bench-models $(PEERS_NUMPY)
+	PYTHONPATH=$(PEERS_NUMPY) TQDM_DISABLE=1 $(EXPORTERS_VENV)/bin/python tests/bench/peers.py $(BUILD)/onnxfuse $(BENCH_MODELS) $(ARGS)
 
 bench-copy: bench-models
 	$(EXPORTERS_VENV)/bin/python tests/bench/peers.py $(BUILD)/onnxfuse $(BENCH_MODELS) --peers

@@ -11,7 +11,7 @@ void log_event(LogLevel level, const char *event, json_t *fields)
                                    "level", levels[level], "event", event);
 
     json_object_update_new(entry, fields);
-    char *line = json_dumps(entry, JSON_COMPACT | JSON_DIGITS);
+    char *line = text_from_json(entry, JSON_COMPACT);
     if (line)
         fprintf(stderr, "%s\n", line);
     free(line);

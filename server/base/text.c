@@ -72,6 +72,17 @@ json_t *text_to_json(const char *text)
     return string;
 }
 
+char *text_from_json(const json_t *document, size_t flags)
+{
+    size_t size = json_dumpb(document, NULL, 0, flags | JSON_DIGITS);
+    char *text = size ? calloc(size + 1, 1) : NULL;
+
+    if (text && json_dumpb(document, text, size, flags | JSON_DIGITS) == size)
+        return text;
+    free(text);
+    return NULL;
+}
+
 const char *text_member(const json_t *object, const char *key)
 {
     const char *value = json_string_value(json_object_get(object, key));

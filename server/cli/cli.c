@@ -1,5 +1,7 @@
 #include "server/cli/cli.h"
 
+#include "server/model/options.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,6 +54,21 @@ bool cli_load_settings(const Arguments *arguments, Settings *settings, Problem *
         if (strcmp(arguments->items[i].name, "config") == 0)
             file = arguments->items[i].value;
     return settings_load(settings, file, problem);
+}
+
+bool cli_take_job_flag(const Argument *flag, Settings *settings, json_t *options, Problem *problem)
+{
+    if (settings_governs_jobs(flag->name))
+        return settings_set(settings, flag->name, flag->value, problem);
+    return strcmp(flag->name, "config") == 0 ||
+           options_add(options, flag->name, flag->value, problem);
+}
+
+int cli_job_help(const char *usage)
+{
+    fputs(usage, stdout);
+    settings_print_flags(stdout, true);
+    return EXIT_DONE;
 }
 
 int cli_fail(const Problem *problem, int status)

@@ -25,6 +25,12 @@ bool cli_parse(char **words, Arguments *arguments, Problem *problem);
 /* Loads the defaults, the file that --config names, and the environment. */
 bool cli_load_settings(const Arguments *arguments, Settings *settings, Problem *problem);
 
+/* A flag of a command that runs a job: --config, a setting that governs jobs, or a job option. */
+bool cli_take_job_flag(const Argument *flag, Settings *settings, json_t *options, Problem *problem);
+
+/* For such a command: its usage, and then those settings. Returns the exit status. */
+int cli_job_help(const char *usage);
+
 /* Prints the problem and returns `status`. */
 int cli_fail(const Problem *problem, int status);
 

@@ -68,10 +68,8 @@ static bool take_argument(Command *command, const Argument *argument, json_t *op
         command->output = argument->value;
     else if (strcmp(name, "report") == 0)
         command->report = argument->value;
-    else if (settings_governs_jobs(name))
-        return settings_set(&command->settings, name, argument->value, problem);
-    else if (strcmp(name, "config") != 0)
-        return options_add(options, name, argument->value, problem);
+    else
+        return cli_take_job_flag(argument, &command->settings, options, problem);
     return true;
 }
 
@@ -187,11 +185,8 @@ int cli_optimize(const Arguments *arguments)
     Problem problem;
     int status = EXIT_DONE;
 
-    if (arguments->help) {
-        fputs(usage, stdout);
-        settings_print_flags(stdout, true);
-        return EXIT_DONE;
-    }
+    if (arguments->help)
+        return cli_job_help(usage);
     if (!read_command(arguments, &command, &problem))
         status = cli_fail(&problem, EXIT_USAGE);
     else if (!run_command(&command, &problem))

@@ -26,11 +26,8 @@ typedef struct {
 
 static bool take_argument(Command *command, const Argument *argument, Problem *problem)
 {
-    if (settings_governs_jobs(argument->name))
-        return settings_set(&command->settings, argument->name, argument->value, problem);
     if (*argument->name)
-        return strcmp(argument->name, "config") == 0 ||
-               options_add(command->options, argument->name, argument->value, problem);
+        return cli_take_job_flag(argument, &command->settings, command->options, problem);
     if (command->count < COUNT(command->models))
         command->models[command->count] = argument->value;
     command->count++;
@@ -100,11 +97,8 @@ int cli_verify(const Arguments *arguments)
     Problem problem;
     int status = EXIT_DONE;
 
-    if (arguments->help) {
-        fputs(usage, stdout);
-        settings_print_flags(stdout, true);
-        return EXIT_DONE;
-    }
+    if (arguments->help)
+        return cli_job_help(usage);
     if (!read_command(arguments, &command, &problem))
         status = cli_fail(&problem, EXIT_USAGE);
     else if (!run_command(&command, &problem))

@@ -114,7 +114,7 @@ bool reply_text(Request *request, unsigned status, const char *type, char *text)
 
 static bool reply_document(Request *request, unsigned status, const char *type, json_t *document)
 {
-    char *text = json_dumps(document, JSON_INDENT(2) | JSON_DIGITS);
+    char *text = text_from_json(document, JSON_INDENT(2));
     char *line = NULL;
 
     if (text && asprintf(&line, "%s\n", text) < 0)

@@ -102,7 +102,7 @@ void query_bind_json(Query *query, const json_t *value)
     if (query->status != SQLITE_OK)
         return;
 
-    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+    char *text = text_from_json(value, JSON_COMPACT | JSON_ENCODE_ANY);
     query->status = value && !text
                         ? SQLITE_NOMEM
                         : sqlite3_bind_text(query->statement, ++query->bound, text, -1, free);

@@ -191,7 +191,7 @@ static bool merge_reports(const Folder *folder, OnnxfuseResult *result)
     snprintf(result->summary, sizeof result->summary, "%zu models, %lld -> %lld nodes",
              folder->models.count, count_nodes(folder->reports, "before"),
              count_nodes(folder->reports, "after"));
-    result->report = json_dumps(report, JSON_INDENT(2) | JSON_DIGITS);
+    result->report = text_from_json(report, JSON_INDENT(2));
     return result->report || FAIL_MEMORY(folder->problem);
 }
 

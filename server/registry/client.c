@@ -1,36 +1,17 @@
 #include "server/registry/client.h"
 
 #include "server/base/clock.h"
+#include "server/registry/attempt.h"
 
 #include <curl/curl.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define CONNECT_SECONDS 30.0
 #define LONGEST_BACK_OFF 60.0
 #define LONGEST_RETRY_AFTER 900.0
-
-enum { MAX_ANSWER = 32 << 20, MAX_REDIRECTS = 5, LEAST_BYTES_A_SECOND = 16, BUFFER = 256 << 10 };
-
-/* One try at a call. */
-typedef struct {
-    Client *client;
-    const Call *call;
-    const char *url;
-    const char *payload; /* the JSON body as text */
-    int file;
-    uint64_t moved; /* of the file, up or down */
-    FILE *body;
-    char *text;
-    size_t text_size;
-    struct curl_slist *headers;
-    char error[CURL_ERROR_SIZE];
-    Problem local; /* a reason to stop that lies on this side */
-} Attempt;
 
 void client_close(Client *client)
 {
@@ -51,226 +32,10 @@ Progress client_progress(const Client *client)
     return progress_part(&client->progress, fraction, fraction);
 }
 
-static bool report(const Client *client, uint64_t in_flight, Problem *problem)
+bool client_report(const Client *client, uint64_t in_flight, Problem *problem)
 {
     return progress_report(&client->progress, client->stage,
                            progress_fraction(client->done + in_flight, client->total), problem);
-}
-
-static long status_of(CURL *curl)
-{
-    long status = 0;
-
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-    return status;
-}
-
-static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
-{
-    Attempt *attempt = context;
-
-    (void)a, (void)b, (void)c, (void)d;
-    return !report(attempt->client, attempt->moved, &attempt->local);
-}
-
-static size_t on_data(char *data, size_t one, size_t size, void *context)
-{
-    Attempt *attempt = context;
-    const Call *call = attempt->call;
-
-    (void)one;
-    if (!call->sink || status_of(attempt->client->curl) / 100 != 2)
-        return ftell(attempt->body) < MAX_ANSWER ? fwrite(data, 1, size, attempt->body) : 0;
-    attempt->moved += size;
-    return attempt->moved <= call->size && intake_write(call->sink, data, size, &attempt->local)
-               ? size
-               : 0;
-}
-
-static size_t on_read(char *buffer, size_t one, size_t size, void *context)
-{
-    Attempt *attempt = context;
-    uint64_t left = attempt->call->size - attempt->moved;
-    ssize_t got = pread(attempt->file, buffer, size < left ? size : left,
-                        (off_t)(attempt->call->offset + attempt->moved));
-
-    (void)one;
-    if (got < 0) {
-        problem_set_errno(&attempt->local, "cannot read the result");
-        return CURL_READFUNC_ABORT;
-    }
-    attempt->moved += (uint64_t)got;
-    return (size_t)got;
-}
-
-static void add_header(Attempt *attempt, const char *name, const char *value)
-{
-    struct curl_slist *longer = curl_slist_append(attempt->headers, PATH("%s: %s", name, value));
-
-    attempt->headers = longer ? longer : attempt->headers;
-}
-
-/* libcurl drops these credentials when a redirect changes the scheme, host or port. */
-static void set_credentials(const Attempt *attempt, CURL *curl)
-{
-    const char *token = attempt->client->token;
-
-    if (!*token || attempt->call->anonymous ||
-        !url_same_origin(attempt->url, attempt->client->base))
-        return;
-    bool is_basic = strchr(token, ':') != NULL;
-    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, is_basic ? CURLAUTH_BASIC : CURLAUTH_BEARER);
-    curl_easy_setopt(curl, is_basic ? CURLOPT_USERPWD : CURLOPT_XOAUTH2_BEARER, token);
-}
-
-static void set_body(Attempt *attempt, CURL *curl)
-{
-    const Call *call = attempt->call;
-
-    if (call->file) {
-        curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
-        curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)call->size);
-        curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_read);
-        curl_easy_setopt(curl, CURLOPT_READDATA, attempt);
-        curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)BUFFER);
-    } else if (attempt->payload) {
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, attempt->payload);
-    }
-    if (call->type || attempt->payload)
-        add_header(attempt, "Content-Type", call->type ? call->type : "application/json");
-    if (call->type && attempt->payload)
-        add_header(attempt, "Accept", call->type);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, attempt->headers);
-    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
-}
-
-static void configure(Attempt *attempt, CURL *curl)
-{
-    double timeout = attempt->client->settings->registry_timeout;
-    bool is_secure = text_starts_with(attempt->client->base, "https:");
-
-    curl_easy_reset(curl);
-    curl_easy_setopt(curl, CURLOPT_URL, attempt->url);
-    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, is_secure ? "https" : "http,https");
-    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, attempt->call->method ? 0L : 1L);
-    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "onnxfuse/" ONNXFUSE_VERSION);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)fmin(timeout, CONNECT_SECONDS));
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, (long)LEAST_BYTES_A_SECOND);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)timeout);
-    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)BUFFER);
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, attempt->error);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, attempt);
-    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, attempt);
-    set_credentials(attempt, curl);
-    set_body(attempt, curl);
-}
-
-static const char *header_of(CURL *curl, const char *name, size_t index)
-{
-    struct curl_header *header;
-
-    return curl_easy_header(curl, name, index, CURLH_HEADER, -1, &header) ? "" : header->value;
-}
-
-static Path next_link(CURL *curl)
-{
-    const char *links;
-
-    for (size_t i = 0; *(links = header_of(curl, "Link", i)); i++) {
-        const char *relation = strstr(links, "rel=\"next\"");
-        const char *start = relation ? memrchr(links, '<', (size_t)(relation - links)) : NULL;
-        if (start)
-            return path_format("%.*s", (int)strcspn(start + 1, ">"), start + 1);
-    }
-    return (Path){""};
-}
-
-static void read_answer(const Attempt *attempt, CURL *curl, Answer *answer)
-{
-    curl_off_t retry_after = 0;
-
-    answer->status = status_of(curl);
-    answer->json = json_loadb(attempt->text, attempt->text_size, 0, NULL);
-    answer->next = next_link(curl);
-    text_copy(answer->etag, sizeof answer->etag, header_of(curl, "ETag", 0));
-    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
-    answer->retry_after = (double)retry_after;
-
-    const char *reset = strstr(header_of(curl, "RateLimit", 0), ";t="); /* the Hub's way */
-    if (answer->status == 429 && !retry_after && reset)
-        answer->retry_after = strtod(reset + strlen(";t="), NULL);
-}
-
-static bool check_download(const Attempt *attempt, Answer *answer, Problem *problem)
-{
-    const Call *call = attempt->call;
-    Checksum found = {.kind = call->checksum ? call->checksum->kind : CHECKSUM_SHA256};
-    Progress progress = client_progress(attempt->client);
-
-    if (attempt->moved == call->size && call->checksum &&
-        !checksum_file(PATH("%s/%s", call->sink->folder.text, call->sink->name.text), call->size,
-                       &found, &progress, problem))
-        return false;
-    if (attempt->moved != call->size)
-        problem_set(problem, PROBLEM_REGISTRY_ERROR, "it has not the listed %" PRIu64 " bytes",
-                    call->size);
-    else if (call->checksum && strcasecmp(found.hex.text, call->checksum->hex.text) != 0)
-        problem_set(problem, PROBLEM_REGISTRY_ERROR, "it has not the listed checksum");
-    else
-        return true;
-    answer->transient = true;
-    return false;
-}
-
-static bool judge(const Attempt *attempt, CURLcode code, Answer *answer, Problem *problem)
-{
-    long status = answer->status;
-    bool overlong = attempt->call->sink && attempt->moved > attempt->call->size;
-
-    if (attempt->local.code) {
-        *problem = attempt->local;
-        return false;
-    }
-    if (code != CURLE_OK && !overlong) {
-        answer->transient = code != CURLE_UNSUPPORTED_PROTOCOL && code != CURLE_URL_MALFORMAT &&
-                            code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_WRITE_ERROR &&
-                            code != CURLE_TOO_MANY_REDIRECTS;
-        return FAIL(problem, PROBLEM_REGISTRY_ERROR, "%s",
-                    *attempt->error ? attempt->error : curl_easy_strerror(code));
-    }
-    if (status / 100 == 2)
-        return !attempt->call->sink || check_download(attempt, answer, problem);
-
-    answer->transient = status == 408 || status == 429 || (status >= 500 && status != 501);
-    return FAIL(problem, PROBLEM_REGISTRY_ERROR, "status %ld %.300s%.300s%s", status,
-                text_member(answer->json, "message"), text_member(answer->json, "error"),
-                status == 401 || status == 403 ? "; check the registry's token setting" : "");
-}
-
-static bool try_once(Attempt attempt, Answer *answer, Problem *problem)
-{
-    CURL *curl = attempt.client->curl;
-
-    answer_clear(answer);
-    if (attempt.call->sink && !intake_rewind(attempt.call->sink, problem))
-        return false;
-    attempt.body = open_memstream(&attempt.text, &attempt.text_size);
-    if (!attempt.body)
-        return FAIL_MEMORY(problem);
-
-    configure(&attempt, curl);
-    CURLcode code = curl_easy_perform(curl);
-    fclose(attempt.body);
-    read_answer(&attempt, curl, answer);
-    curl_easy_reset(curl); /* it points into `attempt` */
-    curl_slist_free_all(attempt.headers);
-    free(attempt.text);
-    return judge(&attempt, code, answer, problem);
 }
 
 bool client_back_off(Client *client, const Answer *answer, uint64_t tries, Problem *problem)
@@ -284,33 +49,33 @@ bool client_back_off(Client *client, const Answer *answer, uint64_t tries, Probl
                       ? fmin(answer->retry_after, LONGEST_RETRY_AFTER)
                       : fmin(exp2((double)tries - 1), LONGEST_BACK_OFF) * jitter;
     while (clock_seconds() < now + wait) {
-        if (!report(client, 0, problem))
+        if (!client_report(client, 0, problem))
             return false;
         clock_sleep(0.02);
     }
     return true;
 }
 
-static bool try_until_done(const Attempt *attempt, Answer *answer, Problem *problem)
+static bool try_until_done(const PreparedCall *prepared, Answer *answer, Problem *problem)
 {
-    const Call *call = attempt->call;
+    const Call *call = prepared->call;
 
-    for (uint64_t tries = 1; !try_once(*attempt, answer, problem); tries++) {
-        if (!call->once && client_back_off(attempt->client, answer, tries, problem))
+    for (uint64_t tries = 1; !attempt_call(prepared, answer, problem); tries++) {
+        if (!call->once && client_back_off(prepared->client, answer, tries, problem))
             continue;
         /* Without the query, which in a signed address is a secret. */
         if (problem->code == PROBLEM_REGISTRY_ERROR)
             problem_prefix(problem, PATH("%s %.*s", call->method ? call->method : "GET",
-                                         (int)strcspn(attempt->url, "?"), attempt->url));
+                                         (int)strcspn(prepared->url, "?"), prepared->url));
         return false;
     }
-    attempt->client->done += call->size;
+    prepared->client->done += call->size;
     return true;
 }
 
 bool client_call(Client *client, const Call *call, Answer *answer, Problem *problem)
 {
-    char *payload = json_dumps(call->json, JSON_COMPACT);
+    char *payload = text_from_json(call->json, JSON_COMPACT);
     char *url = NULL;
 
     json_decref(call->json);
@@ -319,16 +84,16 @@ bool client_call(Client *client, const Call *call, Answer *answer, Problem *prob
     if (!client->curl)
         client->curl = curl_easy_init();
 
-    Attempt attempt = {.client = client, .call = call, .url = url, .payload = payload, .file = -1};
+    PreparedCall prepared = {client, call, url, payload, .file = -1};
     bool ok = (url && client->curl && (payload || !call->json)) || FAIL_MEMORY(problem);
-    if (ok && call->file && (attempt.file = open(call->file, O_RDONLY | O_CLOEXEC)) < 0)
+    if (ok && call->file && (prepared.file = open(call->file, O_RDONLY | O_CLOEXEC)) < 0)
         ok = FAIL_ERRNO(problem, "cannot read the result");
     if (ok)
-        ok = try_until_done(&attempt, answer, problem);
+        ok = try_until_done(&prepared, answer, problem);
     else
         answer_clear(answer);
-    if (attempt.file >= 0)
-        close(attempt.file);
+    if (prepared.file >= 0)
+        close(prepared.file);
     free(payload);
     free(url);
     return ok;

@@ -59,6 +59,9 @@ bool client_back_off(Client *client, const Answer *answer, uint64_t tries, Probl
 bool client_download(Client *client, const char *url, const FileEntry *file,
                      const Checksum *checksum, Intake *intake, Problem *problem);
 
+/* Reports progress, with the bytes of the call in hand. False once the job is to stop. */
+bool client_report(const Client *client, uint64_t in_flight, Problem *problem);
+
 /* The progress of this moment, for work between calls. */
 Progress client_progress(const Client *client);
 

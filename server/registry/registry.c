@@ -33,7 +33,7 @@ bool registry_takes(const char *patterns, const char *name)
 bool event_init(Event *event, json_t *source, const char *detail, Problem *problem)
 {
     json_auto_t *identity = json_pack("[Os]", source, detail);
-    char *text = json_dumps(identity, JSON_COMPACT | JSON_SORT_KEYS);
+    char *text = text_from_json(identity, JSON_COMPACT | JSON_SORT_KEYS);
 
     *event = (Event){0};
     if (text)

@@ -35,7 +35,7 @@ static bool record(const Gate *gate, json_t *report, json_t *verification, doubl
                         json_integer(llround(seconds * 1000)));
     free(result->report);
     result->report = json_object_set(report, "verification", verification) == 0
-                         ? json_dumps(report, JSON_INDENT(2) | JSON_DIGITS)
+                         ? text_from_json(report, JSON_INDENT(2))
                          : NULL;
     return result->report || FAIL_MEMORY(gate->problem);
 }
