@@ -80,9 +80,6 @@ class Generator:
         names = [name for name in attention_graphs.MASKS if self.g.opset >= 14 or name != "causal_triangle"]
         fills = (None,) * 3 + (-math.inf,) + (() if self.half else (-1e9, -1e30))
         chosen = [(self.pick(*names), self.pick(*fills)) for _ in range(self.pick(0, 1, 1, 1, 2, 2, 3))]
-        if self.half:
-            # Whether a padded row keeps its scores beside -65504 depends on where the runtime rounds the sum.
-            chosen = [("padding_filled" if "padding" in name else name, fill) for name, fill in chosen]
         # Multiplying 0 by an infinite fill would leave nothing but NaN to compare.
         return [(name, None if name in ("padding_added", "padding_subtracted") else fill) for name, fill in chosen]
 
@@ -232,6 +229,30 @@ class Generator:
         return case
 
 
+def widened(model):
+    """The same float16 graph in float32."""
+    half, model = onnx.TensorProto.FLOAT16, onnx.ModelProto.FromString(model.SerializeToString())
+    attributes = [attribute for node in protos.nodes(model.graph) for attribute in node.attribute]
+    for tensor in [*protos.initializers(model.graph).values(), *(attribute.t for attribute in attributes)]:
+        if tensor.data_type == half:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
+    for attribute in attributes:
+        if attribute.name == "to" and attribute.i == half:
+            attribute.i = onnx.TensorProto.FLOAT
+    for graph in (model.graph, *(attribute.g for attribute in attributes)):
+        for value in (*graph.input, *graph.output):
+            if value.type.tensor_type.elem_type == half:
+                value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    return model
+
+
+def rounding_decides(wide_model, feed, output):
+    """Beside an added -65504, float16 keeps a row's scores or loses them by where the runtime rounds the sum."""
+    wide_feed = {name: array.astype(np.float32) if array.dtype == np.float16 else array for name, array in feed.items()}
+    exact = runtime.run(wide_model, [wide_feed])[0][0]
+    return np.abs(exact - output).max(initial=0) > runtime.TOLERANCE[output.dtype] / 2 * np.abs(exact).max(initial=0)
+
+
 def check(seed):
     """The result, or None for a graph that ONNX Runtime itself does not run."""
     generator = Generator(seed)
@@ -241,8 +262,15 @@ def check(seed):
         runs = runtime.run(case.model, case.feeds)
     except runtime.ERRORS:
         return None
-    case.feeds = [feed for feed, outputs in zip(case.feeds, runs, strict=True) if np.isfinite(outputs[0]).all()]
-    return oracle.check(case, "--force", "attention", target=generator.pick(*oracle.TARGETS)) if case.feeds else None
+    may_swallow = generator.half and any(node.op_type == "Softmax" for node in protos.nodes(case.model.graph))
+    case.feeds = [
+        feed
+        for feed, (output, *_) in zip(case.feeds, runs, strict=True)
+        if np.isfinite(output).all() and not (may_swallow and rounding_decides(widened(case.model), feed, output))
+    ]
+    # A float32 output of a float16 model has float16's rounding in it.
+    settings = {"target": generator.pick(*oracle.TARGETS), "tolerance": runtime.TOLERANCE[np.dtype(generator.g.dtype)]}
+    return oracle.check(case, "--force", "attention", **settings) if case.feeds else None
 
 
 def main(first, count):

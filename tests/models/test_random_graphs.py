@@ -6,6 +6,11 @@ import random_graphs
 BATCH = 20
 
 
+@pytest.mark.parametrize("seed", [405, 4162, 21346])
+def test_seeds_that_have_failed(seed):
+    assert random_graphs.check(seed)
+
+
 @pytest.mark.parametrize("first", range(0, 300, BATCH))
 def test_random_graphs(first):
     results = []
