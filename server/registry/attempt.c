@@ -12,11 +12,7 @@
 enum { MAX_ANSWER = 32 << 20, MAX_REDIRECTS = 5, LEAST_BYTES_A_SECOND = 16, BUFFER = 256 << 10 };
 
 typedef struct {
-    Client *client;
-    const Call *call;
-    const char *url;
-    const char *payload; /* the JSON body as text */
-    int file;
+    const PreparedCall *of;
     uint64_t moved; /* of the file, up or down */
     FILE *body;
     char *text;
@@ -39,16 +35,16 @@ static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, 
     Attempt *attempt = context;
 
     (void)a, (void)b, (void)c, (void)d;
-    return !client_report(attempt->client, attempt->moved, &attempt->local);
+    return !client_report(attempt->of->client, attempt->moved, &attempt->local);
 }
 
 static size_t on_data(char *data, size_t one, size_t size, void *context)
 {
     Attempt *attempt = context;
-    const Call *call = attempt->call;
+    const Call *call = attempt->of->call;
 
     (void)one;
-    if (!call->sink || status_of(attempt->client->curl) / 100 != 2)
+    if (!call->sink || status_of(attempt->of->client->curl) / 100 != 2)
         return ftell(attempt->body) < MAX_ANSWER ? fwrite(data, 1, size, attempt->body) : 0;
     attempt->moved += size;
     return attempt->moved <= call->size && intake_write(call->sink, data, size, &attempt->local)
@@ -59,9 +55,9 @@ static size_t on_data(char *data, size_t one, size_t size, void *context)
 static size_t on_read(char *buffer, size_t one, size_t size, void *context)
 {
     Attempt *attempt = context;
-    uint64_t left = attempt->call->size - attempt->moved;
-    ssize_t got = pread(attempt->file, buffer, size < left ? size : left,
-                        (off_t)(attempt->call->offset + attempt->moved));
+    uint64_t left = attempt->of->call->size - attempt->moved;
+    ssize_t got = pread(attempt->of->file, buffer, size < left ? size : left,
+                        (off_t)(attempt->of->call->offset + attempt->moved));
 
     (void)one;
     if (got < 0) {
@@ -82,10 +78,10 @@ static void add_header(Attempt *attempt, const char *name, const char *value)
 /* libcurl drops these credentials when a redirect changes the scheme, host or port. */
 static void set_credentials(const Attempt *attempt, CURL *curl)
 {
-    const char *token = attempt->client->token;
+    const char *token = attempt->of->client->token;
 
-    if (!*token || attempt->call->anonymous ||
-        !url_same_origin(attempt->url, attempt->client->base))
+    if (!*token || attempt->of->call->anonymous ||
+        !url_same_origin(attempt->of->url, attempt->of->client->base))
         return;
     bool is_basic = strchr(token, ':') != NULL;
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, is_basic ? CURLAUTH_BASIC : CURLAUTH_BEARER);
@@ -94,7 +90,7 @@ static void set_credentials(const Attempt *attempt, CURL *curl)
 
 static void set_body(Attempt *attempt, CURL *curl)
 {
-    const Call *call = attempt->call;
+    const Call *call = attempt->of->call;
 
     if (call->file) {
         curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
@@ -102,12 +98,12 @@ static void set_body(Attempt *attempt, CURL *curl)
         curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_read);
         curl_easy_setopt(curl, CURLOPT_READDATA, attempt);
         curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)BUFFER);
-    } else if (attempt->payload) {
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, attempt->payload);
+    } else if (attempt->of->payload) {
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, attempt->of->payload);
     }
-    if (call->type || attempt->payload)
+    if (call->type || attempt->of->payload)
         add_header(attempt, "Content-Type", call->type ? call->type : "application/json");
-    if (call->type && attempt->payload)
+    if (call->type && attempt->of->payload)
         add_header(attempt, "Accept", call->type);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, attempt->headers);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
@@ -115,13 +111,13 @@ static void set_body(Attempt *attempt, CURL *curl)
 
 static void configure(Attempt *attempt, CURL *curl)
 {
-    double timeout = attempt->client->settings->registry_timeout;
-    bool is_secure = text_starts_with(attempt->client->base, "https:");
+    double timeout = attempt->of->client->settings->registry_timeout;
+    bool is_secure = text_starts_with(attempt->of->client->base, "https:");
 
     curl_easy_reset(curl);
-    curl_easy_setopt(curl, CURLOPT_URL, attempt->url);
+    curl_easy_setopt(curl, CURLOPT_URL, attempt->of->url);
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, is_secure ? "https" : "http,https");
-    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, attempt->call->method ? 0L : 1L);
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, attempt->of->call->method ? 0L : 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "onnxfuse/" ONNXFUSE_VERSION);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -177,9 +173,9 @@ static void read_answer(const Attempt *attempt, CURL *curl, Answer *answer)
 
 static bool check_download(const Attempt *attempt, Answer *answer, Problem *problem)
 {
-    const Call *call = attempt->call;
+    const Call *call = attempt->of->call;
     Checksum found = {.kind = call->checksum ? call->checksum->kind : CHECKSUM_SHA256};
-    Progress progress = client_progress(attempt->client);
+    Progress progress = client_progress(attempt->of->client);
 
     if (attempt->moved == call->size && call->checksum &&
         !checksum_file(PATH("%s/%s", call->sink->folder.text, call->sink->name.text), call->size,
@@ -199,7 +195,7 @@ static bool check_download(const Attempt *attempt, Answer *answer, Problem *prob
 static bool judge(const Attempt *attempt, CURLcode code, Answer *answer, Problem *problem)
 {
     long status = answer->status;
-    bool overlong = attempt->call->sink && attempt->moved > attempt->call->size;
+    bool overlong = attempt->of->call->sink && attempt->moved > attempt->of->call->size;
 
     if (attempt->local.code) {
         *problem = attempt->local;
@@ -213,7 +209,7 @@ static bool judge(const Attempt *attempt, CURLcode code, Answer *answer, Problem
                     *attempt->error ? attempt->error : curl_easy_strerror(code));
     }
     if (status / 100 == 2)
-        return !attempt->call->sink || check_download(attempt, answer, problem);
+        return !attempt->of->call->sink || check_download(attempt, answer, problem);
 
     answer->transient = status == 408 || status == 429 || (status >= 500 && status != 501);
     return FAIL(problem, PROBLEM_REGISTRY_ERROR, "status %ld %.300s%.300s%s", status,
@@ -223,12 +219,11 @@ static bool judge(const Attempt *attempt, CURLcode code, Answer *answer, Problem
 
 bool attempt_call(const PreparedCall *prepared, Answer *answer, Problem *problem)
 {
-    Attempt attempt = {prepared->client, prepared->call, prepared->url, prepared->payload,
-                       .file = prepared->file};
-    CURL *curl = attempt.client->curl;
+    Attempt attempt = {.of = prepared};
+    CURL *curl = prepared->client->curl;
 
     answer_clear(answer);
-    if (attempt.call->sink && !intake_rewind(attempt.call->sink, problem))
+    if (prepared->call->sink && !intake_rewind(prepared->call->sink, problem))
         return false;
     attempt.body = open_memstream(&attempt.text, &attempt.text_size);
     if (!attempt.body)
