@@ -1,4 +1,4 @@
-"""Time and memory at 10,000 and 100,000 nodes, for three shapes of graph.
+"""Time and memory from 10,000 to 1,000,000 nodes, for three shapes of graph.
 
 usage: scaling.py ONNXFUSE [NODES...]
 """
@@ -87,7 +87,7 @@ def main(binary, *counts):
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "in.onnx"), Path(folder, "out.onnx")
         for shape in (deep_chain, wide_fan_out, many_subgraphs):
-            for nodes in map(int, counts or (10_000, 100_000)):
+            for nodes in map(int, counts or (10_000, 100_000, 1_000_000)):
                 onnx.save(build(shape, nodes), source)
                 runs = [cost_of(binary, "optimize", source, "-o", result, "--verify", "off") for _ in range(REPEATS)]
                 best = min(runs, key=lambda run: run.seconds)
