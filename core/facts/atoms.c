@@ -129,7 +129,7 @@ Number sym_low(const Sym *sym)
     return sym ? extreme(sym_resolve(sym), false) : -INFINITY;
 }
 
-static Number sym_high(const Sym *sym)
+Number sym_high(const Sym *sym)
 {
     return sym ? extreme(sym_resolve(sym), true) : INFINITY;
 }

@@ -55,6 +55,7 @@ struct Symbols {
 const Sym *sym_from_terms(Symbols *symbols, Term *terms, int count);
 
 Number sym_low(const Sym *sym);
+Number sym_high(const Sym *sym);
 
 /* The atom, with its present state saved for the end of the scope. */
 Atom *atom_edit(Symbols *symbols, uint32_t id);
