@@ -11,7 +11,8 @@ FLAGS_fuzz := $(FLAGS_asan) -fsanitize=fuzzer-no-link
 FUZZ_WORK := build/fuzz/work
 FUZZ_SEEDS := $(FUZZ_WORK)/.seeded
 
-# Without -no-pie, the seed of the hash maps would move, and a run would not repeat.
+# -no-pie fixes the seed of the hash maps. Stack addresses still vary, so only under `setarch -R`
+# does a run repeat exactly.
 build/fuzz/fuzz_pipeline: build/fuzz/obj/tests/fuzz/mutate.o
 build/fuzz/fuzz_%: build/fuzz/obj/tests/fuzz/fuzz_%.o build/fuzz/obj/tests/fuzz/harness.o $(CORE)
 	@$(CC) $(CODE_FLAGS) -fsanitize=fuzzer -no-pie $(LDFLAGS) $(filter %.o,$^) $(CORE) $(CORE_LIBS) -o $@
