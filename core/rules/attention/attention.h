@@ -7,7 +7,7 @@
  * operand.c    follows Q, K and V back through their views and scales
  * mask.c       proves what the steps between the product and the Softmax amount to
  * nan.c        declines where the graph relies on what a NaN does
- * bias.c       emits them as one tensor where nothing simpler is proved
+ * bias.c       emits those steps as one tensor where nothing simpler is proved
  * projection.c finds the constant projections behind Q, K and V
  * operator.c   what both fused operators share: attributes, biases, profit
  * packed.c     emits the forms that take in the projections
