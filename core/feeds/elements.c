@@ -61,12 +61,14 @@ static Number any_number(Filler *filler, DType type)
     return 2 * sum - 3; /* nearly a standard normal */
 }
 
-/* Rows of floats beside ids are an encoder's states, which can be far smaller than 1. Larger ones
- * make an unscaled attention over them so sharp that any rounding picks another key. */
+/* Rows of floats beside ids come from another model, as an encoder's states or a speaker's
+ * embedding do, and can be far smaller than 1. Larger ones make an unscaled attention over them so
+ * sharp that any rounding picks another key, and drive what they condition out of its range. */
 static double scale_of(const Filler *filler, const OnnxfuseTensor *tensor)
 {
     const double of_states = 0.2;
-    return filler->has_ids && tensor->rank == 3 && dtype_is_float(tensor->type) ? of_states : 1;
+    bool has_rows = tensor->rank == 2 || tensor->rank == 3;
+    return filler->has_ids && has_rows && dtype_is_float(tensor->type) ? of_states : 1;
 }
 
 static void fill_numbers(Filler *filler, const Inlet *inlet, const OnnxfuseTensor *tensor,

@@ -7,9 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LONGEST_SET_SECONDS                                                              \
-    12.0                 /* a made set that would take longer gives way to a smaller one \
-                          */
+/* A made set that would take longer gives way to a smaller one. */
+#define LONGEST_SET_SECONDS 12.0
 #define RANDOM_FROM 0.01 /* the relative error between two runs of the original */
 
 static json_t *describe(const OnnxfuseFeed *feed)
@@ -123,14 +122,21 @@ static void gather(Comparison *comparison, const OnnxfuseFeed *feed, const char 
     }
 }
 
-static void keep_set(Comparison *comparison, const OnnxfuseFeed *feed, KeptSet set,
-                     Values inputs[MODEL_COUNT])
+/* The largest set so far says most about a larger one: in the others, fixed costs weigh more. */
+static void note_pace(Comparison *comparison, const OnnxfuseFeed *feed, double seconds)
 {
-    if (feed->positions) {
-        double pace = set.seconds / (double)feed->positions;
-        comparison->pace = comparison->pace > 0 ? fmin(comparison->pace, pace) : pace;
-    }
-    if (comparison->n_kept == COUNT(comparison->kept) || (comparison->n_kept && !set.typical))
+    if (feed->positions <= comparison->most_positions)
+        return;
+    comparison->most_positions = feed->positions;
+    comparison->pace = seconds / (double)feed->positions;
+}
+
+/* A run's cost can hang on the numbers in it, so a made set may take far longer than foreseen. */
+static void keep_set(Comparison *comparison, KeptSet set, Values inputs[MODEL_COUNT])
+{
+    bool worth_timing = set.typical && !(comparison->made && set.seconds > LONGEST_SET_SECONDS);
+
+    if (comparison->n_kept == COUNT(comparison->kept) || (comparison->n_kept && !worth_timing))
         return;
     for (int model = 0; model < MODEL_COUNT; model++) {
         set.inputs[model] = inputs[model];
@@ -161,7 +167,8 @@ static const char *run_both(Comparison *comparison, const OnnxfuseFeed *feed, js
     }
     KeptSet set = {.label = label, .typical = feed->typical, .seconds = clock_seconds() - start};
     gather(comparison, feed, label);
-    keep_set(comparison, feed, set, inputs);
+    note_pace(comparison, feed, set.seconds);
+    keep_set(comparison, set, inputs);
     return NULL;
 }
 

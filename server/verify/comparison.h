@@ -33,7 +33,9 @@ typedef struct {
     json_t *ran;     /* {"label", "shapes"} of each feed that the original ran */
     json_t *refused; /* from the label of each other feed to the cause */
     char fault[600]; /* why the result could not follow the original */
-    double pace;     /* the least seconds for a position of a feed, or 0 */
+
+    uint64_t most_positions; /* of a feed so far */
+    double pace;             /* the seconds that each of them took */
 
     KeptSet kept[1 + MAX_TIMED_SETS]; /* the first of all, and typical ones */
     size_t n_kept;
