@@ -22,7 +22,7 @@ RUN make build/onnxruntime/libonnxruntime.so
 FROM ${BASE}
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates curl libarchive13 libcurl4 libinih1 \
-        libisal2 libjansson4 libmicrohttpd12 libpq5 libprotobuf-c1 libsqlite3-0 libssl3 \
+        libisal2 libjansson4 liblzma5 libmicrohttpd12 libpq5 libprotobuf-c1 libsqlite3-0 libssl3 \
         libseccomp2 libstdc++6 libxml2 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin onnxfuse \

@@ -19,7 +19,7 @@ SUBMAKE := --no-print-directory -j$(JOBS)
 
 CORE_PACKAGES := libprotobuf-c jansson
 SERVER_PACKAGES := libmicrohttpd inih sqlite3 libarchive libcurl libcrypto zlib libpq libisal \
-                   libxml-2.0 libseccomp
+                   libxml-2.0 libseccomp liblzma
 
 # The sanitizer build also checks the graph's invariants after every rewrite.
 FLAGS_asan := -O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \

@@ -4,7 +4,7 @@
 # With ONNXFUSE_MLFLOW_URL=http://mlflow:5000, start MLflow with --allowed-hosts mlflow:5000, or it refuses our calls.
 x-replica: &replica
   build: ..
-  image: onnxfuse:0.1.0
+  image: onnxfuse:0.2.0
   restart: unless-stopped
   depends_on:
     postgres: {condition: service_healthy}

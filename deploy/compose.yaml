@@ -3,7 +3,7 @@
 services:
   onnxfuse:
     build: ..
-    image: onnxfuse:0.1.0
+    image: onnxfuse:0.2.0
     restart: unless-stopped
     ports:
       - "127.0.0.1:8080:8080"

@@ -50,7 +50,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: onnxfuse
-          image: onnxfuse:0.1.0
+          image: onnxfuse:0.2.0
           ports:
             - name: http
               containerPort: 8080

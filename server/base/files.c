@@ -190,8 +190,16 @@ bool files_write_text(const char *path, const char *text)
     return close(file) == 0 && written;
 }
 
+enum { LONGEST_TEXT = 16 << 20 };
+
 char *files_read_text(const char *path)
 {
+    struct stat status;
+    if (stat(path, &status) == 0 && status.st_size > LONGEST_TEXT) {
+        errno = EFBIG;
+        return NULL;
+    }
+
     FILE *file = fopen(path, "re");
     if (!file)
         return NULL;

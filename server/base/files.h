@@ -60,7 +60,7 @@ bool files_write_all(int descriptor, const void *data, size_t size);
 /* Creates `path` with this content. */
 bool files_write_text(const char *path, const char *text);
 
-/* The content of a text file, for the caller to free; NULL on failure. */
+/* The content of a text file of up to 16 MiB, for the caller to free; NULL on failure. */
 char *files_read_text(const char *path);
 
 /* Forces one file or folder to disk. */

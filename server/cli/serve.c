@@ -76,11 +76,12 @@ static bool start(Daemon *daemon, const Settings *settings, Problem *problem)
 
 static void announce(const Daemon *daemon, const Settings *settings)
 {
-    if (!daemon->listener.loopback && !*settings->token)
+    if (!*settings->token && (settings->token_was_given || !daemon->listener.loopback))
         log_event(LOG_WARNING, "no_token",
-                  json_pack("{ss}", "detail",
-                            "listening beyond loopback without a token: whoever can connect can "
-                            "submit, read and delete jobs"));
+                  json_pack("{ss+}", "detail",
+                            settings->token_was_given ? "token is given, but empty"
+                                                      : "listening beyond loopback without a token",
+                            ": whoever can connect can submit, read and delete jobs"));
     log_event(LOG_INFO, "listening",
               json_pack("{ss+ ss so sI}", "url", *settings->tls_key ? "https://" : "http://",
                         daemon->listener.address, "version", ONNXFUSE_VERSION, "data_dir",

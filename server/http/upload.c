@@ -155,8 +155,8 @@ static bool reply_optimized(Request *request, const Job *job)
     reply_header(request, MHD_HTTP_HEADER_LINK, "</jobs/%s/model>; rel=\"alternate\"; type=\"%s\"",
                  id, MEDIA_TAR);
     return FAIL(&request->problem, PROBLEM_TAR_REQUIRED,
-                "the result is over 2 GiB, so it is a model and a data file; fetch both as a tar "
-                "from /jobs/%s/model",
+                "the result is a model and a data file, being over 2 GiB or made with "
+                "storage=external; fetch both as a tar from /jobs/%s/model",
                 id);
 }
 

@@ -3,6 +3,7 @@
 #include "server/base/clock.h"
 #include "server/base/log.h"
 #include "server/jobs/execute.h"
+#include "server/jobs/health.h"
 #include "server/jobs/janitor.h"
 #include "server/pipeline/folder.h"
 
@@ -13,15 +14,28 @@
 #define RETRY_SECONDS 0.25
 #define STORING 0.95 /* its mark on the progress bar */
 
+enum {
+    MOST_REFUSALS = 5, /* of one call, by a store that passes its health check */
+    MOST_DISKS = 3     /* that a job may find full before it counts as too large for any */
+};
+
 typedef bool BlobCall(Blobs *blobs, const Job *job, const Progress *progress, Problem *problem);
 
+/* An outage is waited out. A store that works, and still refuses this call, fails the job. */
 static bool persist(Jobs *jobs, BlobCall *call, Job *job, const Progress *progress)
 {
-    while (!call(jobs->blobs, job, progress, &job->error)) {
-        if (job->error.code != PROBLEM_UNAVAILABLE ||
-            !progress_report(progress, "store", 0, &job->error))
+    for (int refusals = 0; !call(jobs->blobs, job, progress, &job->error);) {
+        if (job->error.code != PROBLEM_UNAVAILABLE)
             return false;
-        clock_sleep(RETRY_SECONDS);
+        if (health_has_blobs(jobs) && ++refusals == MOST_REFUSALS) {
+            job->error.code = PROBLEM_IO_ERROR;
+            return false;
+        }
+        do {
+            if (!progress_report(progress, "store", 0, &job->error))
+                return false;
+            clock_sleep(RETRY_SECONDS);
+        } while (!health_has_blobs(jobs));
     }
     job->error = (Problem){0};
     return true;
@@ -111,13 +125,16 @@ static void give_up(Jobs *jobs, const Job *job)
     job_clear(&now);
 }
 
-/* Whether it failed only because this replica is stopping, or has lost its scratch space. */
+/* Whether it failed only because this replica is stopping, or has lost or filled its scratch space.
+ */
 static bool deserves_another_attempt(const Jobs *jobs, const Job *job, Stop stop)
 {
     if (!job->error.code || job->attached)
         return false;
-    return (job->error.code == PROBLEM_CANCELLED && stop == STOP_SHUTDOWN) ||
-           (jobs->shared && !data_dir_is_intact(&jobs->data_dir, &(Problem){0}));
+    if (job->error.code == PROBLEM_CANCELLED && stop == STOP_SHUTDOWN)
+        return true;
+    return jobs->shared && (!data_dir_is_intact(&jobs->data_dir, &(Problem){0}) ||
+                            (job->error.code == PROBLEM_DISK_FULL && job->attempt < MOST_DISKS));
 }
 
 /* True if its outcome is the job's. */
@@ -126,6 +143,10 @@ static bool conclude(Jobs *jobs, Job *job, Stop stop)
     Problem problem;
 
     if (deserves_another_attempt(jobs, job, stop)) {
+        if (job->error.code == PROBLEM_DISK_FULL) {
+            log_problem("store", &job->error);
+            health_note_full_disk(jobs);
+        }
         jobs->blobs->discard_result(jobs->blobs, job);
         if (!records_put_back(jobs->records, job, &problem))
             jobs_log_failure("store", &problem);

@@ -21,134 +21,139 @@ typedef struct {
     Pipeline pipeline;
     Path upload, unpacked, result;
     Problem *problem;
-} Run;
+} Execution;
 
-static bool check_crashes(const Run *run)
+static bool check_crashes(const Execution *execution)
 {
-    int most = *run->settings->database_url ? MAX_CRASHES_AMONG_REPLICAS : MAX_CRASHES;
+    int most = *execution->settings->database_url ? MAX_CRASHES_AMONG_REPLICAS : MAX_CRASHES;
 
-    return run->job->crashes < most ||
-           FAIL(run->problem, PROBLEM_CRASHED,
+    return execution->job->crashes < most ||
+           FAIL(execution->problem, PROBLEM_CRASHED,
                 "a daemon died %d times while running this job, so it is not run again; if it was "
                 "killed for memory, give it more or lower max_job_memory",
                 most);
 }
 
 /* The job keeps the report of a refused result too. */
-static bool optimize(Run *run, const char *input, const char *output)
+static bool optimize(Execution *execution, const char *input, const char *output)
 {
-    Job *job = run->job;
+    Job *job = execution->job;
     OnnxfuseResult result = {0};
-    bool ok = pipeline_run(&run->pipeline, input, output, &result, run->problem);
+    bool ok = pipeline_run(&execution->pipeline, input, output, &result, execution->problem);
 
     job->report = result.report;
     job->summary = ok ? strdup(result.summary) : NULL;
-    return ok && (job->summary || FAIL_MEMORY(run->problem));
+    return ok && (job->summary || FAIL_MEMORY(execution->problem));
 }
 
-static bool optimize_folder(Run *run, const Path *folder)
+static bool optimize_folder(Execution *execution, const Path *folder)
 {
-    return optimize(run, folder->text, run->result.text);
+    return optimize(execution, folder->text, execution->result.text);
 }
 
-static bool optimize_file(Run *run, const Path *folder, const char *name)
+static bool optimize_file(Execution *execution, const Path *folder, const char *name)
 {
-    Path output = path_format("%s/%s", run->result.text, name);
+    Path output = path_format("%s/%s", execution->result.text, name);
 
     if (!files_make_parents(output.text))
-        return FAIL_ERRNO(run->problem, "cannot create the result's folder");
-    if (!optimize(run, PATH("%s/%s", folder->text, name), output.text))
+        return FAIL_ERRNO(execution->problem, "cannot create the result's folder");
+    if (!optimize(execution, PATH("%s/%s", folder->text, name), output.text))
         return false;
-    run->job->file = strdup(name);
-    return run->job->file || FAIL_MEMORY(run->problem);
+    execution->job->file = strdup(name);
+    return execution->job->file || FAIL_MEMORY(execution->problem);
 }
 
 /* A lone file is a model, a compressed model or an archive. */
-static bool optimize_lone_file(Run *run, const char *name)
+static bool optimize_lone_file(Execution *execution, const char *name)
 {
-    Progress unpacking = progress_part(&run->pipeline.progress, 0, INPUT_READY);
+    Progress unpacking = progress_part(&execution->pipeline.progress, 0, INPUT_READY);
     Intake intake;
     Packing packing;
 
-    intake_init(&intake, run->settings, run->unpacked.text);
-    if (!unpack(PATH("%s/%s", run->upload.text, name), &intake, &unpacking, &packing, run->problem))
+    intake_init(&intake, execution->settings, execution->unpacked.text);
+    if (!unpack(PATH("%s/%s", execution->upload.text, name), &intake, &unpacking, &packing,
+                execution->problem))
         return false;
     if (packing == PACKING_NONE)
-        return optimize_file(run, &run->upload, name);
+        return optimize_file(execution, &execution->upload, name);
 
-    if (run->job->attached) /* it will never be run again */
-        files_remove_tree(run->upload.text);
-    run->pipeline.progress = progress_part(&run->pipeline.progress, INPUT_READY, 1);
-    return packing == PACKING_GZIP ? optimize_file(run, &run->unpacked, UNNAMED_MODEL)
-                                   : optimize_folder(run, &run->unpacked);
+    if (execution->job->attached) /* it will never be run again */
+        files_remove_tree(execution->upload.text);
+    execution->pipeline.progress = progress_part(&execution->pipeline.progress, INPUT_READY, 1);
+    return packing == PACKING_COMPRESSED
+               ? optimize_file(execution, &execution->unpacked, UNNAMED_MODEL)
+               : optimize_folder(execution, &execution->unpacked);
 }
 
-static bool optimize_upload(Run *run)
+static bool optimize_upload(Execution *execution)
 {
     FileList files;
 
-    if (!check_crashes(run) || !files_list(run->upload.text, &files, run->problem))
+    if (!check_crashes(execution) ||
+        !files_list(execution->upload.text, &files, execution->problem))
         return false;
-    progress_limit_time(&run->pipeline.progress, run->settings->max_job_time);
-    bool ok = files.count == 1 ? optimize_lone_file(run, files.entries[0].path)
-                               : optimize_folder(run, &run->upload);
+    progress_limit_time(&execution->pipeline.progress, execution->settings->max_job_time);
+    bool ok = files.count == 1 ? optimize_lone_file(execution, files.entries[0].path)
+                               : optimize_folder(execution, &execution->upload);
     file_list_free(&files);
     return ok;
 }
 
-static bool optimize_for(Run *run, const Registry *registry)
+static bool optimize_for(Execution *execution, const Registry *registry)
 {
-    json_auto_t *options = json_copy(run->job->options);
-    Run suited = *run;
+    json_auto_t *options = json_copy(execution->job->options);
+    Execution suited = *execution;
 
     if (registry->suggest_options)
-        registry->suggest_options(run->unpacked.text, options);
+        registry->suggest_options(execution->unpacked.text, options);
     suited.pipeline.options = options;
-    return optimize_folder(&suited, &run->unpacked);
+    return optimize_folder(&suited, &execution->unpacked);
 }
 
-static bool fetch_optimize_publish(Run *run, const Registry *registry, Transfer *transfer)
+static bool fetch_optimize_publish(Execution *execution, const Registry *registry,
+                                   Transfer *transfer)
 {
-    Progress whole = run->pipeline.progress;
-    Job *job = run->job;
+    Progress whole = execution->pipeline.progress;
+    Job *job = execution->job;
 
     transfer->client.progress = progress_part(&whole, 0, INPUT_READY);
-    if (!check_crashes(run) || !registry->fetch(transfer))
+    if (!check_crashes(execution) || !registry->fetch(transfer))
         return false;
 
-    run->pipeline.progress = progress_part(&whole, INPUT_READY, PUBLISHING);
-    progress_limit_time(&run->pipeline.progress, run->settings->max_job_time);
-    if (!optimize_for(run, registry))
+    execution->pipeline.progress = progress_part(&whole, INPUT_READY, PUBLISHING);
+    progress_limit_time(&execution->pipeline.progress, execution->settings->max_job_time);
+    if (!optimize_for(execution, registry))
         return false;
 
     transfer->client.progress = progress_part(&whole, PUBLISHING, 1);
     transfer->client.stage = "publish";
     transfer->client.done = 0;
-    transfer->result_folder = run->result.text;
+    transfer->result_folder = execution->result.text;
     transfer->report = job->report;
     transfer->summary = job->summary;
     job->publication = registry->publish(transfer);
     return job->publication != NULL;
 }
 
-static bool optimize_from_registry(Run *run)
+static bool optimize_from_registry(Execution *execution)
 {
-    const char *name = text_member(run->job->source, "type");
+    const char *name = text_member(execution->job->source, "type");
     json_auto_t *memory = json_object();
-    Transfer transfer = {.source = run->job->source, .memory = memory, .problem = run->problem};
-    const Registry *registry = registry_find(run->settings, name, &transfer.client);
+    Transfer transfer = {
+        .source = execution->job->source, .memory = memory, .problem = execution->problem};
+    const Registry *registry = registry_find(execution->settings, name, &transfer.client);
 
     if (!registry)
-        return FAIL(run->problem, PROBLEM_REGISTRY_ERROR, "%s is no longer set up", name);
-    intake_init(&transfer.intake, run->settings, run->unpacked.text);
+        return FAIL(execution->problem, PROBLEM_REGISTRY_ERROR, "%s is no longer set up", name);
+    intake_init(&transfer.intake, execution->settings, execution->unpacked.text);
 
-    bool ok = fetch_optimize_publish(run, registry, &transfer);
-    if (!ok && registry->report_failure && run->problem->code != PROBLEM_CANCELLED) {
+    bool ok = fetch_optimize_publish(execution, registry, &transfer);
+    if (!ok && registry->report_failure && execution->problem->code != PROBLEM_CANCELLED) {
         Problem untold = {0};
         transfer.problem = &untold;
-        registry->report_failure(&transfer, run->problem);
+        registry->report_failure(&transfer, execution->problem);
         if (untold.code == PROBLEM_CANCELLED) /* after a restart it runs again, and tells */
-            *run->problem = untold;
+            *execution->problem = untold;
     }
     answer_clear(&transfer.answer);
     client_close(&transfer.client);
@@ -157,7 +162,7 @@ static bool optimize_from_registry(Run *run)
 
 bool job_execute(const Settings *settings, Job *job, const Progress *progress)
 {
-    Run run = {
+    Execution execution = {
         .settings = settings,
         .job = job,
         .pipeline = {settings, job->options, .progress = *progress},
@@ -168,5 +173,5 @@ bool job_execute(const Settings *settings, Job *job, const Progress *progress)
     };
 
     return options_check(job->options, &job->error) &&
-           (job_is_upload(job) ? optimize_upload(&run) : optimize_from_registry(&run));
+           (job_is_upload(job) ? optimize_upload(&execution) : optimize_from_registry(&execution));
 }

@@ -63,14 +63,36 @@ bool health_has_blobs(Jobs *jobs)
     return works;
 }
 
+static bool is_a_lease_ago(const Jobs *jobs, double time)
+{
+    return time == 0 || clock_seconds() > time + jobs->settings->lease;
+}
+
+bool health_shares_work(Jobs *jobs)
+{
+    Health *health = &jobs->health;
+
+    if (!jobs->shared)
+        return true;
+    pthread_mutex_lock(&health->lock);
+    bool fit = !health->blobs.code && is_a_lease_ago(jobs, health->disk_full_at);
+    pthread_mutex_unlock(&health->lock);
+    return fit && data_dir_has_room(&jobs->data_dir, &(Problem){0});
+}
+
+void health_note_full_disk(Jobs *jobs)
+{
+    pthread_mutex_lock(&jobs->health.lock);
+    jobs->health.disk_full_at = clock_seconds();
+    pthread_mutex_unlock(&jobs->health.lock);
+}
+
 bool health_trusts_leases(Jobs *jobs)
 {
     Health *health = &jobs->health;
 
     pthread_mutex_lock(&health->lock);
-    bool trusts = !health->records.code &&
-                  (health->records_back_at == 0 ||
-                   clock_seconds() > health->records_back_at + jobs->settings->lease);
+    bool trusts = !health->records.code && is_a_lease_ago(jobs, health->records_back_at);
     pthread_mutex_unlock(&health->lock);
     return trusts;
 }

@@ -14,6 +14,13 @@ bool health_admits_jobs(Jobs *jobs, Problem *problem);
 
 bool health_has_blobs(Jobs *jobs);
 
+/* Whether to claim jobs that another replica could run. One that fails each job at once would
+ * otherwise empty the queue before the others could. */
+bool health_shares_work(Jobs *jobs);
+
+/* Leaves such jobs to the others for a lease. */
+void health_note_full_disk(Jobs *jobs);
+
 /* Whether the database has been there for a whole lease. Until then a lease may have lapsed only
  * because its owner could not renew it. */
 bool health_trusts_leases(Jobs *jobs);

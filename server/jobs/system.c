@@ -1,5 +1,6 @@
 #include "server/jobs/system.h"
 
+#include "server/base/clock.h"
 #include "server/base/log.h"
 #include "server/jobs/recovery.h"
 
@@ -38,6 +39,7 @@ bool jobs_open(Jobs *jobs, const Settings *settings, Problem *problem)
     if (!jobs->records || !recover(jobs, problem))
         return false;
     data_dir_restore_reserve(&jobs->data_dir);
+    jobs->health.records_back_at = jobs->shared ? clock_seconds() : 0;
     return !jobs->shared ||
            (jobs->notices = notices_start(settings->database_url, take_notice, jobs, problem));
 }

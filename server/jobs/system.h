@@ -16,7 +16,9 @@
 typedef struct {
     pthread_mutex_t lock;
     Problem records, blobs;
-    double records_back_at; /* on clock_seconds(), after an outage; else 0 */
+    /* Both on clock_seconds(), or 0. */
+    double records_back_at; /* after an outage, which a replica may also have started into */
+    double disk_full_at;    /* when a job was last handed on for lack of scratch space */
 } Health;
 
 typedef struct {

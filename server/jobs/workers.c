@@ -2,6 +2,7 @@
 
 #include "server/base/clock.h"
 #include "server/jobs/attempt.h"
+#include "server/jobs/health.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -63,7 +64,7 @@ static void *work(void *argument)
 
     setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, 0) + NICENESS);
     while (runs_await_turn(&jobs->runs, claim.lane, &claim.alone)) {
-        claim.attached_only = jobs->draining;
+        claim.attached_only = jobs->draining || !health_shares_work(jobs);
         take_turn(jobs, &claim);
     }
     return NULL;

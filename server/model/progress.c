@@ -39,7 +39,8 @@ void progress_limit_time(Progress *progress, double seconds)
 bool progress_report(const Progress *progress, const char *stage, double fraction, Problem *problem)
 {
     stage = progress->stage ? progress->stage : stage;
-    if (!progress->notify(progress->context, stage, progress->start + fraction * progress->span))
+    if (progress->notify &&
+        !progress->notify(progress->context, stage, progress->start + fraction * progress->span))
         return FAIL(problem, PROBLEM_CANCELLED, "the job was cancelled");
     if (progress->deadline > 0 && progress_clock() > progress->deadline)
         return FAIL(problem, PROBLEM_TIME_LIMIT,

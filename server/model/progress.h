@@ -5,7 +5,7 @@
 #include "server/base/problem.h"
 
 typedef struct {
-    OnnxfuseProgress notify; /* false cancels */
+    OnnxfuseProgress notify; /* false cancels; NULL for work that nothing stops */
     void *context;
     double start, span; /* the share of the whole job that this part covers */
     double deadline;    /* on progress_clock(); 0 is none */

@@ -3,6 +3,7 @@
 #include <archive.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <lzma.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,7 +15,8 @@ enum { BLOCK_SIZE = 256 << 10, MAX_LAYERS = 2, GZIP_WINDOW = 16 + MAX_WBITS };
 
 typedef struct {
     int file;
-    uint64_t size, position, limit;
+    uint64_t size, position;
+    StreamLimits limits;
     const Progress *progress;
     Problem *problem;
 } Source;
@@ -28,6 +30,9 @@ struct Stream {
     struct archive *decoder;
     z_stream gzip;
     bool in_member; /* of a gzip file, which may have several */
+    lzma_stream xz;
+    lzma_action xz_action; /* LZMA_FINISH once all is fed */
+    bool xz_ended;
     uint64_t given;
     size_t unread; /* the size of a block that was only looked at */
     char block[BLOCK_SIZE];
@@ -113,6 +118,41 @@ static ssize_t read_gzip(Stream *stream, char *buffer, size_t size)
     return (ssize_t)(size - gzip->avail_out);
 }
 
+static ssize_t fail_xz(const Stream *stream, lzma_ret status)
+{
+    if (status != LZMA_MEMLIMIT_ERROR)
+        return fail_damaged(stream, status == LZMA_BUF_ERROR ? "it is cut short" : NULL);
+    problem_set(stream->source->problem, PROBLEM_UNPACK_LIMIT,
+                "the upload's xz needs %s of memory, over half of max_job_memory; compress it at a "
+                "lower level, or raise that",
+                text_size(lzma_memusage(&stream->xz)).text);
+    return -1;
+}
+
+static ssize_t read_xz(Stream *stream, char *buffer, size_t size)
+{
+    lzma_stream *xz = &stream->xz;
+
+    xz->next_out = (uint8_t *)buffer;
+    xz->avail_out = size;
+    while (xz->avail_out == size && !stream->xz_ended) {
+        if (!xz->avail_in && stream->xz_action == LZMA_RUN) {
+            const void *block;
+            ssize_t got = stream_next(stream->below, &block);
+            if (got < 0)
+                return got;
+            xz->next_in = block;
+            xz->avail_in = (size_t)got;
+            stream->xz_action = got ? LZMA_RUN : LZMA_FINISH;
+        }
+        lzma_ret status = lzma_code(xz, stream->xz_action);
+        stream->xz_ended = status == LZMA_STREAM_END;
+        if (status != LZMA_OK && !stream->xz_ended)
+            return fail_xz(stream, status);
+    }
+    return (ssize_t)(size - xz->avail_out);
+}
+
 bool stream_report(const Stream *stream)
 {
     const Source *source = stream->source;
@@ -123,7 +163,7 @@ bool stream_report(const Stream *stream)
 
 static bool check_limit(const Stream *stream)
 {
-    return !stream->below || stream->given <= stream->source->limit ||
+    return !stream->below || stream->given <= stream->source->limits.bytes ||
            FAIL(stream->source->problem, PROBLEM_UNPACK_LIMIT,
                 "the upload unpacks to more than max_unpacked; send less, or raise that");
 }
@@ -168,6 +208,12 @@ static bool start_decoder(Stream *layer, int filter)
     if (filter == ARCHIVE_FILTER_GZIP) {
         layer->read = read_gzip;
         return inflateInit2(&layer->gzip, GZIP_WINDOW) == Z_OK || FAIL_MEMORY(problem);
+    }
+    if (filter == ARCHIVE_FILTER_XZ) {
+        layer->read = read_xz;
+        return lzma_stream_decoder(&layer->xz, layer->source->limits.memory / MAX_LAYERS,
+                                   LZMA_CONCATENATED) == LZMA_OK ||
+               FAIL_MEMORY(problem);
     }
     layer->read = read_decoded;
     layer->decoder = archive_read_new();
@@ -221,7 +267,8 @@ static bool add_layers(Stream **top)
     }
 }
 
-Stream *stream_open(const char *path, uint64_t limit, const Progress *progress, Problem *problem)
+Stream *stream_open(const char *path, StreamLimits limits, const Progress *progress,
+                    Problem *problem)
 {
     Stream *stream = calloc(1, sizeof *stream);
     Source *source = stream ? malloc(sizeof *source) : NULL;
@@ -233,7 +280,7 @@ Stream *stream_open(const char *path, uint64_t limit, const Progress *progress, 
         return NULL;
     }
     problem->code = PROBLEM_NONE;
-    *source = (Source){open(path, O_RDONLY | O_CLOEXEC), .limit = limit, progress, problem};
+    *source = (Source){open(path, O_RDONLY | O_CLOEXEC), .limits = limits, progress, problem};
     stream->source = source;
     stream->read = read_file;
     if (source->file >= 0 && fstat(source->file, &status) == 0) {
@@ -251,6 +298,7 @@ void stream_close(Stream *stream)
 {
     archive_read_free(stream->decoder);
     inflateEnd(&stream->gzip);
+    lzma_end(&stream->xz);
     if (stream->below) {
         stream_close(stream->below);
     } else {

@@ -1,8 +1,8 @@
 /* The bytes of an upload, with any gzip, xz, zstd or bzip2 taken off.
  *
- * libarchive would find and undo these by itself. But it does not look at gzip's checksum, and it
- * stacks decoders so that the inner ones can run for hours without returning. Here each layer is
- * read a block at a time, under the job's limits. */
+ * libarchive would find and undo these by itself. But it does not look at gzip's checksum, it gives
+ * xz any memory that it asks for, and it stacks decoders so that the inner ones can run for hours
+ * without returning. Here each layer is read a block at a time, under the job's limits. */
 #ifndef SERVER_MODEL_STREAM_H
 #define SERVER_MODEL_STREAM_H
 
@@ -12,8 +12,14 @@
 
 typedef struct Stream Stream;
 
-/* No layer may give more than `limit` bytes. Each failure, later ones too, is left in `problem`. */
-Stream *stream_open(const char *path, uint64_t limit, const Progress *progress, Problem *problem);
+typedef struct {
+    uint64_t bytes;  /* that any one layer gives */
+    uint64_t memory; /* for the dictionaries of all */
+} StreamLimits;
+
+/* Each failure, later ones too, is left in `problem`. */
+Stream *stream_open(const char *path, StreamLimits limits, const Progress *progress,
+                    Problem *problem);
 void stream_close(Stream *stream);
 
 bool stream_is_compressed(const Stream *stream);

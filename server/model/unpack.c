@@ -181,7 +181,7 @@ static bool unpack_entries(Unpacker *unpacker, Packing *packing)
         bool bare = archive_format(unpacker->archive) == ARCHIVE_FORMAT_RAW;
         if (bare && !stream_is_compressed(unpacker->stream))
             return true;
-        *packing = bare ? PACKING_GZIP : PACKING_ARCHIVE;
+        *packing = bare ? PACKING_COMPRESSED : PACKING_ARCHIVE;
         if (!unpack_entry(unpacker, entry, bare ? UNNAMED_MODEL : archive_entry_pathname(entry)))
             return false;
     }
@@ -210,7 +210,9 @@ bool unpack(const char *path, Intake *intake, const Progress *progress, Packing 
             Problem *problem)
 {
     const Settings *settings = intake->settings;
-    uint64_t limit = settings->max_unpacked + ENTRY_OVERHEAD * max_entries(settings) + END_PADDING;
+    StreamLimits limits = {.bytes = settings->max_unpacked +
+                                    ENTRY_OVERHEAD * max_entries(settings) + END_PADDING,
+                           .memory = settings->max_job_memory};
     struct stat status;
 
     *packing = PACKING_NONE;
@@ -222,7 +224,7 @@ bool unpack(const char *path, Intake *intake, const Progress *progress, Packing 
         return FAIL_MEMORY(problem);
     unpacker->intake = intake;
     unpacker->problem = problem;
-    unpacker->stream = stream_open(path, limit, progress, problem);
+    unpacker->stream = stream_open(path, limits, progress, problem);
 
     bool ok = unpacker->stream && open_archive(unpacker) && unpack_entries(unpacker, packing);
     intake_end(intake, NULL);

@@ -8,9 +8,9 @@
 #define UNNAMED_MODEL "model.onnx"
 
 typedef enum {
-    PACKING_NONE,   /* nothing was unpacked */
-    PACKING_GZIP,   /* one compressed file, now UNNAMED_MODEL */
-    PACKING_ARCHIVE /* a folder tree */
+    PACKING_NONE,       /* nothing was unpacked */
+    PACKING_COMPRESSED, /* one compressed file, now UNNAMED_MODEL */
+    PACKING_ARCHIVE     /* a folder tree */
 } Packing;
 
 bool unpack(const char *path, Intake *intake, const Progress *progress, Packing *packing,

@@ -1,5 +1,6 @@
 /* A result becomes a logged model, and that a version of NAME-optimized. Only the last step shows,
- * and only it is not safe to repeat: it carries a key, which is searched for first. */
+ * and only it is not safe to repeat: it carries a key, which is searched for first. The registry
+ * has no compare-and-set, so of two versions with one key the later is withdrawn by its maker. */
 #include "server/registry/mlflow.h"
 
 #include <stdlib.h>
@@ -13,7 +14,8 @@ typedef struct {
     Transfer *transfer;
     Path name, origin; /* NAME-optimized, and the original's models:/ URI */
     Digest key;
-    ShortText version; /* empty until it exists */
+    ShortText version; /* the first with the key; empty until there is one */
+    ShortText made;    /* the one that this attempt made, if any */
     Path model_id, model_uri;
 } Publication;
 
@@ -34,9 +36,11 @@ static bool find_version(Publication *publication)
     const json_t *versions = json_object_get(transfer->answer.json, "model_versions");
     for (size_t i = 0; i < json_array_size(versions); i++) {
         const json_t *version = json_array_get(versions, i);
-        if (strcmp(text_member(version, "name"), publication->name.text) == 0) /* not a copy */
-            text_copy(publication->version.text, sizeof publication->version.text,
-                      text_member(version, "version"));
+        const char *number = text_member(version, "version");
+        if (strcmp(text_member(version, "name"), publication->name.text) != 0)
+            continue; /* a copy */
+        if (!*publication->version.text || strverscmp(number, publication->version.text) < 0)
+            text_copy(publication->version.text, sizeof publication->version.text, number);
     }
     return true;
 }
@@ -157,9 +161,36 @@ static bool create_version_once(Publication *publication)
                                          .json = version,
                                          .once = true}))
         return false;
-    text_copy(publication->version.text, sizeof publication->version.text,
+    text_copy(publication->made.text, sizeof publication->made.text,
               json_string_value(mlflow_answer(transfer, "model_version", "version")));
+    publication->version = publication->made;
     return true;
+}
+
+static bool withdraw_if_second(Publication *publication)
+{
+    return find_version(publication) &&
+           (strcmp(publication->made.text, publication->version.text) == 0 ||
+            transfer_call(publication->transfer,
+                          &(Call){.method = "DELETE",
+                                  .url = MLFLOW_API "/model-versions/delete",
+                                  .json = json_pack("{ss ss}", "name", publication->name.text,
+                                                    "version", publication->made.text)}));
+}
+
+/* A replica can freeze just after its last look at its lease. So these calls are made to their end,
+ * even once the job has gone to another. */
+static bool create_only_version(Publication *publication)
+{
+    Client *client = &publication->transfer->client;
+    Progress stoppable = client->progress;
+
+    if (!client_report(client, 0, publication->transfer->problem))
+        return false;
+    client->progress = progress_begin(NULL, NULL);
+    bool ok = create_version_once(publication) && withdraw_if_second(publication);
+    client->progress = stoppable;
+    return ok;
 }
 
 static bool register_version(Publication *publication)
@@ -173,7 +204,7 @@ static bool register_version(Publication *publication)
 
     /* A call whose answer was lost may have worked all the same. */
     for (uint64_t tries = 1; find_version(publication); tries++) {
-        if (*publication->version.text || create_version_once(publication))
+        if (*publication->version.text || create_only_version(publication))
             return true;
         if (!client_back_off(&transfer->client, &transfer->answer, tries, transfer->problem))
             break;

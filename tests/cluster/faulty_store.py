@@ -28,6 +28,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             fault()
             self.close_connection = True
             return None
+        if fault == "deny":
+            return self.answer(403, ERROR % b"AccessDenied")
         if fault == "slow down":
             return self.answer(503, ERROR % b"SlowDown")
         if fault in ("error in a 200", "nothing in a 200"):

@@ -36,7 +36,26 @@ def test_a_job_whose_upload_is_not_stored_is_not_accepted(replica, space, faulty
     daemon = replica(s3_endpoint=faulty.url)
     faulty.faults += [("PUT", "flip a bit")] * 4
     assert daemon.post("/jobs", MODEL).problem == (503, "unavailable")
-    assert (daemon.jobs(), space.objects()) == ([], set())
+    assert daemon.jobs() == []
+    wait_for(lambda: space.objects() == set())
+
+
+def test_a_store_that_reads_but_refuses_writes_is_an_outage(replica, faulty):
+    daemon = replica(s3_endpoint=faulty.url)
+    faulty.faults += [(r"PUT .*(result|probe)", "deny")] * 1000
+    job = daemon.submit(MODEL)
+    wait_for(lambda: daemon.get("/readyz").status == 503)
+    assert any(entry["event"] == "object_store" and "AccessDenied" in entry["detail"] for entry in daemon.log())
+    faulty.faults.clear()
+    assert daemon.finish(job)["state"] == "succeeded"
+
+
+@only_in_full
+def test_a_result_that_a_working_store_keeps_refusing_fails_its_job(replica, faulty):
+    daemon = replica(s3_endpoint=faulty.url)
+    faulty.faults += [(r"PUT .*result", "deny")] * 1000
+    error = daemon.finish(daemon.submit(MODEL))["error"]
+    assert (error["code"], "AccessDenied" in error["detail"]) == ("io_error", True)
 
 
 @only_in_full

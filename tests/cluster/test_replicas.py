@@ -156,6 +156,13 @@ def test_a_replica_whose_disk_is_wiped_under_it_hands_its_job_over(replica, faul
     assert (status, replica().finish(job)["state"]) == (1, "succeeded")
 
 
+def test_a_replica_whose_disk_is_too_small_leaves_the_job_to_another(replica, small_disk):
+    cramped = small_disk(replica, lease="1h")
+    job = cramped.submit(slow_archive(9, "zeros"))
+    assert wait_for(lambda: events(cramped, "store"))[0]["code"] == "disk_full"
+    assert replica().finish(job)["state"] == "succeeded"
+
+
 @pytest.mark.parametrize("which", ["postgres", pytest.param("minio", marks=only_in_full)])
 def test_an_outage_refuses_new_jobs_and_loses_none(replica, space, optimized_plain, which):
     one, two = replica(lease="1s"), replica(lease="1s")

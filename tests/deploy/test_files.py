@@ -1,6 +1,7 @@
 """Each file that the project ships for another tool, checked by that tool."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +26,11 @@ def check_settings(environment):
     for name in environment:
         assert f" --{name.removeprefix('ONNXFUSE_').lower().replace('_', '-')} " in known
     assert "-o OUT" in run("optimize", env=environment).stderr  # it got past the settings
+
+
+def test_each_file_names_the_image_of_this_release():
+    tags = {tag for file in DEPLOY.glob("*.yaml") for tag in re.findall(r"image: onnxfuse:(\S+)", file.read_text())}
+    assert tags == {run("--version").stdout.split()[-1]}
 
 
 def test_promtool_accepts_the_metrics(daemon):

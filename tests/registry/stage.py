@@ -64,7 +64,7 @@ class Stage:
             def log_message(self, *_):
                 pass
 
-            do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = handle_request
+            do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = handle_request
 
         self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server.server_port}"

@@ -259,6 +259,17 @@ def test_a_kill_in_mid_publish_gives_one_version(scene, step, takes_effect):
     assert mlflow.onnx.load_model(scene.outcome()["onnxfuse.result"]).graph.node
 
 
+def test_a_version_that_another_replica_was_first_to_make_is_withdrawn(scene):
+    def after_a_rival(request):
+        scene.relay.answer(request)
+        return scene.relay.answer(request)
+
+    scene.relay.once("model-versions/create", after_a_rival)
+    scene.log_model(registered_model_name=scene.name)
+    scene.check_one_result()
+    assert scene.outcome()["onnxfuse.result"].endswith("-optimized/1")
+
+
 def test_a_lost_answer_gives_one_version(scene):
     scene.relay.cut("model-versions/create", takes_effect=True)
     scene.relay.once("GET .*/model.onnx", lambda request: (200, b"cut short", {}))

@@ -7,7 +7,6 @@ import re
 import sqlite3
 import ssl
 import subprocess
-from pathlib import Path
 
 import pytest
 from harness import PLAIN, ROOT, make_tar, read_files, read_tar, run, slow_archive, wait_for, write_files
@@ -102,18 +101,8 @@ def test_a_data_directory_of_a_later_format_is_left_alone(serve):
 
 
 @pytest.fixture
-def cramped(serve, tmp_path):
-    """A daemon on a disk of 8 MiB, which only it and `daemon.disk` see, and which outlasts it."""
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    mount = ["unshare", "-rm", "sh", "-c", f"mount -t tmpfs -o size=8m none {disk} && echo && exec cat"]
-    with subprocess.Popen(mount, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        if not holder.stdout.readline():
-            pytest.skip("this user may not mount a small disk")
-        launcher = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
-        daemon = serve(launcher=launcher, data_dir=disk, workers=1)
-        daemon.disk = Path(f"/proc/{holder.pid}/root{disk}")
-        yield daemon
+def cramped(serve, small_disk):
+    return small_disk(serve, workers=1)
 
 
 def fill(disk):
@@ -196,6 +185,10 @@ def test_listening_wide_without_a_token_is_warned_of(serve):
         pytest.skip("this user may not make a network namespace")
     for settings, warned in [({"listen": ":0"}, True), ({"listen": ":0", "token": "t"}, False)]:
         assert ("no_token" in [entry["event"] for entry in serve(launcher=alone, **settings).log()]) == warned
+
+
+def test_an_empty_token_on_loopback_is_warned_of(serve):
+    assert "no_token" in [entry["event"] for entry in serve(token="").log()]
 
 
 def test_the_log_has_a_line_of_json_for_each_request_and_job(serve):

@@ -234,6 +234,17 @@ def test_a_bad_form_is_refused(daemon):
     assert daemon.post("/jobs", *make_form({"../escaped": b"x"})).problem == (422, "invalid_path")
 
 
+def test_an_xz_dictionary_counts_as_memory(serve, optimized_plain):
+    def packed(dictionary):
+        return lzma.compress(
+            PLAIN.read_bytes(), filters=[{"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": dictionary}]
+        )
+
+    daemon = serve(max_job_memory="32MiB")
+    assert daemon.post("/optimize", packed(8 << 20)).body == optimized_plain
+    assert daemon.post("/optimize", packed(32 << 20)).problem == (422, "unpack_limit")
+
+
 def test_unpacking_stops_at_its_limits(serve):
     daemon = serve(max_unpacked="8MiB", max_files=3)
     many = {str(number): b"x" for number in range(4)}

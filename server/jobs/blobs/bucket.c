@@ -5,17 +5,26 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 typedef struct {
     Blobs blobs;
     S3 *s3;
+    atomic_bool writing_failed; /* since a probe last wrote */
 } Bucket;
 
 static S3 *s3_of(Blobs *blobs)
 {
     return ((Bucket *)blobs)->s3;
+}
+
+static bool note_write(Blobs *blobs, bool worked, const Problem *problem)
+{
+    if (!worked && problem->code == PROBLEM_UNAVAILABLE)
+        ((Bucket *)blobs)->writing_failed = true;
+    return worked;
 }
 
 static Path upload_name(const Job *job)
@@ -41,7 +50,7 @@ static bool put_folder(Blobs *blobs, const Job *job, const char *part, const cha
     bool ok = source && s3_put(s3_of(blobs), name, source, progress, problem);
 
     reader_close(source);
-    return ok;
+    return note_write(blobs, ok, problem);
 }
 
 static bool save_upload(Blobs *blobs, Job *job, const Progress *progress, Problem *problem)
@@ -105,8 +114,10 @@ static Reader *open_result(Blobs *blobs, const Job *job, Problem *problem)
 
 static bool remove_object(Blobs *blobs, const char *name, bool was_completed, Problem *problem)
 {
-    return (was_completed || s3_abort_uploads(s3_of(blobs), name, problem)) &&
-           s3_delete(s3_of(blobs), name, problem);
+    bool ok = (was_completed || s3_abort_uploads(s3_of(blobs), name, problem)) &&
+              s3_delete(s3_of(blobs), name, problem);
+
+    return note_write(blobs, ok, problem);
 }
 
 /* Should this fail, the pruning of the job tries again. */
@@ -133,9 +144,16 @@ static void clear_scratch(Blobs *blobs, JobId id)
     job_remove_files(blobs->settings, id, JOB_WHOLE);
 }
 
+/* A store that is full, or that lacks a permission, still reads. Writes are dear, so the probe
+ * makes them only while they are in doubt. */
 static bool probe(Blobs *blobs, Problem *problem)
 {
-    return s3_probe(s3_of(blobs), problem);
+    Bucket *bucket = (Bucket *)blobs;
+
+    if (!s3_probe(bucket->s3, problem))
+        return false;
+    return !atomic_exchange(&bucket->writing_failed, false) ||
+           note_write(blobs, s3_probe_writing(bucket->s3, problem), problem);
 }
 
 static void close_bucket(Blobs *blobs)
@@ -149,7 +167,7 @@ Blobs *blobs_in_bucket(const Settings *settings, const Settings *bucket_settings
     Bucket *bucket = malloc(sizeof *bucket);
     S3 *s3 = bucket || FAIL_MEMORY(problem) ? s3_open(bucket_settings, problem) : NULL;
 
-    if (!s3 || !s3_probe(s3, problem)) {
+    if (!s3 || !s3_probe(s3, problem) || !s3_probe_writing(s3, problem)) {
         s3_close(s3);
         free(bucket);
         return NULL;

@@ -242,8 +242,7 @@ static void configure(const S3 *s3, Try *try, CURL *curl)
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, call->hasty ? (long)HASTY_SECONDS : 0L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    /* While S3 joins an upload's parts, which can take minutes, it sends only a space now and then.
-     */
+    /* Joining an upload's parts can take minutes, in which S3 sends only a space now and then. */
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (call->text ? 10L : 1L) * SILENT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, try);
@@ -316,11 +315,11 @@ static bool judge(const Try *try, CURLcode code, S3Answer *answer, Problem *prob
     if (curl_easy_header(try->curl, "ETag", 0, CURLH_HEADER, -1, &etag) == CURLHE_OK)
         text_copy(answer->etag, sizeof answer->etag, etag->value);
 
-    /* A POST is answered 200 before its outcome is known, and so may end in an error, or in none.
-     */
+    /* A POST gets its 200 before its outcome is known, and so may end in an error, or in none. */
+    bool is_post = strcmp(try->call->method, "POST") == 0;
     bool has_xml = try->text_size > 0 && read_body(try, answer);
     const char *error = answer->error_code.text;
-    if (status / 100 != 2 || *error || (try->call->text && !has_xml))
+    if (status / 100 != 2 || *error || (is_post && !has_xml))
         return FAIL(problem, is_for_good(status, error) ? PROBLEM_IO_ERROR : PROBLEM_UNAVAILABLE,
                     "the object store answered a %s with %ld %s%s", try->call->method, status,
                     error, status == 403 || status / 100 == 3 ? "; check the AWS_* variables" : "");

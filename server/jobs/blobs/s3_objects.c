@@ -205,3 +205,14 @@ bool s3_probe(S3 *s3, Problem *problem)
                    problem) ||
            has_error(&answer, "NoSuchKey");
 }
+
+bool s3_probe_writing(S3 *s3, Problem *problem)
+{
+    Path key = s3_key(s3, "probe");
+    S3Call put = {.method = "PUT", .key = key.text, .text = "", .hasty = true};
+    S3Call removal = {.method = "DELETE", .key = key.text, .hasty = true};
+    S3Answer answer;
+
+    return s3_call(s3, &put, &answer, problem) &&
+           (s3_call(s3, &removal, &answer, problem) || has_error(&answer, "NoSuchKey"));
+}

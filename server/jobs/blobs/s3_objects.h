@@ -20,4 +20,7 @@ bool s3_abort_uploads(S3 *s3, const char *name, Problem *problem);
 /* Whether the bucket is there, and takes our credentials. */
 bool s3_probe(S3 *s3, Problem *problem);
 
+/* Stores an empty object, and removes it. */
+bool s3_probe_writing(S3 *s3, Problem *problem);
+
 #endif

@@ -1,6 +1,6 @@
 /* One try at a call to a registry, through libcurl. client.c repeats it. */
-#ifndef SERVER_REGISTRY_ATTEMPT_H
-#define SERVER_REGISTRY_ATTEMPT_H
+#ifndef SERVER_REGISTRY_ONE_CALL_H
+#define SERVER_REGISTRY_ONE_CALL_H
 
 #include "server/registry/client.h"
 

@@ -1,4 +1,4 @@
-#include "server/registry/attempt.h"
+#include "server/registry/one_call.h"
 
 #include <curl/curl.h>
 #include <inttypes.h>
