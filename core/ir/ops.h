@@ -68,7 +68,9 @@ enum {
     GROWS = 1 << 12,   /* sums, powers and quotients, which may outgrow float16 */
     BOUNDED = 1 << 13, /* small, whatever the operands */
 
-    MULTIPLIES = 1 << 14 /* it sums products, which is where a model's time goes */
+    MULTIPLIES = 1 << 14,   /* it sums products, which is where a model's time goes */
+    STAYS_FINITE = 1 << 15, /* it has no pole, and no operand outside its domain */
+    KNOWS_PLACES = 1 << 16  /* it holds positions or sizes in inputs that no axis runs through */
 };
 
 typedef enum { PROVIDER_CPU, PROVIDER_CUDA, PROVIDER_ONNX, PROVIDER_COUNT } ProviderId;

@@ -41,6 +41,16 @@ Value *emit_cast(Match *m, Value *value, DType type)
     return value->type == type ? value : emit(m, OP_Cast, IN(value), ATTRS(INT_ATTR("to", type)));
 }
 
+Value *emit_unary(Match *m, Op op, Value *x)
+{
+    return emit(m, op, IN(x), NO_ATTRS);
+}
+
+Value *emit_binary(Match *m, Op op, Value *a, Value *b)
+{
+    return emit(m, op, IN(a, b), NO_ATTRS);
+}
+
 Value *emit_transpose(Match *m, Value *value, int rank, const int *perm)
 {
     int64_t axes[MAX_RANK];

@@ -187,6 +187,8 @@ Value *constant_scalar(Match *m, DType type, Number value);
 const Tensor *tensor_filled(Match *m, TensorType type, Number value);
 const Sym *size_of(const Match *m, int64_t value);
 
+Value *emit_unary(Match *m, Op op, Value *x);
+Value *emit_binary(Match *m, Op op, Value *a, Value *b);
 Value *emit_cast(Match *m, Value *value, DType type);
 Value *emit_transpose(Match *m, Value *value, int rank, const int *perm);
 Value *emit_slice(Match *m, Value *value, int axis, const Sym *start, const Sym *end);

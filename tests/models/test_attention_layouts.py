@@ -168,3 +168,25 @@ def test_projections_share_the_expand_to_such_a_batch(target):
     case.feeds[2][x.name] = case.feeds[2][x.name][:1]
     result = check(case, target=target)
     assert (result.fused("attention"), result.ops["Transpose"], result.ops["Expand"]) == (1, 0, 2)
+
+
+@pytest.mark.parametrize(("queries", "factors"), [("length 8", "2 1 1"), ("2 length 8", "batch 2 1 1")])
+def test_a_scale_for_each_row_may_have_more_axes_than_the_queries(queries, factors):
+    g = Graph()
+    q, k, v = g.input(queries), g.input("batch 2 keys 8"), g.input("batch 2 keys 8")
+    scores = q @ k.transpose(0, 1, 3, 2) * g.input(factors)
+    assert check(g.case(g.Softmax(scores, axis=-1) @ v)).fused("attention") == 1
+
+
+@pytest.mark.parametrize("way", ["padded", "multiplied"])
+def test_a_mask_that_looks_like_a_position_term_outweighs_a_mild_fill(way):
+    g = Graph(10 if way == "padded" else 17)
+    q, k, v = (g.input("batch 2 4 8") for _ in range(3))
+    is_late = np.arange(4) >= 2
+    if way == "padded":
+        term = g.Pad(q @ g.weight(8, 2), pads=[0] * 7 + [2], value=-1e9)
+    else:
+        late = g.input("batch 1 1 4", np.float32, lambda _, shape: np.broadcast_to(is_late, shape))
+        term = g.Einsum(late, np.array([-1e9], np.float32), equation="bhqk,h->bhqk")
+    kept = g.input("batch 1 1 4", bool, lambda _, shape: np.broadcast_to(is_late, shape))
+    check(g.case(g.Softmax(g.Where(kept, q @ k.transpose(0, 1, 3, 2) + term, -1e4), axis=3) @ v))

@@ -98,6 +98,7 @@ REFUSED = {
     "its mask is read": (11, lambda g, x: g.Dropout(x, outputs=2)[1]),
     "both enlarge and shrink": (10, lambda g, x: g.Resize(x, floats(1, 1, 0.5, 2))),
     "experimental": (8, lambda g, x: g.ImageScaler(x, scale=2.0)),
+    "withdrawn": (9, lambda g, x: g.Scale(x, scale=2.0)),
     "no longer takes integers": (12, lambda g, x: g.Erf(x.cast(np.int32))),
     "has no kernel": (16, roi_align),
     "malformed": (12, lambda g, x: g.Softmax(None)),

@@ -246,6 +246,61 @@ def test_unpadded_goes_by_what_the_mask_does():
     assert_cut(case, result, lambda output, feed: np.where(feed[name][..., None], np.float32(0), output))
 
 
+def attend(g, x, source, mask):
+    q, k, v = ((y @ g.weight(16, 16)).reshape(0, 0, HEADS, 8).transpose(0, 2, 1, 3) for y in (x, source, source))
+    weights = g.Softmax(MASKS["filled"](g, q @ k.transpose(0, 1, 3, 2), mask), axis=-1)
+    return (weights @ v).transpose(0, 2, 1, 3).reshape(0, 0, 16)
+
+
+@pytest.mark.parametrize("decoder_is_masked", [True, False])
+def test_each_output_is_unpadded_by_the_mask_of_its_own_tokens(decoder_is_masked):
+    g = Graph()
+    masks = [np.array([[1, 1, 0, 0]]), np.array([[1, 1, 1, 0]])]  # as long as each other, so no size tells them apart
+    theirs, own = (g.input("1 4", np.int64, lambda *_, mask=mask: mask) for mask in masks)
+    encoded = encode(g, g.input("1 4 16"), theirs, layers=1)
+    x = encode(g, g.input("1 4 16"), own, "filled" if decoder_is_masked else "none", layers=1)
+    case = g.case(encoded, attend(g, x, encoded, theirs) @ g.weight(16, 16))
+    kept = masks[0][..., None], masks[1][..., None] if decoder_is_masked else True
+    expected = [list(map(np.where, kept, run, [np.float32(0)] * 2)) for run in runtime.run(case.model, case.feeds)]
+    result = oracle.optimize(case.model, "--tokens", "unpadded")
+    runtime.assert_same_runs(expected, runtime.run(result.model, case.feeds))
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_window_of_keys_keeps_each_token_in_its_place(masked):
+    g = Graph(25)
+    x = g.input("batch length 16")
+    mask = g.input("batch length", np.float32, lambda _, shape: np.broadcast_to(np.arange(shape[1]) < 2, shape))
+    bias = [((1 - mask) * -1e4).unsqueeze(1, 2).expand(1, 1, x.size(1), 1)] if masked else []
+    window = {"q_num_heads": 2, "kv_num_heads": 2, "left_window_size": 1, "right_window_size": 1}
+    y = g.Attention(*(x @ g.weight(16, 16) for _ in range(3)), *bias, **window)
+    oracle.check(g.case(y if masked else g.Gather(y @ g.weight(16, 16), np.int64(-1), axis=1)), *PACKED)
+
+
+def test_a_first_axis_as_long_as_the_batch_is_not_taken_for_it():
+    g = Graph()
+    x, mask = g.input("batch length batch 16"), g.input("batch length", np.float32, awkward_mask)
+    y = g.Relu(x @ g.weight(16, 16)).transpose(2, 1, 0, 3)
+    oracle.check(g.case((y * mask.unsqueeze(2, 3)).reduce("Sum", 1)), *PACKED)
+
+
+def test_a_product_with_a_vector_has_one_axis_fewer():
+    g = Graph()
+    rows = (g.input("batch 4 4") @ g.weight(4, 4) * 10 + 100).cast(np.uint8)
+    oracle.check(g.case(g.Gather(g.MatMulInteger(rows, np.arange(4, dtype=np.uint8)), np.int64(0), axis=1)))
+
+
+def test_a_lone_query_without_keys_gets_zeros():
+    def heads(x):
+        return (x @ g.weight(16, 16) + g.weight(16)).reshape(0, 0, HEADS, 8).transpose(0, 2, 1, 3)
+
+    g = Graph()
+    query, tokens = g.input("batch 1 16"), g.input("batch past 16")
+    weights = g.Softmax(heads(query) @ heads(tokens).transpose(0, 1, 3, 2) * 0.3, axis=-1)
+    case = g.case((weights @ heads(tokens)).transpose(0, 2, 1, 3).reshape(0, 0, 16))
+    assert oracle.check(case).fused("lone-query") == 1
+
+
 def test_a_width_that_equals_the_length_is_no_token_axis():
     case = encoder("states", "masked_mean", shape="batch 16")
     assert_cut(case, oracle.optimize(case.model, "--tokens", "first"), lambda output, _: output[:, :1])
@@ -281,6 +336,7 @@ def test_the_report_hints_at_options_that_would_pay():
         ("bert.t457-sdpa", ["--outputs", ","], ["at least one name"]),
         ("resnet.t517-sdpa", ["--tokens", "first"], ["a row for each token"]),
         ("vit.t457-sdpa", ["--tokens", "unpadded"], ["attention mask"]),
+        ("bart-decoder.t457-sdpa", ["--tokens", "unpadded"], ["attention mask"]),  # it has only its encoder's
     ],
 )
 def test_what_the_model_lacks_is_an_error(tmp_path, name, flags, words):

@@ -236,9 +236,8 @@ def test_a_bad_form_is_refused(daemon):
 
 def test_an_xz_dictionary_counts_as_memory(serve, optimized_plain):
     def packed(dictionary):
-        return lzma.compress(
-            PLAIN.read_bytes(), filters=[{"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": dictionary}]
-        )
+        coder = {"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": dictionary}
+        return lzma.compress(PLAIN.read_bytes(), filters=[coder])
 
     daemon = serve(max_job_memory="32MiB")
     assert daemon.post("/optimize", packed(8 << 20)).body == optimized_plain

@@ -5,11 +5,6 @@
 #include "rules/attention/kernels.h"
 #include "runtime/needs.h"
 
-static Value *binary(Match *m, Op op, Value *a, Value *b)
-{
-    return emit(m, op, IN(a, b), NO_ATTRS);
-}
-
 static Value *scalar(Match *m, const Attention *attention, Number value)
 {
     return constant_scalar(m, attention->type, value);
@@ -31,7 +26,7 @@ static Value *emit_kept_keys(Match *m, const Attention *attention, const MaskPro
         if (!sym_equal(dim_of(kept, axis), wanted[axis]))
             kept = emit_slice(m, kept, axis, size_of(m, 0), wanted[axis]);
     }
-    kept = proof->keeps_only_one ? binary(m, OP_Equal, kept, constant_scalar(m, kept->type, 1))
+    kept = proof->keeps_only_one ? emit_binary(m, OP_Equal, kept, constant_scalar(m, kept->type, 1))
                                  : emit_cast(m, kept, DT_BOOL);
     /* At -inf a row with no key is NaN, so it is either zeroed below or outside the promise. */
     mask->filter = MAX(proof->filter, attention->type == DT_FLOAT16 ? -65504 : -FLT_MAX);
@@ -82,13 +77,13 @@ static Value *apply_step(Match *m, const Attention *attention, const Step *step,
     if (term && step->kind != STEP_FILL)
         term = emit_cast(m, term, attention->type);
     switch (step->kind) {
-    case STEP_ADD: return bias ? binary(m, OP_Add, bias, term) : term;
+    case STEP_ADD: return bias ? emit_binary(m, OP_Add, bias, term) : term;
     case STEP_SUBTRACT:
-        return bias ? binary(m, OP_Sub, bias, term) : emit(m, OP_Neg, IN(term), NO_ATTRS);
+        return bias ? emit_binary(m, OP_Sub, bias, term) : emit(m, OP_Neg, IN(term), NO_ATTRS);
     case STEP_SCALE:
-        return bias ? binary(m, OP_Mul, bias, scalar(m, attention, step->number)) : NULL;
+        return bias ? emit_binary(m, OP_Mul, bias, scalar(m, attention, step->number)) : NULL;
     case STEP_CLAMP:
-        return bias ? binary(m, OP_Max, bias, scalar(m, attention, step->number)) : NULL;
+        return bias ? emit_binary(m, OP_Max, bias, scalar(m, attention, step->number)) : NULL;
     case STEP_FILL: {
         Value *kept = bias ? bias : scalar(m, attention, 0),
               *fill = scalar(m, attention, step->number);
@@ -163,7 +158,7 @@ static bool need_additive(Match *m, const Attention *attention, Number *lone_fil
  * also where it holds +inf or a NaN. */
 static Value *emit_live_rows(Match *m, Value *bias)
 {
-    Value *shifted = binary(m, OP_Sub, bias, emit_row_maxima(m, bias));
+    Value *shifted = emit_binary(m, OP_Sub, bias, emit_row_maxima(m, bias));
     Value *sums = emit_on_axes(m, OP_ReduceSum, shifted, 1U << 3, INT_ATTR("keepdims", 1));
     return emit(m, OP_Not, IN(emit(m, OP_IsNaN, IN(sums), NO_ATTRS)), NO_ATTRS);
 }
@@ -178,8 +173,8 @@ static bool emit_bias(Match *m, const Attention *attention, Mask *mask)
         return !bias || need_rank(m, bias);
     if (lone_fill < 0) {
         Value *floor = scalar(m, attention, lone_fill / 2);
-        mask->live_query =
-            emit_cast(m, binary(m, OP_Greater, emit_row_maxima(m, bias), floor), attention->type);
+        mask->live_query = emit_cast(m, emit_binary(m, OP_Greater, emit_row_maxima(m, bias), floor),
+                                     attention->type);
     }
     if (attention->zeroes_dead_rows) {
         Value *live = emit_live_rows(m, bias);
@@ -217,14 +212,15 @@ static Value *lift_extremes(Match *m, const Attention *attention, Value *bias)
 {
     const Provider *provider = m->target->provider;
     if (attention->type == DT_FLOAT16)
-        return provider->adds_bias_in_half ? binary(m, OP_Sub, bias, emit_row_maxima(m, bias))
+        return provider->adds_bias_in_half ? emit_binary(m, OP_Sub, bias, emit_row_maxima(m, bias))
                                            : bias;
     if (!provider->bias_overflows)
         return bias;
     /* Halves what is below -2e30, which still absorbs any score and keeps its order. */
-    return binary(m, OP_Max, bias,
-                  binary(m, OP_Sub, binary(m, OP_Mul, bias, scalar(m, attention, 0.5)),
-                         scalar(m, attention, 1e30)));
+    return emit_binary(m, OP_Max, bias,
+                       emit_binary(m, OP_Sub,
+                                   emit_binary(m, OP_Mul, bias, scalar(m, attention, 0.5)),
+                                   scalar(m, attention, 1e30)));
 }
 
 /* The kernels broadcast neither of the last two axes, and older releases none at all. */
@@ -271,7 +267,7 @@ Value *emit_row_factors(Match *m, const Attention *attention, Value *merged, Val
     if (!live)
         return merged;
     if (static_dim(live, 1) == 1)
-        return binary(
+        return emit_binary(
             m, OP_Mul, merged,
             emit_reshape(m, live, SHAPE(dim_of(live, 0), dim_of(live, 2), size_of(m, 1))));
     const Sym *heads = size_of(m, attention->heads);
@@ -279,5 +275,5 @@ Value *emit_row_factors(Match *m, const Attention *attention, Value *merged, Val
     Value *split = emit_reshape(
         m, merged, SHAPE(shape.dim[0], shape.dim[1], heads, sym_quotient(shape.dim[2], heads)));
     return emit_reshape(
-        m, binary(m, OP_Mul, split, emit_transpose(m, live, 4, (int[]){0, 2, 1, 3})), shape);
+        m, emit_binary(m, OP_Mul, split, emit_transpose(m, live, 4, (int[]){0, 2, 1, 3})), shape);
 }

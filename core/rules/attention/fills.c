@@ -83,6 +83,18 @@ static void join_split_fills(Attention *attention)
     }
 }
 
+/* A product of a mask and a huge constant is a mask. */
+static bool has_huge_factor(const Node *product)
+{
+    for (int i = 0; i < product->n_inputs; i++) {
+        const Value *factor = input_of(product, i);
+        if (factor->tensor && factor->type == DT_FLOAT &&
+            !(tensor_magnitude(factor->tensor) <= LARGEST_TERM))
+            return true;
+    }
+    return false;
+}
+
 /* Whether a term is part of the score, as relative positions are, and no mask: it is made of the
  * elements of products and of small constants. */
 static bool is_score_term(const Value *value, int *visits)
@@ -96,7 +108,9 @@ static bool is_score_term(const Value *value, int *visits)
     if (!node || ++*visits > MAX_TERM_VISITS)
         return false;
     if (node->op == OP_MatMul || node->op == OP_Einsum)
-        return true;
+        return !has_huge_factor(node);
+    if (node->op == OP_Pad && !(fabsf(attr_float(node, "value", 0)) <= LARGEST_TERM))
+        return false;
     if ((node->op == OP_Mul || node->op == OP_Div) && scalar_of(input_of(node, 1), &number))
         return (node->op == OP_Mul ? fabsl(number) <= 1 : fabsl(number) >= 1) &&
                is_score_term(input_of(node, 0), visits);

@@ -32,11 +32,6 @@ bool can_group_queries(const Match *m, const Attention *attention, const MaskPro
            target_can_run(m->target, OP_GroupQueryAttention, attention->type) == TARGET_RUNS;
 }
 
-static Value *unary(Match *m, Op op, Value *value)
-{
-    return emit(m, op, IN(value), NO_ATTRS);
-}
-
 static const Sym *past_length(const Attention *attention)
 {
     return sym_sub(attention->operand[KEY].length, attention->operand[QUERY].length);
@@ -58,10 +53,11 @@ static Value *emit_is_not_causal(Match *m, const Site *site)
     Value *bias = emit_cast(m, site->bias, DT_FLOAT);
     Value *excess =
         emit(m, OP_Sub, IN(bias, constant_scalar(m, DT_FLOAT, EXCLUDING_BIAS)), NO_ATTRS);
-    Value *touched = emit(m, OP_Trilu, IN(unary(m, OP_Abs, bias), emit_size(m, diagonal)),
+    Value *touched = emit(m, OP_Trilu, IN(emit_unary(m, OP_Abs, bias), emit_size(m, diagonal)),
                           ATTRS(INT_ATTR("upper", 0)));
-    Value *let_through = emit(
-        m, OP_Trilu, IN(unary(m, OP_Relu, excess), emit_size(m, sym_plus(diagonal, 1))), NO_ATTRS);
+    Value *let_through =
+        emit(m, OP_Trilu, IN(emit_unary(m, OP_Relu, excess), emit_size(m, sym_plus(diagonal, 1))),
+             NO_ATTRS);
     Value *faults = emit(m, OP_Add, IN(touched, let_through), NO_ATTRS);
     return emit_cast(m, emit(m, OP_ReduceSum, IN(faults), ATTRS(INT_ATTR("keepdims", 0))), DT_BOOL);
 }

@@ -130,12 +130,23 @@ static bool locate(Match *m, Input *input, Layout layout)
     return true;
 }
 
+/* The factors may have more axes than the queries, which then gain those in front. */
+static Operand scale_rows(Match *m, Operand query, const Step *rows)
+{
+    Operand scaled = query;
+    scaled.value = emit_binary(m, rows->node->op, query.value, rows->operand);
+    int gained = rank_of(scaled.value) - rank_of(query.value);
+    for (int i = 0; gained > 0 && i < rank_of(scaled.value); i++)
+        scaled.perm[i] = i < gained ? i : gained + query.perm[i - gained];
+    return scaled;
+}
+
 bool input_locate(Match *m, const Attention *attention, int operand, Input *input)
 {
     const Step *rows = row_scale_of(attention);
     Operand full = attention->operand[operand];
     if (operand == QUERY && rows)
-        full.value = emit(m, rows->node->op, IN(full.value, rows->operand), NO_ATTRS);
+        full = scale_rows(m, full, rows);
     Provenance early;
     bool stretches = operand_is_broadcast(&full) &&
                      find_unstretched(m, attention, &full, operand != VALUE, &early);

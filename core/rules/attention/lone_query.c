@@ -64,6 +64,17 @@ static Value *bias_by_rows(Match *m, Value *bias, int64_t heads)
     return emit_expand(m, bias, shape);
 }
 
+/* A row's weights sum to 1, but to 0 where there is no key. */
+static Value *weighted_bias(Match *m, const Projection *values)
+{
+    const Sym *count = dim_of(values->x, 1);
+    if (sym_at_least(count, 1))
+        return values->bias;
+    offer_sizes(m, values->x);
+    Value *has_keys = emit_cast(m, emit_size(m, count), DT_BOOL);
+    return emit_binary(m, OP_Mul, values->bias, emit_cast(m, has_keys, values->bias->type));
+}
+
 static bool is_lone_query(const Node *node, int64_t heads)
 {
     const Value *query = input_of(node, MHA_QUERY), *padding = input_of(node, MHA_PADDING),
@@ -98,9 +109,9 @@ static bool rewrite(Match *m)
     Value *merged =
         emit_on_axes(m, OP_ReduceSum, own_parts(m, rows, heads), 1U << 1, INT_ATTR("keepdims", 1));
     merged = emit_reshape(m, merged, shape_of(result_of(m)));
-    /* A row's weights sum to 1. */
     return replace(m, result_of(m),
-                   values.bias ? emit(m, OP_Add, IN(merged, values.bias), NO_ATTRS) : merged);
+                   values.bias ? emit_binary(m, OP_Add, merged, weighted_bias(m, &values))
+                               : merged);
 }
 
 const Rule rule_lone_query = {

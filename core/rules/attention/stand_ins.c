@@ -34,11 +34,6 @@ static bool needs_stand_ins(const Attention *attention)
            !operand_is_broadcast(&operands[KEY]) && !operand_is_broadcast(&operands[VALUE]);
 }
 
-static Value *binary(Match *m, Op op, Value *a, Value *b)
-{
-    return emit(m, op, IN(a, b), NO_ATTRS);
-}
-
 static Value *emit_full_masks(Match *m, const Attention *attention)
 {
     Value *bias = emit_masks(m, attention);
@@ -52,8 +47,8 @@ static Value *emit_keys_that_count(Match *m, Value *kept, Value *filled)
 {
     enum { KEY_AXIS = 1U << 3, ROW_AXES = KEY_AXIS - 1 };
     Value *best = emit_on_axes(m, OP_ReduceMax, kept, KEY_AXIS, INT_ATTR("keepdims", 1));
-    Value *floor = binary(m, OP_Add, best, constant_scalar(m, DT_FLOAT, EXCLUDING_FILL));
-    Value *counts = emit(m, OP_Not, IN(binary(m, OP_Less, filled, floor)), NO_ATTRS);
+    Value *floor = emit_binary(m, OP_Add, best, constant_scalar(m, DT_FLOAT, EXCLUDING_FILL));
+    Value *counts = emit(m, OP_Not, IN(emit_binary(m, OP_Less, filled, floor)), NO_ATTRS);
     Value *anywhere = emit_on_axes(m, OP_ReduceMax, emit_cast(m, counts, DT_FLOAT), ROW_AXES,
                                    INT_ATTR("keepdims", 0));
     return emit_on_axes(m, OP_Squeeze, emit(m, OP_NonZero, IN(anywhere), NO_ATTRS), 1, (Attr){0});
@@ -75,7 +70,7 @@ static Operand lengthened(Match *m, const Attention *attention, int which, Value
 {
     Value *stand_ins = emit_picked(m, merged, keys, 1);
     if (which == KEY)
-        stand_ins = binary(m, OP_Mul, stand_ins, constant_scalar(m, merged->type, 0));
+        stand_ins = emit_binary(m, OP_Mul, stand_ins, constant_scalar(m, merged->type, 0));
     return operand_of_merged(m, attention, emit_joined(m, merged, stand_ins, 1),
                              attention->operand[which].size);
 }
@@ -109,10 +104,10 @@ void add_stand_in_keys(Match *m, Attention *attention)
             attention->steps[i].number = -INFINITY;
     }
     Value *kept = emit_full_masks(m, attention);
-    Value *filled = emit(
-        m, OP_Where,
-        IN(binary(m, OP_Less, kept, original), original, constant_scalar(m, DT_FLOAT, -INFINITY)),
-        NO_ATTRS);
+    Value *filled = emit(m, OP_Where,
+                         IN(emit_binary(m, OP_Less, kept, original), original,
+                            constant_scalar(m, DT_FLOAT, -INFINITY)),
+                         NO_ATTRS);
     Value *keys = emit_keys_that_count(m, kept, filled);
     offer_sizes(m, keys);
     attention->operand[KEY] = lengthened(m, attention, KEY, emit_view(m, &key.view), keys);

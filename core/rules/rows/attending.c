@@ -22,15 +22,14 @@ static Tokens fused_tokens(Value *value)
     return is_plain ? (Tokens){value, rank_of(value) - 2, 0} : (Tokens){value, NO_AXIS, NO_AXIS};
 }
 
-/* A query that the mask leaves no key sees them all. Which those are under `unidirectional`, or
+/* A query that the mask leaves no key sees them all. Which those are where positions matter, or
  * under two masks, depends on the kernel. */
 static bool read_fused_mask(const Demands *demands, const Node *node, Attending *site)
 {
     Value *padding = input_with(node, INPUT_MASK), *bias = input_with(node, INPUT_SCORE_BIAS);
     Value *mask = padding ? padding : bias;
     if (!padding == !bias || !follows_inputs(source_of(demands, mask)) || site->key.axis < 0 ||
-        input_with(node, INPUT_CACHE) || attr_int(node, "unidirectional", 0) ||
-        attr_int(node, "is_causal", 0) || attr_find(node, "softcap") ||
+        input_with(node, INPUT_CACHE) || attends_by_position(node) || attr_find(node, "softcap") ||
         !sym_equal(dim_of(mask, 0), site->batch) ||
         !sym_equal(dim_of(mask, -1), dim_of(site->key.value, site->key.axis)))
         return false;

@@ -1,5 +1,7 @@
 #include "rules/rows/axes.h"
 
+#include "base/text.h"
+
 #define MAX_WIDTH (INT64_C(1) << 20) /* keeps sums of work far from overflow */
 
 static int broadcast_source(const Node *node, const Value *input, int axis)
@@ -72,7 +74,8 @@ static int row_wise_source(const Node *node, int input, int axis)
     int last = rank_of(node->outputs[0]) - 1;
     bool is_softmax = node->op == OP_Softmax || node->op == OP_LogSoftmax;
     int first_mixed = is_softmax ? softmax_axis(node) : own_axis(node, -1);
-    if (axis >= first_mixed)
+    /* A product with a vector loses an axis. */
+    if (axis >= first_mixed || last + 1 < rank_of(input_of(node, 0)))
         return AXIS_MIXED;
     if (op_input(node->op, input).role == INPUT_DATA)
         return rank_of(value) >= 2 ? broadcast_source(node, value, axis) : AXIS_MIXED;
@@ -166,15 +169,45 @@ bool keeps_axis(const Node *node, int axis)
     return reaches_input && !node->n_bodies;
 }
 
+/* An attribute that is not listed may be a new way to tell positions apart, as windows were. */
+static bool is_blind_to_positions(const Onnx__Attribute *attribute)
+{
+    static const char *const always[] = {
+        "kv_num_heads",          "mask_filter_value", "num_heads", "q_num_heads",
+        "qk_matmul_output_mode", "qkv_hidden_sizes",  "scale",     "softcap",
+        "softmax_precision"};
+    static const struct {
+        const char *name;
+        int64_t off;
+    } switches[] = {{"do_rotary", 0},          {"is_causal", 0},
+                    {"left_window_size", -1},  {"past_present_share_buffer", 0},
+                    {"right_window_size", -1}, {"unidirectional", 0}};
+    for (size_t i = 0; i < COUNT_OF(always); i++) {
+        if (text_equal(attribute->name, always[i]))
+            return true;
+    }
+    for (size_t i = 0; i < COUNT_OF(switches); i++) {
+        if (text_equal(attribute->name, switches[i].name))
+            return attribute->i == switches[i].off;
+    }
+    return false;
+}
+
+bool attends_by_position(const Node *node)
+{
+    for (int i = 0; i < node->n_attributes; i++) {
+        if (!is_blind_to_positions(node->attributes[i]))
+            return true;
+    }
+    return input_with(node, INPUT_LENGTH);
+}
+
 bool takes_any_length(const Node *node)
 {
     enum { MAX_COPIED_OUTPUTS = 31 };
     if (op_has(node->op, ATTENDS))
-        return node->n_outputs == 1 && !attr_int(node, "unidirectional", 0) &&
-               !attr_int(node, "is_causal", 0);
-    /* The others hold positions or sizes in inputs that no axis runs through. */
-    return node->op != OP_Expand && node->op != OP_RotaryEmbedding &&
-           node->op != OP_ContribRotary && node->n_outputs <= MAX_COPIED_OUTPUTS;
+        return node->n_outputs == 1 && !attends_by_position(node);
+    return !op_has(node->op, KNOWS_PLACES) && node->n_outputs <= MAX_COPIED_OUTPUTS;
 }
 
 static bool gathers_position(const Node *node, int *axis, int64_t *position)

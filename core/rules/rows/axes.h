@@ -21,6 +21,9 @@ bool keeps_axis(const Node *node, int axis);
 /* Whether the node gives fewer positions, and the same ones, when its inputs have fewer. */
 bool takes_any_length(const Node *node);
 
+/* Of a fused attention: whether a query's or a key's place matters, as under a causal mask. */
+bool attends_by_position(const Node *node);
+
 /* Whether the node picks one fixed position of its first input. A negative one is from the end. */
 bool picks_position(const Node *node, int *axis, int64_t *position);
 

@@ -216,9 +216,9 @@ static bool keeps_selection(const Node *node, const Demand *demand)
 static bool can_pack(const Node *node, const Demand *demand)
 {
     const Value *result = node->outputs[0];
-    if (demand->axis != 1 || !sym_equal(dim_of(result, 0), demand->selection->batch) ||
-        op_has(node->op, RESHAPES) || node->op == OP_Transpose || node->op == OP_Gather ||
-        !takes_any_length(node))
+    if (demand->axis != 1 || demand->batch_axis > 0 ||
+        !sym_equal(dim_of(result, 0), demand->selection->batch) || op_has(node->op, RESHAPES) ||
+        node->op == OP_Transpose || node->op == OP_Gather || !takes_any_length(node))
         return false;
     /* A first axis of 1 passes for a batch of 1, also where it was cut from a longer one. */
     for (int i = 0; i < node->n_inputs; i++) {
@@ -232,17 +232,9 @@ static bool can_pack(const Node *node, const Demand *demand)
 /* A stand-in for a token is multiplied by a weight of 0 in the end, so it must stay finite. */
 static bool stays_finite(const Node *node)
 {
-    switch (node->op) {
-    case OP_Add:
-    case OP_Cast:
-    case OP_ContribRotary:
-    case OP_Mul:
-    case OP_Neg:
-    case OP_RotaryEmbedding:
-    case OP_Sub: return true;
-    case OP_Div: return static_count(input_of(node, DIV_DIVISOR)) == 1;
-    default: return op_has(node->op, MOVES | ROW_WISE);
-    }
+    if (node->op == OP_Div)
+        return static_count(input_of(node, DIV_DIVISOR)) == 1;
+    return op_has(node->op, STAYS_FINITE | MOVES | ROW_WISE);
 }
 
 static bool reads_queries(const Attending *site, const Demand *demand)

@@ -57,6 +57,15 @@ static void hint_at_outputs(Match *m, const int *axes, Saving now)
                 share);
 }
 
+static bool has_masked_output(const Match *m, const int *axes)
+{
+    for (int i = 0; i < m->root->n_inputs; i++) {
+        if (axes[i] > 0 && padding_input(m->model, input_of(m->root, i), axes[i]).input)
+            return true;
+    }
+    return false;
+}
+
 void hint_at_options(Match *m)
 {
     typedef bool Hinted;
@@ -80,7 +89,7 @@ void hint_at_options(Match *m)
                 "if only the %s token is read, %.0f%% of the products' work is done for it alone",
                 has_cache ? "last" : "first or the last", share);
     share = saving_if(m, axes, READ_SELECTED).unpadded;
-    if (share - now.unpadded >= WORTH_A_HINT && padding_input(m->model).input)
+    if (share - now.unpadded >= WORTH_A_HINT && has_masked_output(m, axes))
         suggest(m, "tokens=unpadded",
                 "if padded tokens are not read, %.0f%% of the products' work can leave them out",
                 share);

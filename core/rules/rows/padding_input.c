@@ -8,6 +8,8 @@
 
 typedef struct {
     Model *model;
+    Stream stream;     /* of the output */
+    const Sym *length; /* of its tokens */
     Memo patterns;
     int tried;
     PaddingInput candidate;
@@ -68,16 +70,26 @@ static void search_scores(Search *search, Value *scores)
     }
 }
 
+/* A decoder also masks its encoder's tokens, and those are not the output's. */
+static void search_attention(Search *search, const Node *node, Value *scores)
+{
+    if (!sym_equal(dim_of(output_of(node, 0), -2), search->length) &&
+        !sym_equal(dim_of(search->candidate.input, 1), search->length))
+        return;
+    search->tried = 0;
+    search_scores(search, scores);
+    search->found = search->found && stream_gives_keys(&search->stream, node);
+}
+
 static void search_graph(Search *search, Graph *graph)
 {
     for (Node *node = graph->first; node->next && !search->found; node = node->next) {
         Value *mask = input_with(node, INPUT_MASK), *bias = input_with(node, INPUT_SCORE_BIAS);
         job_tick(search->model->job);
-        search->tried = 0;
         if (node->op == OP_Softmax)
-            search_scores(search, input_of(node, 0));
+            search_attention(search, node, input_of(node, 0));
         else if (op_has(node->op, ATTENDS) && (mask || bias))
-            search_scores(search, mask ? mask : bias);
+            search_attention(search, node, mask ? mask : bias);
         for (int i = 0; i < node->n_bodies; i++) {
             symbols_enter(search->model->symbols, node->bodies[i]);
             search_graph(search, node->bodies[i]);
@@ -86,10 +98,10 @@ static void search_graph(Search *search, Graph *graph)
     }
 }
 
-PaddingInput padding_input(Model *model)
+PaddingInput padding_input(Model *model, Value *output, int token_axis)
 {
     const ValueList *inputs = &model->graph->inputs;
-    Search search = {.model = model};
+    Search search = {model, stream_of(model, output), .length = dim_of(output, token_axis)};
     for (size_t i = 0; i < inputs->count && !search.found; i++) {
         Value *input = search.candidate.input = inputs->at[i];
         if (rank_of(input) == 2 && (dtype_is_integer(input->type) || input->type == DT_BOOL))

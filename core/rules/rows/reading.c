@@ -1,57 +1,14 @@
+/* The option `tokens`. */
 #include "rules/rows/reading.h"
 
-#include "base/text.h"
 #include "io/io.h"
 #include "options.h"
 #include "rewrite/driver.h"
 
-#define MAX_NAMES_LISTED 12
-
-static const char *output_names(const Model *model)
-{
-    const Onnx__Graph *graph = model->proto->graph;
-    const char *names = "";
-    for (size_t i = 0; i < MIN(graph->n_output, MAX_NAMES_LISTED); i++)
-        names = job_format(model->job, "%s%s%.60s", names, i ? ", " : "",
-                           text_or_empty(graph->output[i]->name));
-    return graph->n_output > MAX_NAMES_LISTED ? job_format(model->job, "%s, ...", names) : names;
-}
-
-static const char *trimmed(Job *job, const char *text, size_t length)
-{
-    while (length && text[length - 1] == ' ')
-        length--;
-    return job_format(job, "%.*s", (int)length, text);
-}
-
-void keep_outputs(Model *model, const char *names)
-{
-    Onnx__Graph *graph = model->proto->graph;
-    Map present = {0}, wanted = {0};
-    for (size_t i = 0; i < graph->n_output; i++)
-        *map_text_slot(model->job, &present, text_or_empty(graph->output[i]->name)) = graph;
-    for (names += strspn(names, ", "); *names; names += strspn(names, ", ")) {
-        size_t length = strcspn(names, ",");
-        const char *name = trimmed(model->job, names, length);
-        if (!map_text_get(&present, name))
-            job_fail(model->job, ONNXFUSE_INVALID_OPTION,
-                     "outputs names '%.100s', which the model lacks; its outputs are %.600s", name,
-                     output_names(model));
-        *map_text_slot(model->job, &wanted, name) = graph;
-        names += length;
-    }
-    size_t kept = 0;
-    for (size_t i = 0; i < graph->n_output; i++) {
-        if (map_text_get(&wanted, text_or_empty(graph->output[i]->name)))
-            graph->output[kept++] = graph->output[i];
-    }
-    graph->n_output = kept;
-}
-
 typedef struct {
     TokenChoice choice;
     int *axes;
-    PaddingInput padding;
+    PaddingInput *paddings; /* like the axes, one for each output */
 } Reading;
 
 /* A result whose outputs hold one token already is what `first` and `last` ask for. */
@@ -60,26 +17,35 @@ static bool holds_one_token(const Value *output)
     return rank_of(output) == 3 && static_dim(output, 1) == 1;
 }
 
-static void check_unpadded(Model *model, const Reading *reading)
+/* An output whose tokens no input masks has no padding, and stays whole. */
+static void find_paddings(Model *model, Reading *reading)
 {
     const Node *exit = model->graph->exit;
-    if (!reading->padding.input)
-        job_fail(model->job, ONNXFUSE_INVALID_OPTION,
-                 "tokens=unpadded needs an attention mask, and no [batch, length] input of "
-                 "integers or booleans masks this model's attention");
+    bool found = false;
     for (int i = 0; i < exit->n_inputs; i++) {
         if (reading->axes[i] == 0)
             job_fail(model->job, ONNXFUSE_INVALID_OPTION,
                      "tokens=unpadded needs the batch first, and '%.200s' has its tokens first",
                      value_label(input_of(exit, i)));
+        if (reading->axes[i] > 0)
+            reading->paddings[i] = padding_input(model, input_of(exit, i), reading->axes[i]);
+        if (reading->paddings[i].input)
+            found = true;
+        else
+            reading->axes[i] = -1;
     }
+    if (!found)
+        job_fail(model->job, ONNXFUSE_INVALID_OPTION,
+                 "tokens=unpadded needs an attention mask, and no [batch, length] input of "
+                 "integers or booleans masks the tokens of this model's outputs");
 }
 
 static Reading read_model(Model *model, TokenChoice choice)
 {
     const Node *exit = model->graph->exit;
     facts_rebuild(model);
-    Reading reading = {choice, token_axes(model), {0}};
+    Reading reading = {choice, token_axes(model),
+                       NEW_ARRAY(model->job, PaddingInput, exit->n_inputs)};
     bool has_tokens = false;
     for (int i = 0; i < exit->n_inputs; i++)
         has_tokens |= reading.axes[i] >= 0 ||
@@ -89,10 +55,8 @@ static Reading read_model(Model *model, TokenChoice choice)
                  "tokens needs an output with a row for each token, and none of these is known to "
                  "have one: %.600s",
                  output_names(model));
-    if (choice == TOKENS_UNPADDED) {
-        reading.padding = padding_input(model);
-        check_unpadded(model, &reading);
-    }
+    if (choice == TOKENS_UNPADDED)
+        find_paddings(model, &reading);
     return reading;
 }
 
@@ -104,22 +68,23 @@ typedef struct {
 typedef struct {
     bool due;
     int axis;
+    PaddingInput padding;
 } Cut;
 
 /* An If is cut inside its branches, where the work is. */
-static void plan_cut(Cutter *cutter, Graph *graph, int output, int axis)
+static void plan_cut(Cutter *cutter, Graph *graph, int output, Cut cut)
 {
     const Use *use = &graph->exit->inputs[output];
     const Node *producer = use->value->producer;
     bool branches =
         producer && producer->op == OP_If && use->value->n_uses == 1 && producer->graph == graph;
     if (cutter->reading->choice != TOKENS_UNPADDED)
-        facts_declare_unit_axis(graph, output, axis);
+        facts_declare_unit_axis(graph, output, cut.axis);
     if (!branches)
-        *MEMO(graph->model->job, &cutter->pending, Cut, use) = (Cut){true, axis};
+        *MEMO(graph->model->job, &cutter->pending, Cut, use) = cut;
     for (int i = 0; branches && i < producer->n_outputs; i++) {
         for (int k = 0; producer->outputs[i] == use->value && k < producer->n_bodies; k++)
-            plan_cut(cutter, producer->bodies[k], i, axis);
+            plan_cut(cutter, producer->bodies[k], i, cut);
     }
 }
 
@@ -145,17 +110,17 @@ static Value *emit_kept_tokens(Match *m, const PaddingInput *padding, const Valu
     return emit_reshape(m, mask, shape);
 }
 
-static Value *emit_cut(Match *m, const Reading *reading, Value *output, int axis)
+static Value *emit_cut(Match *m, const Reading *reading, Value *output, const Cut *cut)
 {
     const int64_t position = reading->choice == TOKENS_FIRST ? 0 : -1;
     if (reading->choice != TOKENS_UNPADDED)
         return emit(m, OP_Gather, IN(output, constant_ints(m, 1, &position)),
-                    ATTRS(INT_ATTR("axis", axis)));
+                    ATTRS(INT_ATTR("axis", cut->axis)));
     if (rank_of(output) < 2 || !dtype_is_numeric(output->type)) {
         spoil(m);
         return output;
     }
-    Value *kept = emit_kept_tokens(m, &reading->padding, output);
+    Value *kept = emit_kept_tokens(m, &cut->padding, output);
     return output->type == DT_BOOL
                ? emit(m, OP_And, IN(kept, output), NO_ATTRS)
                : emit(m, OP_Where, IN(kept, output, constant_scalar(m, output->type, 0)), NO_ATTRS);
@@ -168,7 +133,7 @@ static bool rewrite(Match *m)
         const Use *use = &m->root->inputs[i];
         Cut *cut = MEMO_FIND(&cutter->pending, Cut, use);
         if (cut && cut->due)
-            replace_input(m, m->root, i, emit_cut(m, cutter->reading, use->value, cut->axis));
+            replace_input(m, m->root, i, emit_cut(m, cutter->reading, use->value, cut));
         if (cut)
             cut->due = false;
     }
@@ -203,7 +168,7 @@ void keep_tokens(Model *model, const Target *target, TokenChoice choice)
     Cutter cutter = {.reading = &reading};
     for (int i = 0; i < model->graph->exit->n_inputs; i++) {
         if (reading.axes[i] >= 0)
-            plan_cut(&cutter, model->graph, i, reading.axes[i]);
+            plan_cut(&cutter, model->graph, i, (Cut){true, reading.axes[i], reading.paddings[i]});
     }
     Outcome outcome = rewrite_model(
         model, &(Pipeline){.rules = rules, .n_rules = 1, .target = target, .context = &cutter});
@@ -233,13 +198,13 @@ static void list_token_axes(Job *job, void *context)
         return;
     model_import(model);
     Reading reading = read_model(model, (TokenChoice)options->chosen[OPTION_TOKENS]);
-    const Value *mask = reading.padding.input;
     for (int i = 0; i < model->graph->exit->n_inputs; i++) {
+        const Value *mask = reading.paddings[i].input;
         if (reading.axes[i] >= 0)
             listener->visit(listener->context,
                             &(OnnxfuseTokenAxis){model->proto->graph->output[i]->name,
                                                  (size_t)reading.axes[i], mask ? mask->name : NULL,
-                                                 reading.padding.zero_keeps});
+                                                 reading.paddings[i].zero_keeps});
     }
 }
 

@@ -13,19 +13,33 @@ typedef enum { TOKENS_ALL, TOKENS_FIRST, TOKENS_LAST, TOKENS_UNPADDED } TokenCho
 int *token_axes(Model *model);
 bool is_cache_output(const Value *output);
 
-/* padding_input.c: the [batch, keys] input by which attention masks its keys. */
+/* streams.c */
+typedef struct {
+    Job *job;
+    Memo marks;
+} Stream;
+
+Stream stream_of(Model *model, Value *value);
+
+/* Whether a Softmax or a fused operator attends to the stream's own tokens. Keys that an earlier
+ * call has found to be so may be missed. */
+bool stream_gives_keys(Stream *stream, const Node *attention);
+
+/* padding_input.c: the [batch, keys] input by which attention masks the tokens of this output. */
 typedef struct {
     Value *input; /* NULL if there is none */
     bool zero_keeps;
 } PaddingInput;
 
-PaddingInput padding_input(Model *model);
+PaddingInput padding_input(Model *model, Value *output, int token_axis);
 
-/* reading.c. These fail the job where the model has no such output or axis. */
+/* These fail the job where the model has no such output or axis. */
 
-/* Before the import. `names` is comma-separated. */
+/* kept_outputs.c: before the import. `names` is comma-separated. */
 void keep_outputs(Model *model, const char *names);
+const char *output_names(const Model *model); /* for a message */
 
+/* reading.c */
 void keep_tokens(Model *model, const Target *target, TokenChoice choice);
 
 #endif

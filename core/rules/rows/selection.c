@@ -4,16 +4,6 @@
 
 #define KEY_AXIS 3
 
-static Value *unary(Match *m, Op op, Value *x)
-{
-    return emit(m, op, IN(x), NO_ATTRS);
-}
-
-static Value *binary(Match *m, Op op, Value *a, Value *b)
-{
-    return emit(m, op, IN(a, b), NO_ATTRS);
-}
-
 static Value *whole(Match *m, int64_t value)
 {
     return constant_scalar(m, DT_INT64, value);
@@ -23,15 +13,16 @@ static Value *at_position(Match *m, const Selection *selection, int64_t position
 {
     Value *length = emit_size(m, selection->length), *wanted = whole(m, position);
     Value *places = emit(m, OP_Range, IN(whole(m, 0), length, whole(m, 1)), NO_ATTRS);
-    return binary(m, OP_Equal, places, position < 0 ? binary(m, OP_Add, length, wanted) : wanted);
+    return emit_binary(m, OP_Equal, places,
+                       position < 0 ? emit_binary(m, OP_Add, length, wanted) : wanted);
 }
 
 /* A text with no key left attends to all of them. */
 static Value *kept_by_padding(Match *m, Value *padding)
 {
     Value *best = emit_on_axes(m, OP_ReduceMax, padding, 1U << 1, INT_ATTR("keepdims", 1));
-    return binary(m, OP_Or, emit_cast(m, padding, DT_BOOL),
-                  binary(m, OP_Less, best, constant_scalar(m, padding->type, 1)));
+    return emit_binary(m, OP_Or, emit_cast(m, padding, DT_BOOL),
+                       emit_binary(m, OP_Less, best, constant_scalar(m, padding->type, 1)));
 }
 
 /* A key is unread if every query has another that is far above it. A NaN compares as read. */
@@ -47,11 +38,11 @@ static Value *kept_by_bias(Match *m, Value *bias)
             NO_ATTRS);
     bias = emit_cast(m, bias, DT_FLOAT);
     Value *best = emit_on_axes(m, OP_ReduceMax, bias, 1U << KEY_AXIS, INT_ATTR("keepdims", 1));
-    Value *excluded = binary(m, OP_Less, binary(m, OP_Sub, bias, best),
-                             constant_scalar(m, DT_FLOAT, EXCLUDING_BIAS + 0.5));
+    Value *excluded = emit_binary(m, OP_Less, emit_binary(m, OP_Sub, bias, best),
+                                  constant_scalar(m, DT_FLOAT, EXCLUDING_BIAS + 0.5));
     Value *by_all = emit_on_axes(m, OP_ReduceMin, emit_cast(m, excluded, DT_FLOAT),
                                  1U << 1 | 1U << 2, INT_ATTR("keepdims", 0));
-    return binary(m, OP_Less, by_all, constant_scalar(m, DT_FLOAT, 1));
+    return emit_binary(m, OP_Less, by_all, constant_scalar(m, DT_FLOAT, 1));
 }
 
 static Value *kept_by_steps(Match *m, Attention attention)
@@ -75,7 +66,7 @@ static Value *kept_by(Match *m, const Selection *selection, const Reader *reader
     }
     Value *nonzero = emit_cast(
         m, emit_reshape(m, reader->mask, SHAPE(selection->batch, selection->length)), DT_BOOL);
-    return reader->kind == READER_ZERO ? unary(m, OP_Not, nonzero) : nonzero;
+    return reader->kind == READER_ZERO ? emit_unary(m, OP_Not, nonzero) : nonzero;
 }
 
 /* Each text keeps its first token, so that no stand-in comes from another text. */
@@ -86,7 +77,7 @@ static Value *emit_kept(Match *m, const Selection *selection)
         const Reader *reader = &selection->readers[i];
         if (selection->needed >> i & 1 &&
             (reader->kind != READER_POSITION || reader->position != 0))
-            kept = binary(m, OP_Or, kept, kept_by(m, selection, reader));
+            kept = emit_binary(m, OP_Or, kept, kept_by(m, selection, reader));
     }
     return emit_expand(m, kept, SHAPE(selection->batch, selection->length));
 }
@@ -94,24 +85,24 @@ static Value *emit_kept(Match *m, const Selection *selection)
 static void emit_indices(Match *m, Selection *selection)
 {
     Value *kept = emit_kept(m, selection);
-    Value *places = emit_transpose(m, unary(m, OP_NonZero, kept), 2, (int[]){1, 0});
+    Value *places = emit_transpose(m, emit_unary(m, OP_NonZero, kept), 2, (int[]){1, 0});
     selection->gather = emit_on_axes(m, OP_Unsqueeze, places, 1U << 0, (Attr){0});
 
     Value *flat = emit_reshape(m, emit_cast(m, kept, DT_INT64),
                                SHAPE(sym_mul(selection->batch, selection->length)));
-    Value *row = binary(m, OP_Sub, binary(m, OP_CumSum, flat, whole(m, 0)), whole(m, 1));
+    Value *row = emit_binary(m, OP_Sub, emit_binary(m, OP_CumSum, flat, whole(m, 0)), whole(m, 1));
     row = emit_reshape(m, row, SHAPE(selection->batch, selection->length, size_of(m, 1)));
-    selection->scatter = binary(m, OP_Mul, row, constant_ints(m, 2, (int64_t[]){0, 1}));
+    selection->scatter = emit_binary(m, OP_Mul, row, constant_ints(m, 2, (int64_t[]){0, 1}));
 }
 
 Value *emit_packed_tokens(Match *m, Selection *selection, Value *all)
 {
     if (!selection->gather)
         emit_indices(m, selection);
-    return binary(m, OP_GatherND, all, selection->gather);
+    return emit_binary(m, OP_GatherND, all, selection->gather);
 }
 
 Value *emit_spread_tokens(Match *m, Selection *selection, Value *packed)
 {
-    return binary(m, OP_GatherND, packed, selection->scatter);
+    return emit_binary(m, OP_GatherND, packed, selection->scatter);
 }
