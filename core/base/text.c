@@ -35,8 +35,11 @@ void text_make_printable(char *text)
 
 char *text_dump_json(const json_t *document, size_t flags)
 {
-    size_t size = json_dumpb(document, NULL, 0, flags);
+    char usual[16 << 10]; /* spares most documents a second pass */
+    size_t size = json_dumpb(document, usual, sizeof usual, flags);
     char *text = size ? calloc(size + 1, 1) : NULL;
+    if (text && size <= sizeof usual)
+        return memcpy(text, usual, size);
     if (text && json_dumpb(document, text, size, flags) == size)
         return text;
     free(text);

@@ -153,12 +153,27 @@ bool files_are_same(const char *a, const char *b)
            first.st_ino == second.st_ino;
 }
 
+/* From the innermost outwards, since most are there. */
+static bool make_folder(char *path)
+{
+    char *slash = strrchr(path, '/');
+
+    if (mkdir(path, 0777) == 0 || errno == EEXIST)
+        return true;
+    if (errno != ENOENT || !slash || slash == path)
+        return false;
+    *slash = '\0';
+    bool has_parent = make_folder(path);
+    *slash = '/';
+    return has_parent && (mkdir(path, 0777) == 0 || errno == EEXIST);
+}
+
 bool files_make_parents(const char *path)
 {
-    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
-        if (slash > path && mkdir(PATH("%.*s", (int)(slash - path), path), 0777) && errno != EEXIST)
-            return false;
-    return true;
+    const char *slash = strrchr(path, '/');
+    Path folder = path_format("%.*s", slash ? (int)(slash - path) : 0, path);
+
+    return !slash || slash == path || make_folder(folder.text);
 }
 
 int files_create(const char *path)

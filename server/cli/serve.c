@@ -50,8 +50,10 @@ static void prepare_process(sigset_t *stop_signals)
     setenv("TZ", "UTC0", 1);
     tzset();
 
-    /* A fixed threshold, so that a large job's memory goes back to the system when it ends. */
-    mallopt(M_MMAP_THRESHOLD, 256 << 10);
+    /* Fixed thresholds, so that a large job's memory goes back to the system when it ends, while a
+     * small job finds the pages that the last one used. */
+    mallopt(M_MMAP_THRESHOLD, 2 << 20);
+    mallopt(M_TRIM_THRESHOLD, 4 << 20);
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
