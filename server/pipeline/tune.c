@@ -15,6 +15,8 @@
 
 typedef struct {
     Search search;
+    Search overtime; /* for the original's race, which max_tune_time does not limit */
+    bool original_raced;
     const Draft *first; /* the default */
     Draft leader;       /* empty while the default leads */
     double lead;        /* its speed-up over the default */
@@ -52,9 +54,8 @@ static bool wins(const json_t *timings)
 }
 
 /* The challenger's timings against the leader, or NULL. */
-static json_t *race(Tournament *tournament, const Draft *challenger)
+static json_t *race(const Tournament *tournament, Search *search, const Draft *challenger)
 {
-    Search *search = &tournament->search;
     Check check = search_check(search, challenger);
 
     check.timed = true;
@@ -78,15 +79,14 @@ static void list_candidate(Tournament *tournament, json_t *name, double speedup,
                   speedup, "kept", !timings || wins(timings), "sets", timings));
 }
 
-/* Takes over `name` and `options`. */
-static void challenge(Tournament *tournament, json_t *name, json_t *options)
+/* Takes over `name` and `options`. Returns whether it was timed, or is the leader already. */
+static bool challenge(Tournament *tournament, Search *search, json_t *name, json_t *options)
 {
     double start = progress_clock();
     Draft challenger;
-    json_auto_t *timings = search_make(&tournament->search, options, &challenger) &&
-                                   !is_same_model(&challenger, leader_of(tournament))
-                               ? race(tournament, &challenger)
-                               : NULL;
+    bool made = search_make(search, options, &challenger);
+    bool leads = made && is_same_model(&challenger, leader_of(tournament));
+    json_auto_t *timings = made && !leads ? race(tournament, search, &challenger) : NULL;
 
     if (timings) {
         double speedup = tournament->lead * geometric_mean(timings, "speedup");
@@ -99,9 +99,10 @@ static void challenge(Tournament *tournament, json_t *name, json_t *options)
     json_decref(name);
     draft_discard(&challenger);
     tournament->longest_race = fmax(tournament->longest_race, progress_clock() - start);
+    return leads || timings;
 }
 
-/* The original's own form always gets its race, so that the result is never slower than that. */
+/* Leaves room for the original's race, so that this seldom passes the budget. */
 static bool has_time_for_another(Tournament *tournament)
 {
     Search *search = &tournament->search;
@@ -118,19 +119,22 @@ static bool try_each(Tournament *tournament, const char *option, const json_t *r
             return false;
         json_t *options = json_deep_copy(leader_of(tournament)->options);
         options_switch_rule(options, option, rule);
-        challenge(tournament, json_sprintf("%s=%s", option, rule), options);
+        challenge(tournament, &tournament->search, json_sprintf("%s=%s", option, rule), options);
         tournament->search.done += share;
     }
     return true;
 }
 
+/* It always gets its race, so that the result is never slower than the original. */
 static void try_original_form(Tournament *tournament, const json_t *rules)
 {
     json_t *options = json_deep_copy(tournament->first->options);
 
     for (size_t i = 0; i < json_array_size(rules); i++)
         options_switch_rule(options, "disable", json_string_value(json_array_get(rules, i)));
-    challenge(tournament, json_string("original"), options);
+    tournament->overtime.done = 1;
+    tournament->original_raced =
+        challenge(tournament, &tournament->overtime, json_string("original"), options);
 }
 
 /* The rules of a lower precision are what the user asked for. They are those that an exact draft
@@ -142,7 +146,7 @@ static json_t *exact_report(Tournament *tournament)
 
     if (options_have(first->options, "precision", "keep"))
         return json_incref(first->report);
-    json_t *report = search_make(&tournament->search, options_exact(first->options), &exact)
+    json_t *report = search_make(&tournament->overtime, options_exact(first->options), &exact)
                          ? json_incref(exact.report)
                          : NULL;
     draft_discard(&exact);
@@ -151,6 +155,7 @@ static json_t *exact_report(Tournament *tournament)
 
 static void hold(Tournament *tournament)
 {
+    Search *search = &tournament->search, *overtime = &tournament->overtime;
     json_auto_t *report = exact_report(tournament);
     json_auto_t *forcible = rules_select(report, RULE_FUSED | RULE_UNPROFITABLE, true);
     json_auto_t *fused = rules_select(report, RULE_FUSED, true);
@@ -158,11 +163,14 @@ static void hold(Tournament *tournament)
     double share = 1 / (double)(json_array_size(forcible) + json_array_size(fused) + 1);
 
     list_candidate(tournament, json_string("default"), 1, NULL);
+    search->broken = overtime->broken;
     bool all_raced = try_each(tournament, "force", forcible, share) &&
-                     try_each(tournament, "disable", fused, share);
-    try_original_form(tournament, fired);
-    search_goes_on(&tournament->search);
-    tournament->search.ran_out |= !all_raced;
+                     try_each(tournament, "disable", fused, share) && search_goes_on(search);
+    if (!search->broken)
+        try_original_form(tournament, fired);
+    search->trials += overtime->trials;
+    search->broken |= overtime->broken;
+    search->ran_out |= !all_raced || overtime->ran_out;
 }
 
 /* Returns a sentence on the outcome; NULL where the job must end. */
@@ -188,6 +196,24 @@ static const char *crown(Tournament *tournament, Draft *draft, const Progress *p
     return "a candidate was faster than the default";
 }
 
+/* The outcome, with what it does not cover. */
+static json_t *explain(const Tournament *tournament, const char *outcome)
+{
+    char detail[256] = "";
+
+    text_append(detail, sizeof detail, "%s", outcome);
+    if (tournament->overtime.ran_out)
+        text_append(detail, sizeof detail, "; the job's time ran out; raise max_job_time");
+    else if (tournament->search.ran_out)
+        text_append(
+            detail, sizeof detail,
+            "; time ran out before every candidate had its race; raise max_tune_time (%g s)",
+            tournament->search.budget);
+    if (!tournament->original_raced)
+        text_append(detail, sizeof detail, "; the original could not be timed");
+    return json_string(detail);
+}
+
 static bool give_up(const Draft *draft)
 {
     const char *detail = "nothing was tuned, since verification could not time the model here";
@@ -205,8 +231,9 @@ bool tune_draft(Workshop *workshop, Draft *draft, const Progress *progress)
              crowning = progress_part(progress, RACED, 1);
     json_auto_t *candidates = json_array();
     Tournament tournament = {
-        search_begin(workshop, "tune", workshop->pipeline->settings->max_tune_time, &racing), draft,
-        .lead = 1, .candidates = candidates};
+        search_begin(workshop, "tune", workshop->pipeline->settings->max_tune_time, &racing),
+        search_begin(workshop, "tune", INFINITY, &racing), .first = draft, .lead = 1,
+        .candidates = candidates};
 
     if (!json_object_get(draft_verification(draft), "latency"))
         return give_up(draft);
@@ -217,8 +244,9 @@ bool tune_draft(Workshop *workshop, Draft *draft, const Progress *progress)
     draft_discard(&tournament.leader);
     if (detail)
         json_object_set_new(draft->report, "tuning",
-                            json_pack("{ss sf so sO sO}", "detail", detail, "speedup",
-                                      tournament.lead, "options", options_plain(draft->options),
-                                      "candidates", candidates, "search", search));
+                            json_pack("{so sf so sO sO}", "detail", explain(&tournament, detail),
+                                      "speedup", tournament.lead, "options",
+                                      options_plain(draft->options), "candidates", candidates,
+                                      "search", search));
     return detail != NULL;
 }
