@@ -39,6 +39,16 @@ static Plan plan_progress(const Workshop *workshop)
                   progress_part(whole, repaired / all, 1)};
 }
 
+static bool follow_up(Workshop *workshop, const Plan *plan, Draft *draft)
+{
+    if (draft_verdict(draft) == VERDICT_FAILED && repairs(workshop) &&
+        !repair_draft(workshop, draft, &plan->repairing))
+        return false;
+    if (draft_verdict(draft) == VERDICT_FAILED)
+        return blame_draft(workshop, draft, &plan->tuning);
+    return !option_is(workshop, "tune", "on") || tune_draft(workshop, draft, &plan->tuning);
+}
+
 /* Leaves in `draft` the one to report on. */
 static bool examine(Workshop *workshop, const Plan *plan, Draft *draft)
 {
@@ -46,12 +56,15 @@ static bool examine(Workshop *workshop, const Plan *plan, Draft *draft)
 
     if (!draft_verify(workshop, draft, &check))
         return false;
-    if (draft_verdict(draft) == VERDICT_FAILED && repairs(workshop) &&
-        !repair_draft(workshop, draft, &plan->repairing))
+
+    /* Later checks run only the sets that fitted, so only the first knows why the others did not.
+     */
+    json_auto_t *refused =
+        json_incref(json_object_get(draft_verification(draft), "refused_inputs"));
+    if (!follow_up(workshop, plan, draft))
         return false;
-    if (draft_verdict(draft) == VERDICT_FAILED)
-        return blame_draft(workshop, draft, &plan->tuning);
-    return !option_is(workshop, "tune", "on") || tune_draft(workshop, draft, &plan->tuning);
+    json_object_set(draft_verification(draft), "refused_inputs", refused);
+    return true;
 }
 
 static double figure(const json_t *object, const char *key)
@@ -73,14 +86,14 @@ static void warn_if_slower(const Draft *draft)
                          json_object_get(draft->report, "tuning") ? "" : "; try tune=on"));
 }
 
-static void summarize(const Draft *draft, OnnxfuseResult *result)
+static void summarize(const Draft *draft, bool has_misfit, OnnxfuseResult *result)
 {
     const json_t *verification = draft_verification(draft);
     const json_t *latency = json_object_get(verification, "latency");
     const json_t *slowest = verification_slowdown(verification);
     const json_t *kept = json_object_get(json_object_get(draft->report, "repair"), "kept");
     const json_t *tuning = json_object_get(draft->report, "tuning");
-    char ending[176] = "";
+    char ending[208] = "";
 
     if (json_array_size(kept))
         text_append(ending, sizeof ending, "; repaired by keeping %zu", json_array_size(kept));
@@ -92,6 +105,8 @@ static void summarize(const Draft *draft, OnnxfuseResult *result)
         text_append(ending, sizeof ending, ", speed-up %.2f (%.2f to %.2f)",
                     figure(latency, "speedup"), figure(latency, "speedup_low"),
                     figure(latency, "speedup_high"));
+    if (has_misfit)
+        text_append(ending, sizeof ending, "; warning: given inputs did not fit");
     if (slowest)
         text_append(ending, sizeof ending, "; warning: slower than the original, down to %.2f",
                     figure(slowest, "speedup"));
@@ -102,9 +117,13 @@ static void summarize(const Draft *draft, OnnxfuseResult *result)
 static bool record(const Workshop *workshop, const Draft *draft, double seconds,
                    OnnxfuseResult *result)
 {
+    json_auto_t *misfit = verification_misfit(draft_verification(draft));
+
     *result = draft->made;
+    if (misfit)
+        json_array_append(json_object_get(draft->report, "warnings"), misfit);
     warn_if_slower(draft);
-    summarize(draft, result);
+    summarize(draft, misfit != NULL, result);
     json_object_set_new(json_object_get(draft->report, "timings_ms"), "verify",
                         json_integer(llround(seconds * 1000)));
     result->report = text_from_json(draft->report, JSON_INDENT(2));
@@ -122,7 +141,7 @@ static bool admit(const Workshop *workshop, const Draft *draft)
                     detail, *hint ? "; " : "", hint);
     if (json_is_false(json_object_get(verification, "library_loads")))
         return FAIL(workshop->problem, PROBLEM_NOT_VERIFIED,
-                    "%s; name libonnxruntime.so or, to verify nothing, leave it out", detail);
+                    "%s; name libonnxruntime.so or, to verify nothing, use verify=off", detail);
     return draft_verdict(draft) == VERDICT_PASSED || !option_is(workshop, "verify", "require") ||
            FAIL(workshop->problem, PROBLEM_NOT_VERIFIED,
                 "verify is 'require', but verification was inconclusive: %s", detail);
@@ -151,14 +170,16 @@ static bool run(Workshop *workshop, OnnxfuseResult *result)
     static const char *const need_runtime[][2] = {
         {"verify", "require"}, {"repair", "on"}, {"tune", "on"}};
     const Pipeline *pipeline = workshop->pipeline;
+    bool is_off = option_is(workshop, "verify", "off");
 
-    if (*pipeline->settings->ort_library && !option_is(workshop, "verify", "off"))
+    if (*pipeline->settings->ort_library && !is_off)
         return run_verified(workshop, result);
     for (size_t i = 0; i < COUNT(need_runtime); i++)
         if (option_is(workshop, need_runtime[i][0], need_runtime[i][1]))
-            return FAIL(workshop->problem, PROBLEM_NOT_VERIFIED,
-                        "%s is '%s', but no ort_library is set; set it to libonnxruntime.so",
-                        need_runtime[i][0], need_runtime[i][1]);
+            return FAIL(workshop->problem, PROBLEM_NOT_VERIFIED, "%s is '%s', but %s",
+                        need_runtime[i][0], need_runtime[i][1],
+                        is_off ? "that runs the model, which verify=off forbids; leave one out"
+                               : "no ort_library is set; set it to libonnxruntime.so");
     return workshop_optimize(workshop, pipeline->options, workshop->output, &pipeline->progress,
                              result);
 }

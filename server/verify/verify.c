@@ -202,6 +202,27 @@ static void add_remarks(const Trial *trial)
                    spelled_out);
 }
 
+static bool is_given_set(const char *label)
+{
+    return text_starts_with(label, "test_data_set_");
+}
+
+json_t *verification_misfit(const json_t *verification)
+{
+    const json_t *first_run = json_array_get(json_object_get(verification, "inputs"), 0);
+    json_t *refused = json_object_get(verification, "refused_inputs");
+    void *first = json_object_iter(refused); /* the given sets are tried before any made one */
+
+    if (!first || !is_given_set(json_object_iter_key(first)))
+        return NULL;
+    return json_sprintf(
+        "%s (%s: %s)",
+        is_given_set(text_member(first_run, "label"))
+            ? "some of the given inputs did not fit the original, and were left out"
+            : "the given inputs did not fit the original, so random ones were tried",
+        json_object_iter_key(first), json_string_value(json_object_iter_value(first)));
+}
+
 static double speedup_high(const json_t *timing)
 {
     return json_number_value(json_object_get(timing, "speedup_high"));

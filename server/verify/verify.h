@@ -12,4 +12,7 @@ json_t *verify_result(const Check *check, Problem *problem);
 /* The slowest entry of its "latency" where that is slower beyond the noise; else NULL. */
 const json_t *verification_slowdown(const json_t *verification);
 
+/* A new sentence on the user's sets of inputs that the original refused; NULL if there are none. */
+json_t *verification_misfit(const json_t *verification);
+
 #endif
