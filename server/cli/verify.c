@@ -3,9 +3,15 @@
 #include "server/base/files.h"
 #include "server/cli/cli.h"
 #include "server/model/options.h"
+#include "server/pipeline/draft.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Keys in a ModelProto: a field's number, and its wire type in the low three bits. */
+enum { WIRE_MASK = 7, WIRE_VARINT = 0, WIRE_BYTES = 2, METADATA_PROPS = 14 << 3 | WIRE_BYTES };
 
 typedef struct {
     const char *models[2];
@@ -46,27 +52,110 @@ static bool read_command(const Arguments *arguments, Command *command, Problem *
     return options_check(command->options, problem);
 }
 
-static bool run_command(Command *command, Problem *problem)
+static bool check_model_path(const char *path, Problem *problem)
+{
+    struct stat status;
+
+    if (stat(path, &status) != 0 || access(path, R_OK) != 0)
+        return FAIL_ERRNO(problem, "cannot read '%s'", path);
+    return S_ISREG(status.st_mode) ||
+           FAIL(problem, PROBLEM_INVALID_OPTION, "'%s' is %s; verify compares two model files",
+                path, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+}
+
+static bool read_varint(FILE *file, uint64_t *number)
+{
+    *number = 0;
+    for (int shift = 0, byte; shift < 63 && (byte = getc(file)) != EOF; shift += 7) {
+        *number |= (uint64_t)(byte & 0x7F) << shift;
+        if (byte < 0x80)
+            return true;
+    }
+    return false;
+}
+
+/* Reads an entry of the metadata, and leaves `release` alone unless it is min_runtime. */
+static bool read_stamp(FILE *file, size_t size, ShortText *release)
+{
+    static const char key[] = "\n\vmin_runtime\x12"; /* the value's length follows, in one byte */
+    char entry[sizeof release->text] = "";
+
+    if (size >= sizeof entry)
+        return fseeko(file, (off_t)size, SEEK_CUR) == 0;
+    if (fread(entry, 1, size, file) != size)
+        return false;
+    if (text_starts_with(entry, key))
+        text_copy(release->text, sizeof release->text, entry + sizeof key);
+    return true;
+}
+
+/* Steps over the model's top-level fields, so that no weight is read. Empty where it has none. */
+static ShortText stamped_min_runtime(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    ShortText release = {""};
+    uint64_t key, number;
+    bool ok = file != NULL;
+
+    while (ok && read_varint(file, &key) && read_varint(file, &number))
+        if (key == METADATA_PROPS)
+            ok = read_stamp(file, number, &release);
+        else if ((key & WIRE_MASK) != WIRE_VARINT)
+            ok = (key & WIRE_MASK) == WIRE_BYTES && fseeko(file, (off_t)number, SEEK_CUR) == 0;
+    if (file)
+        fclose(file);
+    return release;
+}
+
+/* As a job's draft, so that a library older than the result's min_runtime is told as it is there.
+ */
+static json_t *verify_as_draft(const Check *check, Problem *problem)
+{
+    json_auto_t *report =
+        json_pack("{so}", "min_runtime", text_to_json(stamped_min_runtime(check->result).text));
+    Draft draft = {.report = report};
+
+    return draft_verify(&(Workshop){.problem = problem}, &draft, check)
+               ? json_incref(draft_verification(&draft))
+               : NULL;
+}
+
+static json_t *compare(Command *command, Problem *problem)
 {
     const char *temporary = getenv("TMPDIR");
     Path scratch = path_format("%s/onnxfuse-XXXXXX", temporary ? temporary : P_tmpdir);
 
     cli_catch_stop_signals();
-    if (!mkdtemp(scratch.text))
-        return FAIL_ERRNO(problem, "cannot create '%s'", scratch.text);
+    if (!mkdtemp(scratch.text)) {
+        problem_set_errno(problem, "cannot create '%s'", scratch.text);
+        return NULL;
+    }
     Baseline baseline = {&command->settings, command->models[0], command->feeds,
                          .scratch = scratch.text};
-    json_auto_t *verification =
-        verify_result(&(Check){.baseline = &baseline,
-                               .result = command->models[1],
-                               .options = command->options,
-                               .timed = true,
-                               .deadline = progress_clock() + command->settings.max_verify_time,
-                               .progress = progress_begin(cli_show_progress, &command->display)},
-                      problem);
+    json_t *verification =
+        verify_as_draft(&(Check){.baseline = &baseline,
+                                 .result = command->models[1],
+                                 .options = command->options,
+                                 .timed = true,
+                                 .deadline = progress_clock() + command->settings.max_verify_time,
+                                 .progress = progress_begin(cli_show_progress, &command->display)},
+                        problem);
     cli_clear_progress(&command->display);
     baseline_free(&baseline);
     files_remove_tree(scratch.text);
+    return verification;
+}
+
+static bool run_command(Command *command, Problem *problem)
+{
+    if (!check_model_path(command->models[0], problem) ||
+        !check_model_path(command->models[1], problem))
+        return false;
+
+    json_auto_t *verification = compare(command, problem);
+    json_auto_t *misfit = verification_misfit(verification);
+    if (misfit)
+        fprintf(stderr, "onnxfuse: %s\n", json_string_value(misfit));
     if (!verification)
         return false;
     if (json_dumpf(verification, stdout, JSON_INDENT(2) | JSON_DIGITS) != 0 || puts("") < 0 ||
