@@ -6,6 +6,7 @@
 #include "server/model/options.h"
 #include "server/pipeline/folder.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,6 +15,7 @@
 typedef struct {
     const char *input, *output, *report, *feeds;
     bool verbose;
+    bool packs, names_tokens; /* --convert_to_packing_mode, --tokens */
     ProgressDisplay display;
     Settings settings;
     json_t *options;
@@ -24,6 +26,8 @@ static bool take_argument(Command *command, const Argument *argument, Problem *p
     const char *name = argument->name;
     bool is_input = !*name || strcmp(name, "input") == 0;
 
+    command->packs |= strcmp(name, "convert_to_packing_mode") == 0;
+    command->names_tokens |= strcmp(name, "tokens") == 0;
     if (is_input && command->input)
         return FAIL(problem, PROBLEM_INVALID_OPTION,
                     "'%s' is a second input; name the result with -o", argument->value);
@@ -44,6 +48,27 @@ static bool take_argument(Command *command, const Argument *argument, Problem *p
     return true;
 }
 
+/* Several flags add to `avoid`, of which the core keeps only the last. */
+static bool join_avoided(json_t *options, Problem *problem)
+{
+    json_t *last = NULL;
+
+    for (size_t i = json_array_size(options); i--;) {
+        json_t *option = json_array_get(options, i);
+        const char *pair = json_string_value(option);
+        if (!text_starts_with(pair, "avoid="))
+            continue;
+        if (!last)
+            last = option;
+        else if (json_string_set(
+                     last, PATH("%s,%s", pair, text_after(json_string_value(last), "avoid="))) == 0)
+            json_array_remove(options, i);
+        else
+            return FAIL_MEMORY(problem);
+    }
+    return true;
+}
+
 static bool read_command(const Arguments *arguments, Command *command, Problem *problem)
 {
     if (!cli_load_settings(arguments, &command->settings, problem) ||
@@ -54,7 +79,63 @@ static bool read_command(const Arguments *arguments, Command *command, Problem *
             return false;
     if (!command->input || !command->output || !*command->output)
         return FAIL(problem, PROBLEM_INVALID_OPTION, "usage: onnxfuse optimize IN -o OUT [flags]");
-    return options_check(command->options, problem);
+    return join_avoided(command->options, problem) && options_check(command->options, problem);
+}
+
+static void note_token_axis(void *found, const OnnxfuseTokenAxis *axis)
+{
+    (void)axis;
+    *(bool *)found = true;
+}
+
+/* Whatever is wrong with the input, the job says so. */
+static bool has_padded_outputs(const Command *command)
+{
+    OnnxfuseOptions *options = options_parse(command->options, &(Problem){0});
+    OnnxfuseJob job = {.input = command->input,
+                       .options = options,
+                       .max_memory = command->settings.max_job_memory,
+                       .max_nodes = command->settings.max_nodes,
+                       .max_seconds = command->settings.max_job_time};
+    OnnxfuseError error;
+    bool found = false;
+
+    if (options && onnxfuse_options_set(options, "tokens", "unpadded", &error) == ONNXFUSE_OK)
+        onnxfuse_token_axes(&job, note_token_axis, &found, &error);
+    onnxfuse_options_free(options);
+    return found;
+}
+
+/* Packing gives up the padding of per-token outputs. A classifier has none, and refuses `tokens`.
+ */
+static bool prepare_packing(Command *command, Problem *problem)
+{
+    return !command->packs || command->names_tokens || !has_padded_outputs(command) ||
+           options_add(command->options, "tokens", "unpadded", problem);
+}
+
+static bool is_packed(const json_t *report)
+{
+    const json_t *fusions = json_object_get(report, "fusions");
+
+    for (size_t i = 0; i < json_array_size(fusions); i++)
+        if (strcmp(text_member(json_array_get(fusions, i), "rule"), "padded-tokens") == 0)
+            return true;
+    return false;
+}
+
+static void tell_unpacked(const char *report)
+{
+    json_auto_t *reports = folder_split_report(report);
+
+    for (size_t i = 0; i < json_array_size(reports); i++) {
+        const char *path = text_member(json_array_get(reports, i), "path");
+        if (!is_packed(json_array_get(reports, i)))
+            fprintf(stderr,
+                    "onnxfuse: --convert_to_packing_mode packed nothing%s%s: it needs a mask that "
+                    "hides the padding from every output, or --tokens unpadded\n",
+                    *path ? " in " : "", path);
+    }
 }
 
 /* A name beside `path`, under which it is built before it takes its place. */
@@ -117,7 +198,7 @@ static bool write_report(const char *path, const char *report, Problem *problem)
 /* Found out before the job, so that a mistyped path costs no time and leaves no model behind. */
 static bool check_report_path(const char *path, Problem *problem)
 {
-    return !path || strcmp(path, "-") == 0 || access(path, W_OK) == 0 ||
+    return !path || access(path, W_OK) == 0 ||
            access(PATH("%s.", path_folder(path).text), W_OK) == 0 ||
            FAIL_ERRNO(problem, "cannot write the report '%s'", path);
 }
@@ -143,19 +224,21 @@ static void print_outcome(const OnnxfuseResult *result, bool for_person)
         print_hints(json_array_get(reports, i));
 }
 
-static bool run_command(Command *command, Problem *problem)
+static const char *report_file(const Command *command)
+{
+    return command->report && strcmp(command->report, "-") != 0 ? command->report : NULL;
+}
+
+static bool run_job(Command *command, Problem *problem)
 {
     Pipeline pipeline = {&command->settings, command->options,
                          progress_begin(cli_show_progress, &command->display), command->feeds};
     OnnxfuseResult result = {0};
     struct stat status;
 
-    if (!check_report_path(command->report, problem) ||
-        !overwrite_check(
-            &pipeline, command->input, command->output,
-            command->report && strcmp(command->report, "-") != 0 ? command->report : NULL, problem))
+    if (!check_report_path(report_file(command), problem) ||
+        !overwrite_check(&pipeline, command->input, command->output, report_file(command), problem))
         return false;
-    cli_catch_stop_signals();
     progress_limit_time(&pipeline.progress, command->settings.max_job_time);
     bool ok = stat(command->input, &status) == 0 && S_ISDIR(status.st_mode)
                   ? optimize_folder(&pipeline, command, &result, problem)
@@ -166,9 +249,43 @@ static bool run_command(Command *command, Problem *problem)
         print_report(stderr, result.report);
     if (result.report && command->report) /* also where verification refused the model */
         ok &= write_report(command->report, result.report, ok ? problem : &(Problem){0});
+    if (ok && command->packs)
+        tell_unpacked(result.report);
     if (ok)
         print_outcome(&result, command->display.style == SHOW_AUTO && isatty(STDERR_FILENO));
     free(result.report);
+    return ok;
+}
+
+/* As files_make_parents, but lists the folders that are new. */
+static bool make_parents(const char *path, FileList *made, Problem *problem)
+{
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        Path folder = path_format("%.*s", (int)(slash - path), path);
+        if (mkdir(folder.text, 0777) == 0) {
+            if (!file_list_add(made, folder.text, 0))
+                return FAIL_MEMORY(problem);
+        } else if (errno != EEXIST) {
+            return FAIL_ERRNO(problem, "cannot create the folder '%s'", folder.text);
+        }
+    }
+    return true;
+}
+
+static bool run_command(Command *command, Problem *problem)
+{
+    const char *report = report_file(command);
+    FileList made = {0};
+
+    if (!prepare_packing(command, problem))
+        return false;
+    cli_catch_stop_signals();
+    bool ok = make_parents(draft_of(command->output).text, &made, problem) &&
+              (!report || make_parents(draft_of(report).text, &made, problem)) &&
+              run_job(command, problem);
+    for (size_t i = made.count; !ok && i--;)
+        rmdir(made.entries[i].path); /* one that holds the report stays */
+    file_list_free(&made);
     return ok;
 }
 

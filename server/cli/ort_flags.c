@@ -1,5 +1,7 @@
 #include "server/cli/ort_flags.h"
 
+#include "server/model/options.h"
+
 #include <string.h>
 
 typedef enum { OPTION, NOT_NEEDED, REFUSED } Treatment;
@@ -20,7 +22,6 @@ typedef struct {
 static const OrtFlag table[] = {
     {"use_gpu", NULL, OPTION, "target=cuda"},
     {"provider", "cuda", OPTION, "target=cuda"},
-    {"provider", "cpu", OPTION, "target=cpu"},
     {"provider", "tensorrt", OPTION, "target=onnx"},
     {"provider", "dml", OPTION, "target=onnx"},
     {"provider", "rocm", OPTION, "target=onnx"},
@@ -28,7 +29,7 @@ static const OrtFlag table[] = {
     {"float16", NULL, OPTION, "precision=fp16"},
     {"input_int32", NULL, OPTION, "input_type=int32"},
     {"use_external_data_format", NULL, OPTION, "storage=external"},
-    {"convert_to_packing_mode", NULL, OPTION, "tokens=unpadded"},
+    {"convert_to_packing_mode", NULL, OPTION, "force=padded-tokens"},
     {"disable_attention", NULL, OPTION, "disable=attention"},
     {"disable_rotary_embeddings", NULL, OPTION, "disable=rotary"},
     {"disable_layer_norm", NULL, OPTION, "disable=layer-norm,rms-norm"},
@@ -57,7 +58,7 @@ static const OrtFlag table[] = {
     {"opt_level", "N", REFUSED,
      "leave it out, and set the session's graph_optimization_level: " AT_LOAD},
     {"provider", "NAME", REFUSED,
-     "name cuda, cpu, tensorrt, dml, rocm or migraphx, or use --target"},
+     "with --use_gpu, name cuda, tensorrt, dml, rocm or migraphx, or use --target"},
     {"only_onnxruntime", NULL, REFUSED,
      "set optimized_model_filepath in ONNX Runtime's SessionOptions instead"},
     {"use_mask_index", NULL, REFUSED,
@@ -96,30 +97,44 @@ bool ort_flags_is_switch(const char *name)
     return strcmp(name, "verbose") == 0 || (ort_flags_has(name) && !find(name, NULL)->value);
 }
 
-static bool is_given(const Arguments *arguments, const char *name)
+/* The last value of a flag, or NULL where it is not given. */
+static const char *value_of(const Arguments *arguments, const char *name)
 {
-    for (size_t i = 0; i < arguments->count; i++)
+    for (size_t i = arguments->count; i--;)
         if (strcmp(arguments->items[i].name, name) == 0)
-            return true;
-    return false;
+            return arguments->items[i].value;
+    return NULL;
 }
 
-/* `avoid` is one list, which several flags add to. */
-static bool add_option(json_t *options, const char *pair, Problem *problem)
+/* Of these options the last value wins, which would drop the other flag. */
+static bool check_agreement(const Arguments *arguments, const OrtFlag *row, Problem *problem)
 {
-    const char *form = text_after(pair, "avoid=");
+    static const char *const single[] = {"target", "precision", "input_type", "storage"};
 
-    for (size_t i = 0; form && i < json_array_size(options); i++) {
-        json_t *earlier = json_array_get(options, i);
-        if (text_starts_with(json_string_value(earlier), "avoid="))
-            return json_string_set(earlier, PATH("%s,%s", json_string_value(earlier), form)) == 0 ||
-                   FAIL_MEMORY(problem);
+    for (size_t i = 0; i < COUNT(single); i++) {
+        const char *meant = text_after(row->text, single[i]), *own = value_of(arguments, single[i]);
+        if (meant && own && strcasecmp(meant + 1, own) != 0)
+            return FAIL(problem, PROBLEM_INVALID_OPTION,
+                        "--%s means %s, which contradicts --%s %s; leave one out", row->name,
+                        row->text, single[i], own);
     }
-    return json_array_append_new(options, json_string(pair)) == 0 || FAIL_MEMORY(problem);
+    return true;
 }
 
-static bool translate(const OrtFlag *row, bool names_provider, json_t *options, Problem *problem)
+/* --use_gpu stands for cuda only where no other flag says which GPU. */
+static bool is_refined(const Arguments *arguments, const OrtFlag *row)
 {
+    return strcmp(row->name, "use_gpu") == 0 &&
+           (value_of(arguments, "provider") || value_of(arguments, "target"));
+}
+
+static bool translate(const Arguments *arguments, const OrtFlag *row, json_t *options,
+                      Problem *problem)
+{
+    if (strcmp(row->name, "provider") == 0 && !value_of(arguments, "use_gpu")) {
+        fputs("onnxfuse: --provider counts only with --use_gpu, so it has no effect\n", stderr);
+        return true;
+    }
     if (row->treatment == REFUSED)
         return FAIL(problem, PROBLEM_INVALID_OPTION, "--%s cannot be honoured; %s", row->name,
                     row->text);
@@ -127,25 +142,40 @@ static bool translate(const OrtFlag *row, bool names_provider, json_t *options, 
         fprintf(stderr, "onnxfuse: --%s is not needed: %s\n", row->name, row->text);
         return true;
     }
-    return (names_provider && strcmp(row->name, "use_gpu") == 0) ||
-           add_option(options, row->text, problem);
+    return is_refined(arguments, row) ||
+           (check_agreement(arguments, row, problem) &&
+            (json_array_append_new(options, json_string(row->text)) == 0 || FAIL_MEMORY(problem)));
+}
+
+static bool check_gpu(const Arguments *arguments, Problem *problem)
+{
+    const char *target = value_of(arguments, "target");
+
+    return !value_of(arguments, "use_gpu") || !target || strcasecmp(target, "cpu") != 0 ||
+           FAIL(problem, PROBLEM_INVALID_OPTION,
+                "--use_gpu contradicts --target cpu; leave one out");
+}
+
+/* The target cpu refuses fp16, and a result for cuda may load nowhere else. */
+static bool place_float16(const Arguments *arguments, json_t *options, Problem *problem)
+{
+    if (!value_of(arguments, "float16") || value_of(arguments, "use_gpu") ||
+        value_of(arguments, "target"))
+        return true;
+    fputs("onnxfuse: --float16 without --use_gpu gives standard operators only (target=onnx); add "
+          "--use_gpu for the fused ones of CUDA\n",
+          stderr);
+    return options_add(options, "target", "onnx", problem);
 }
 
 bool ort_flags_translate(const Arguments *arguments, json_t *options, Problem *problem)
 {
-    bool names_provider = is_given(arguments, "provider") || is_given(arguments, "target");
-
-    if (is_given(arguments, "float16") && !names_provider && !is_given(arguments, "use_gpu")) {
-        fputs("onnxfuse: --float16 is for a GPU, so the target is cuda\n", stderr);
-        if (!add_option(options, "target=cuda", problem))
-            return false;
-    }
     for (size_t i = 0; i < arguments->count; i++) {
         const OrtFlag *row = find(arguments->items[i].name, arguments->items[i].value);
-        if (row && !translate(row, names_provider, options, problem))
+        if (row && !translate(arguments, row, options, problem))
             return false;
     }
-    return true;
+    return check_gpu(arguments, problem) && place_float16(arguments, options, problem);
 }
 
 static json_t *describe(const char *name, const char *value, json_t *help)

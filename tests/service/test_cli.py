@@ -69,12 +69,20 @@ def test_a_usage_error_exits_with_2(tmp_path, words, mention):
 
 @pytest.mark.parametrize(
     ("flags", "code"),
-    [(["--max-nodes=3"], "model_limit"), (["--report=absent/report.json"], "io_error")],
+    [(["--max-nodes=3", "--report=other/report.json"], "model_limit"), ([f"--report={PLAIN}/report.json"], "io_error")],
 )
 def test_a_failure_exits_with_1_and_leaves_nothing(tmp_path, flags, code):
-    done = run("optimize", PLAIN, "-o", "out", *flags, cwd=tmp_path)
+    done = run("optimize", PLAIN, "-o", "new/dir/out", *flags, cwd=tmp_path)
     assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
     assert code in done.stderr
+
+
+def test_missing_folders_are_made(tmp_path):
+    source = write_files(tmp_path / "in", {"a.onnx": PLAIN.read_bytes()})
+    model = optimize(PLAIN, tmp_path / "new/dir/x.onnx", "--report", tmp_path / "other/report.json")
+    assert json.loads((tmp_path / "other/report.json").read_text())["after"]["bytes"] == len(model)
+    assert run("optimize", source, "-o", "a/b/", cwd=tmp_path).returncode == 0
+    assert read_files(tmp_path / "a") == {"b/a.onnx": model}
 
 
 def test_rules_lists_what_the_daemon_lists(daemon):
