@@ -7,12 +7,13 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxfuse.arguments import PathLike, Source, path_of
 from onnxfuse.local import run_optimize
+from onnxfuse.program import warn
 from onnxfuse.results import Error, Report, Result
 
 if TYPE_CHECKING:
@@ -25,18 +26,30 @@ COUNTED_OPERATORS = """
     QOrderedMatMul QuickGelu RotaryEmbedding SimplifiedLayerNormalization SkipGroupNorm SkipLayerNormalization
     SkipSimplifiedLayerNormalization
 """
-MASK_FLAGS = {0: "--use_mask_index", 1: "--use_mask_index", 2: "--use_raw_attention_mask", 3: "--no_attention_mask"}
+MASK_INDEX_END_AND_START, NO_MASK = 1, 3  # of AttentionMaskFormat
+SIZE_THRESHOLD = 1024  # bytes from which a tensor is external, there and here
 OFF_UNLESS_ASKED = ("enable_gelu_approximation", "enable_gemm_fast_gelu")
+
+
+def mask_flags(mask_format: int) -> Iterator[str]:
+    """Each other format is some model type's default, so it need not be the script's wish. Any mask is kept."""
+    if mask_format == MASK_INDEX_END_AND_START:
+        yield "--use_mask_index"
+    elif mask_format == NO_MASK:
+        warn("onnxfuse: FusionOptions asks for no attention mask; if the model has one, the result keeps it")
 
 
 def fusion_flags(options: Any, model_type: str) -> Iterator[str]:
     """The flags for what a script has changed in its FusionOptions."""
     defaults = vars(type(options)(model_type))
     for name, value in vars(options).items():
-        if name in defaults and value == defaults[name]:
+        # AttentionOpType cannot be compared with None.
+        if name in defaults and (value is None if defaults[name] is None else value == defaults[name]):
             continue
         if name == "attention_mask_format":
-            yield MASK_FLAGS[value]
+            yield from mask_flags(value)
+        elif name == "attention_op_type" and str(value) == "MultiHeadAttention":
+            yield "--use_multi_head_attention"
         elif name == "group_norm_channels_last":
             yield "--use_group_norm_channels_first"
         elif name in (*OFF_UNLESS_ASKED, "use_multi_head_attention"):
@@ -48,20 +61,38 @@ def fusion_flags(options: Any, model_type: str) -> Iterator[str]:
 
 
 class OptimizedModel:
-    """Each conversion optimizes the original again, so that must stay in place until the last."""
+    """Each conversion optimizes the original again, so that must stay in place until the last.
+
+    Once a script has edited `model`, that is the original.
+    """
 
     def __init__(self, source: Source, flags: list[str]) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="onnxfuse-")
-        self._source = path_of(source, Path(self._scratch.name, "source")).absolute()
-        self._optimize(flags)
+        self._optimize(source, flags)
 
-    def _optimize(self, flags: list[str]) -> None:
-        self._result: Result = run_optimize(self._source, Path(self._scratch.name, "model.onnx"), flags, None)
-        self._flags = flags
+    def _optimize(self, source: Source, flags: list[str]) -> None:
+        path = path_of(source, Path(tempfile.mkdtemp(dir=self._scratch.name), "source")).absolute()
+        self._result: Result = run_optimize(path, Path(self._scratch.name, "model.onnx"), flags, None)
+        self._source, self._flags = path, flags
+
+    def _convert(self, flag: str) -> None:
+        self._optimize(self.model if self._is_edited() else self._source, [*self._flags, flag])
+
+    def _has_lent_model(self) -> bool:
+        return "model" in vars(self._result)
+
+    def _is_edited(self) -> bool:
+        import onnx
+
+        return self._has_lent_model() and self.model != onnx.load(self._result.path)
 
     @property
     def model(self) -> ModelProto:
         return self._result.model
+
+    @model.setter
+    def model(self, model: ModelProto) -> None:
+        self._result.model = model
 
     @property
     def report(self) -> Report:
@@ -74,10 +105,10 @@ class OptimizedModel:
             raise Error("invalid_option", "inputs and outputs always keep their types; pass keep_io_types=True")
         if given := [name for name, value in others.items() if value]:
             raise Error("invalid_option", f"leave out {', '.join(given)}: onnxfuse finds what must stay in float32")
-        self._optimize([*self._flags, "--float16"])
+        self._convert("--float16")
 
     def change_graph_inputs_to_int32(self) -> None:
-        self._optimize([*self._flags, "--input_int32"])
+        self._convert("--input_int32")
 
     def get_operator_statistics(self, include_domain: bool = False) -> dict[str, int]:
         counts: dict[str, int] = {}
@@ -89,30 +120,51 @@ class OptimizedModel:
 
     def get_fused_operator_statistics(self) -> dict[str, int]:
         counts = self.get_operator_statistics()
-        made = [fusion["op"].rpartition(".")[2] for fusion in self.report["fusions"] if fusion.get("op")]
-        return {name: counts.get(name, 0) for name in (*COUNTED_OPERATORS.split(), *made)}
+        # The standard operators that rules emit beside the counted ones, such as Reshape, are no fusions.
+        emitted = (fusion.get("op") or "" for fusion in self.report["fusions"])
+        fused = [name.removeprefix("com.microsoft.") for name in emitted if name.startswith("com.microsoft.")]
+        return {name: counts.get(name, 0) for name in (*COUNTED_OPERATORS.split(), *fused)}
+
+    def is_fully_optimized(self, fused_op_count: Mapping[str, int] | None = None) -> bool:
+        """Whether attention is fused, and every site that was left would not pay or is for another target."""
+        counts = self.get_fused_operator_statistics() if fused_op_count is None else fused_op_count
+        has_attention = any(count for name, count in counts.items() if name.endswith("Attention"))
+        return has_attention and all(site["reason"] in ("target", "not_profitable") for site in self.report["declined"])
 
     def save_model_to_file(
-        self, output_path: PathLike, use_external_data_format: bool = False, all_tensors_to_one_file: bool = True
+        self,
+        output_path: PathLike,
+        use_external_data_format: bool = False,
+        all_tensors_to_one_file: bool = True,
+        size_threshold: int = SIZE_THRESHOLD,
+        convert_attribute: bool = False,
     ) -> None:
         if not all_tensors_to_one_file:
             raise Error("invalid_option", "external data is always one file; pass all_tensors_to_one_file=True")
         output = Path(output_path)
         output.parent.mkdir(parents=True, exist_ok=True)
         has_data_file = Path(f"{self._result.path}.data").exists()
-        if "model" in vars(self._result):  # the script has had the proto, and may have edited it
-            self._save_proto(output, use_external_data_format)
+        has_own_layout = use_external_data_format and (size_threshold != SIZE_THRESHOLD or convert_attribute)
+        if self._has_lent_model() or has_own_layout:  # a script that has had the proto may have edited it
+            self._save_proto(output, use_external_data_format, size_threshold, convert_attribute)
         elif use_external_data_format or has_data_file:  # the model holds its data file's name
             run_optimize(self._source, output, [*self._flags, "--use_external_data_format", "--verify=off"], None)
         else:
             shutil.copyfile(self._result.path, output)
 
-    def _save_proto(self, output: Path, external: bool) -> None:
+    def _save_proto(self, output: Path, external: bool, size_threshold: int, convert_attribute: bool) -> None:
         import onnx
 
         with tempfile.TemporaryDirectory(prefix=".onnxfuse-", dir=output.parent) as scratch:
             model = copy.deepcopy(self.model) if external else self.model
-            onnx.save(model, Path(scratch, output.name), save_as_external_data=external, location=f"{output.name}.data")
+            onnx.save(
+                model,
+                Path(scratch, output.name),
+                save_as_external_data=external,
+                location=f"{output.name}.data",
+                size_threshold=size_threshold,
+                convert_attribute=convert_attribute,
+            )
             for file in Path(scratch).iterdir():
                 file.replace(output.parent / file.name)
 

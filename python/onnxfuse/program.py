@@ -5,8 +5,11 @@ import os
 import re
 import subprocess
 import tempfile
+import traceback
+import warnings
 from collections.abc import Iterable
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 
 from onnxfuse.progress import Watcher, watching
@@ -14,6 +17,7 @@ from onnxfuse.results import Error, Report
 
 PATH = Path(__file__).parent / "bin/onnxfuse"
 EXIT_USAGE = 2
+PREFIX = "onnxfuse: "  # of notices and errors
 
 
 def environment() -> dict[str, str]:
@@ -35,8 +39,15 @@ def follow(lines: Iterable[str], watcher: Watcher) -> list[str]:
     return messages
 
 
+def warn(notice: str) -> None:
+    """Warns at the line that called the package."""
+    files = [Path(frame.filename) for frame in reversed(traceback.extract_stack())]
+    own_frames = list(takewhile(lambda file: file.parent == Path(__file__).parent, files))
+    warnings.warn(notice, stacklevel=len(own_frames) + 1)
+
+
 def error_of(status: int, message: str, report: Report | None) -> Error:
-    message = message.removeprefix("onnxfuse: ")
+    message = message.removeprefix(PREFIX)
     if status == EXIT_USAGE:
         return Error("invalid_option", message)
     if coded := re.fullmatch(r"(.*) \[(\w+)\]", message):
@@ -45,7 +56,7 @@ def error_of(status: int, message: str, report: Report | None) -> Error:
 
 
 def run(command: str, words: Iterable[str], progress: Watcher | bool | None) -> tuple[Report, str]:
-    """Returns the JSON that the command prints, and its last message."""
+    """Returns the JSON that the command prints, and its last message. Its notices become warnings."""
     with tempfile.TemporaryFile() as printed, watching(progress) as watcher:
         process = subprocess.Popen(
             [PATH, command, "--progress=lines", *words],
@@ -66,6 +77,9 @@ def run(command: str, words: Iterable[str], progress: Watcher | bool | None) -> 
         printed.seek(0)
         text = printed.read()
     last = messages[-1] if messages else ""
+    for message in messages if process.returncode == 0 else messages[:-1]:
+        if message.startswith(PREFIX):
+            warn(message)
     if process.returncode != 0:
         raise error_of(process.returncode, last, json.loads(text) if text and process.returncode > 0 else None)
     return json.loads(text), last

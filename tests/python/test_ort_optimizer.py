@@ -1,6 +1,7 @@
 """Command lines and scripts that were written for ONNX Runtime's optimizer."""
 
 import importlib.util
+import json
 import re
 from collections import Counter
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from harness import EXPORTS, PLAIN, ROOT, run
 
 import onnxfuse
+from onnxfuse.ort_optimizer import fusion_flags
 
 TOOL = Path(onnxruntime.__file__).parent / "transformers"
 FLAGS = [
@@ -20,6 +22,7 @@ FLAGS = [
     for flag in re.findall(r'add_argument\(\s*"(--\w+)"', (TOOL / name).read_text())
 ]
 VALUES = {"--model_type": "bert", "--num_heads": "2", "--hidden_size": "16", "--provider": "cuda", "--opt_level": "1"}
+RESNET = EXPORTS / "resnet.t517-sdpa/model.onnx"
 UNET = EXPORTS / "unet.t457-dynamo18/model.onnx"
 
 
@@ -83,11 +86,106 @@ def test_a_switch_keeps_inputs_apart(tmp_path, source, operator, is_merged):
     assert not merged("--disable_bias_skip_layer_norm", "--disable_packed_qkv", "--disable_packed_kv")
 
 
-def fusion_options():
-    """ONNX Runtime's own class, without the rest of its package."""
+def report_of(tmp_path, source, flags):
+    done = run("optimize", source, "-o", tmp_path / "out.onnx", "--report", "-", *flags.split())
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "option", "value", "notice"),
+    [
+        ("--float16", "target", "onnx", "add --use_gpu"),
+        ("--provider cuda", "target", "cpu", "only with --use_gpu"),
+        ("--use_gpu --provider dml", "target", "onnx", ""),
+        ("--use_gpu --target onnx", "target", "onnx", ""),
+        ("--use_gpu --float16 --precision FP16", "precision", "fp16", ""),
+        ("--avoid packed --disable_packed_kv --avoid skip-bias", "avoid", "interleaved,packed,skip-bias", ""),
+    ],
+)
+def test_flags_combine(tmp_path, flags, option, value, notice):
+    report, messages = report_of(tmp_path, PLAIN, flags)
+    assert report["options"][option] == value and notice in messages
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--use_gpu --target cpu",
+        "--use_gpu --provider cpu",
+        "--use_gpu --provider dml --target cuda",
+        "--use_gpu --float16 --precision int4",
+        "--input-type keep --input_int32",
+        "--use_external_data_format --storage auto",
+    ],
+)
+def test_flags_that_contradict_are_refused(tmp_path, flags):
+    done = run("optimize", PLAIN, "-o", tmp_path / "out.onnx", *flags.split())
+    assert done.returncode == 2 and re.search("contradicts|cannot be honoured", done.stderr)
+
+
+def classifier(folder):
+    model = onnx.load(PLAIN)
+    graph = model.graph
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array(0), "first"))
+    graph.node.append(onnx.helper.make_node("Gather", [graph.output[0].name, "first"], ["scores"], axis=1))
+    del graph.output[:]
+    graph.output.append(onnx.helper.make_tensor_value_info("scores", onnx.TensorProto.FLOAT, [None, None]))
+    onnx.save(model, folder / "classifier.onnx")
+    return folder / "classifier.onnx"
+
+
+def test_packing_mode_packs_or_says_that_it_did_not(tmp_path):
+    for source, tokens, packs in ((PLAIN, "unpadded", True), (classifier(tmp_path), None, True), (RESNET, None, False)):
+        report, messages = report_of(tmp_path, source, "--use_gpu --convert_to_packing_mode")
+        assert (report["options"].get("tokens"), "NonZero" in report["after"]["ops"]) == (tokens, packs)
+        assert ("packed nothing" not in messages) == packs
+
+
+def fusion_module():
+    """ONNX Runtime's own, without the rest of its package."""
     spec = importlib.util.spec_from_file_location("fusion_options", TOOL / "fusion_options.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module.FusionOptions("bert")
+    return module
+
+
+def fusion_options(model_type="bert"):
+    return fusion_module().FusionOptions(model_type)
+
+
+def test_fusion_options_give_flags_only_for_what_a_script_has_set():
+    assert (
+        list(fusion_flags(fusion_options("bert"), "gpt2")) == list(fusion_flags(fusion_options("unet"), "bert")) == []
+    )
+    with pytest.warns(UserWarning, match="the result keeps it"):
+        assert list(fusion_flags(fusion_options("vit"), "bert")) == []
+
+    options, kinds = fusion_options(), fusion_module().AttentionOpType
+    options.set_attention_op_type(kinds.MultiHeadAttention)
+    assert list(fusion_flags(options, "bert")) == ["--use_multi_head_attention"]
+    options.set_attention_op_type(kinds.PagedAttention)
+    with pytest.raises(onnxfuse.Error, match="attention_op_type"):
+        list(fusion_flags(options, "bert"))
+
+
+def test_float16_without_a_gpu_loads_on_a_cpu_and_warns_at_the_scripts_line(tmp_path):
+    model = onnxfuse.optimize_model(RESNET)
+    with pytest.warns(UserWarning, match="target=onnx") as caught:
+        model.convert_float_to_float16()
+    assert [warning.filename for warning in caught] == [__file__] and not model.is_fully_optimized()
+    model.save_model_to_file(tmp_path / "half.onnx")
+    onnxruntime.InferenceSession(tmp_path / "half.onnx", providers=["CPUExecutionProvider"])
+
+
+def test_edits_outlive_a_conversion(tmp_path, assert_right):
+    model = onnxfuse.optimize_model(PLAIN)
+    model.model.producer_name = "edited"
+    model.change_graph_inputs_to_int32()
+    model.save_model_to_file(tmp_path / "a.onnx", True, size_threshold=2048, convert_attribute=True)
+    saved = onnx.load(tmp_path / "a.onnx", load_external_data=False)
+    lengths = [int(onnx.external_data_helper.ExternalDataInfo(t).length or 0) for t in saved.graph.initializer]
+    assert saved.producer_name == "edited" and min(filter(None, lengths)) > 2000
+    assert_right(tmp_path / "a.onnx", np.int32)
 
 
 def test_a_usual_script(tmp_path, assert_right):
@@ -108,8 +206,11 @@ def test_a_usual_script(tmp_path, assert_right):
 
 
 def test_a_script_converts_to_float16_and_is_told_what_cannot_be(tmp_path):
-    model = onnxfuse.optimize_model(onnx.load(PLAIN))
+    model = onnxfuse.optimize_model(onnx.load(PLAIN), use_gpu=True)
     model.convert_float_to_float16(keep_io_types=True)
+    fused = {name for name, count in model.get_fused_operator_statistics().items() if count}
+    assert fused == {"BiasGelu", "EmbedLayerNormalization", "MultiHeadAttention", "SkipLayerNormalization"}
+    assert model.is_fully_optimized()
     model.save_model_to_file(tmp_path / "half.onnx")
     half = onnx.load(tmp_path / "half.onnx").graph
     assert onnx.TensorProto.FLOAT16 in {tensor.data_type for tensor in half.initializer}
