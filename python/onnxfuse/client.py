@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import shutil
 import tarfile
 import tempfile
@@ -24,6 +25,13 @@ Job = dict[str, Any]
 
 BLOCK_SIZE = 1 << 20
 POLL_SECONDS = 0.5
+PACKED = re.compile(rb"\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|P\*M\x18|BZh|PK\x03\x04|.{257}ustar", re.DOTALL)
+
+# The daemon reads inputs from beside each model, and sends them back with the result. These marks travel with them, so
+# that whichever client downloads the result can undo that.
+GIVEN_MARK = ".onnxfuse-given"  # a file in each set that came from `inputs`
+LONE_MARK = ".onnxfuse-lone"  # a file beside a model that came without a folder
+ASIDE_SUFFIX = ".onnxfuse-aside"  # hides a folder's own sets from the daemon
 
 
 def blocks_of(path: Path) -> Iterator[bytes]:
@@ -51,14 +59,47 @@ def tar_of(files: dict[str, Path]) -> Iterator[bytes]:
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
+def is_model_name(name: str) -> bool:
+    return name.lower().endswith(".onnx")
+
+
+def is_packed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return PACKED.match(file.read(tarfile.BLOCKSIZE)) is not None
+
+
+def given_files(inputs: Inputs, folder: Path) -> dict[str, Path]:
+    data_sets = list(save_inputs(inputs, folder).glob("test_data_set_*"))
+    if not data_sets:
+        raise Error("invalid_option", "inputs is empty; give at least one set, or leave it out")
+    for data_set in data_sets:
+        (data_set / GIVEN_MARK).touch()
+    return files_in(folder)
+
+
+def with_inputs(files: dict[str, Path], given: dict[str, Path]) -> dict[str, Path]:
+    """Puts the given sets beside each model, in place of the folder's own."""
+    homes = {os.path.dirname(name) for name in list(filter(is_model_name, files)) or files}
+    aside = {re.sub(r"(^|/)test_data_set_\d+(?=/)", rf"\g<0>{ASIDE_SUFFIX}", name): files[name] for name in files}
+    return aside | {os.path.join(home, name): path for home in homes for name, path in given.items()}
+
+
+def as_folder(model: Path, scratch: Path) -> dict[str, Path]:
+    if is_packed(model):
+        raise Error("invalid_option", f"inputs cannot be added to '{model}', which is packed; unpack it first")
+    (scratch / LONE_MARK).touch()
+    return {model.name if is_model_name(model.name) else "model.onnx": model, LONE_MARK: scratch / LONE_MARK}
+
+
 def body_of(source: Source, inputs: Inputs | None, scratch: Path) -> Iterator[bytes]:
     path = path_of(source, scratch / "source")
     path.stat()  # a missing file is told before anything is sent
     folder = path if path.is_dir() else scratch / "source"  # a large proto is saved as two files
-    files = files_in(folder) if folder.exists() else {path.name: path}
-    if inputs is not None:
-        files |= files_in(save_inputs(inputs, scratch / "feeds"))
-    return tar_of(files) if path.is_dir() or len(files) > 1 else blocks_of(path)
+    files = files_in(folder) if folder.exists() else {}
+    is_lone = not path.is_dir() and len(files) < 2
+    if inputs is None:
+        return blocks_of(path) if is_lone else tar_of(files)
+    return tar_of(with_inputs(as_folder(path, scratch) if is_lone else files, given_files(inputs, scratch / "feeds")))
 
 
 def restore_layout(folder: Path) -> None:
@@ -68,12 +109,22 @@ def restore_layout(folder: Path) -> None:
         (folder / "report.json.1").rename(folder / "report.json")
 
 
-def without_inputs(folder: Path, was_folder: bool) -> Path:
-    """Inputs travel beside the model, and come back with it."""
-    for data_set in folder.glob("test_data_set_*"):
-        shutil.rmtree(data_set)
+def without_inputs(folder: Path) -> Path:
+    """Undoes `with_inputs` and `as_folder`, and returns the result."""
+    for mark in list(folder.rglob(f"test_data_set_*/{GIVEN_MARK}")):
+        shutil.rmtree(mark.parent)
+    for own in sorted(folder.rglob(f"test_data_set_*{ASIDE_SUFFIX}"), reverse=True):
+        own.rename(own.with_suffix(""))
+    if not (folder / LONE_MARK).exists():
+        return folder
+    (folder / LONE_MARK).unlink()
     rest = list(folder.iterdir())
-    return rest[0] if len(rest) == 1 and not was_folder else folder
+    return rest[0] if len(rest) == 1 else folder
+
+
+def check_destination(destination: Path, is_for_folder: bool = False) -> None:
+    if any(destination.iterdir()) if destination.is_dir() else is_for_folder and destination.exists():
+        raise Error("io_error", f"'{destination}' exists; name a new or an empty folder")
 
 
 def error_of(refusal: urllib.error.HTTPError) -> Error:
@@ -124,8 +175,14 @@ class Client:
     def download(self, job_id: str, destination: PathLike) -> Path:
         """A model becomes that file. A result of several files becomes that folder, which must be new or empty."""
         destination = Path(destination)
+        check_destination(destination)
+        destination.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".onnxfuse-", dir=destination.parent) as scratch:
-            self._fetch(job_id, Path(scratch)).replace(destination)
+            result = self._fetch(job_id, Path(scratch))
+            if destination.exists() and destination.is_dir() != result.is_dir():
+                kind = "a folder" if result.is_dir() else "one file"
+                raise Error("io_error", f"the result of job {job_id} is {kind}, and cannot replace '{destination}'")
+            result.replace(destination)
         return destination
 
     def _fetch(self, job_id: str, scratch: Path) -> Path:
@@ -141,7 +198,7 @@ class Client:
                     shutil.copyfileobj(response, file, BLOCK_SIZE)
             if response.length:
                 raise ConnectionError(f"the download ended {response.length} bytes early")
-        return draft
+        return without_inputs(draft) if draft.is_dir() else draft
 
     def delete(self, job_id: str) -> None:
         """Cancels the job, and deletes it with its result."""
@@ -157,6 +214,7 @@ class Client:
         **options: Option,
     ) -> Result:
         """Like `onnxfuse.optimize`, by the steps above. Ctrl-C cancels the job."""
+        check_destination(Path(destination), isinstance(source, str | os.PathLike) and Path(source).is_dir())
         job_id = self.submit(source, inputs=inputs, **options)
         try:
             job = self.wait(job_id, progress)
@@ -164,9 +222,4 @@ class Client:
             with contextlib.suppress(Error, OSError, HTTPException):
                 self.delete(job_id)
             raise
-        with tempfile.TemporaryDirectory(prefix=".onnxfuse-", dir=Path(destination).parent) as scratch:
-            fetched = self._fetch(job_id, Path(scratch))
-            if inputs is not None and fetched.is_dir():
-                fetched = without_inputs(fetched, isinstance(source, str | os.PathLike) and Path(source).is_dir())
-            fetched.replace(destination)
-        return Result(Path(destination), job["report"], job["summary"])
+        return Result(self.download(job_id, destination), job["report"], job["summary"])

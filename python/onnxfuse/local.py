@@ -32,7 +32,7 @@ def optimize(
 ) -> Result:
     """Optimizes a model or an export folder into `destination`, and verifies it with the installed onnxruntime.
 
-    `inputs` is one dictionary of arrays to verify with, or several. `options` are the flags of `onnxfuse optimize`,
+    `inputs` is one dictionary of arrays to verify with, or several. `options` are the job options,
     such as precision="int8", dim={"batch": 1} or disable=["gelu"]. Raises `Error`.
     """
     with tempfile.TemporaryDirectory(prefix="onnxfuse-") as folder:

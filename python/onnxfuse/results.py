@@ -32,9 +32,11 @@ class Result:
 
     @cached_property
     def model(self) -> ModelProto:
-        """The result, loaded with its weights."""
+        """The result, loaded with its weights. Raises `Error` where it is a folder."""
         import onnx
 
+        if self.path.is_dir():
+            raise Error("invalid_option", f"the result '{self.path}' is a folder; give a model in it to onnx.load")
         return onnx.load(self.path)
 
     def __repr__(self) -> str:

@@ -1,12 +1,14 @@
 import pickle
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from harness import DECODER, PLAIN, external_files, read_files, write_files
+from harness import DECODER, PLAIN, external_files, make_tar, make_zip, read_files, write_files
 
 import onnxfuse
+from onnxfuse.arguments import save_inputs
 
 (ORT_LIBRARY,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*")
 
@@ -27,6 +29,8 @@ def test_options_take_python_values_and_a_folder_works(tmp_path):
     assert (set(report["options"]["disable"]), report["options"]["dim"]) == ({"gelu", "attention"}, {"batch": 2})
     assert report["verification"]["status"] == "skipped"
     assert set(read_files(tmp_path / "out")) == set(read_files(source))
+    with pytest.raises(onnxfuse.Error, match="is a folder"):
+        _ = onnxfuse.Result(tmp_path / "out", report, "").model
 
 
 def test_real_inputs_are_what_is_verified_with(tmp_path, feed):
@@ -35,6 +39,49 @@ def test_real_inputs_are_what_is_verified_with(tmp_path, feed):
     shapes = [inputs["shapes"]["input_ids"] for inputs in result.report["verification"]["inputs"]]
     assert shapes == [list(arrays["input_ids"].shape) for arrays in (feed, shorter)]
     assert len(onnxfuse.verify(PLAIN, result.model, inputs=feed)["inputs"]) == 1
+
+
+def test_inputs_that_do_not_fit_are_told(tmp_path, feed):
+    unfit = {name: array.astype(np.int32) for name, array in feed.items()}
+    result = onnxfuse.optimize(PLAIN, tmp_path / "out", inputs=unfit)
+    assert "random ones were tried (test_data_set_0: Unexpected input data type" in result.report["warnings"][0]
+    assert "; warning: given inputs did not fit" in result.summary
+    with pytest.warns(UserWarning, match=r"left out \(test_data_set_1: Unexpected input data type"):
+        onnxfuse.verify(PLAIN, result.path, inputs=[feed, unfit])
+
+
+def test_the_original_gets_its_race_however_little_time_tuning_has(tmp_path, feed):
+    report = onnxfuse.optimize(
+        PLAIN, tmp_path / "out", inputs=[feed, {"a": [0]}], tune=True, max_tune_time="1ms"
+    ).report
+    tuning = report["tuning"]
+    assert "test_data_set_1" in report["warnings"][0]  # whichever has won
+    assert [candidate["name"] for candidate in tuning["candidates"]] == ["default", "original"]
+    assert tuning["search"]["ran_out"] and tuning["detail"].endswith("raise max_tune_time (0.001 s)")
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [({"tune": True, "verify": False}, "verify=off forbids"), ({"ort_library": "libm.so.6"}, "use verify=off")],
+)
+def test_the_advice_fits_an_install_with_a_library(tmp_path, options, advice):
+    with pytest.raises(onnxfuse.Error, match=advice):
+        onnxfuse.optimize(PLAIN, tmp_path / "out", **options)
+
+
+def test_verify_names_a_path_that_is_no_model(tmp_path):
+    for path, message in ((tmp_path / "absent", r"cannot read .*absent.*\[io_error\]"), (tmp_path, "is a folder")):
+        for models in ((PLAIN, path), (path, PLAIN)):
+            with pytest.raises(onnxfuse.Error, match=message):
+                onnxfuse.verify(*models)
+
+
+def test_verify_says_that_its_library_is_too_old():
+    newer = onnx.load(PLAIN)
+    newer.ir_version = 99
+    onnx.helper.set_model_props(newer, {"a": "b", "long": "x" * 200, "min_runtime": "9.1.1", "min_runtime_": "1"})
+    with pytest.raises(onnxfuse.Error, match=r"the result's min_runtime is 9\.1\.1 \[not_verified\]"):
+        onnxfuse.verify(PLAIN, newer)
 
 
 @pytest.mark.parametrize(
@@ -84,10 +131,34 @@ def client(serve):
 
 
 def test_the_client_sends_a_model_with_its_inputs(client, tmp_path, feed, assert_right):
-    result = client.optimize(onnx.load(PLAIN), tmp_path / "out.onnx", inputs=feed)
-    assert len(result.report["verification"]["inputs"]) == 1
-    assert_right(result.path)
-    assert client.optimize(PLAIN, tmp_path / "bare.onnx", verify=False).path.read_bytes() == result.path.read_bytes()
+    job_id = client.submit(onnx.load(PLAIN), inputs=feed)
+    assert len(client.wait(job_id)["report"]["verification"]["inputs"]) == 1
+    assert_right(path := client.download(job_id, tmp_path / "new/out.onnx"))
+    assert client.optimize(PLAIN, tmp_path / "bare.onnx", verify=False).path.read_bytes() == path.read_bytes()
+
+
+def test_given_inputs_stand_in_for_a_folders_own_which_come_back(client, tmp_path, feed):
+    source = write_files(tmp_path / "in", {"onnx/model.onnx": PLAIN.read_bytes()})
+    save_inputs([feed, feed], source / "onnx")
+    shorter = {name: array[:, :3] for name, array in feed.items()}
+    result = client.optimize(source, tmp_path / "out", inputs=shorter)
+    shapes = [inputs["shapes"]["input_ids"] for inputs in result.report["verification"]["inputs"]]
+    assert shapes == [list(shorter["input_ids"].shape)]
+    assert read_files(result.path) | {"onnx/model.onnx": PLAIN.read_bytes()} == read_files(source)
+
+
+def test_the_client_refuses_what_cannot_work_before_any_job(serve, tmp_path, feed):
+    daemon, files = serve(), {"model.onnx": PLAIN.read_bytes()}
+    client = onnxfuse.Client(daemon.url)
+    archives = {"tar": make_tar(files), "tgz": make_tar(files, mode="w:gz"), "zip": make_zip(files)}
+    folder = write_files(tmp_path / "in", archives)
+    for name in archives:
+        with pytest.raises(onnxfuse.Error, match=r"unpack it first \[invalid_option\]"):
+            client.submit(folder / name, inputs=feed)
+    for destination in (folder, folder / "tar"):
+        with pytest.raises(onnxfuse.Error, match=r"name a new or an empty folder \[io_error\]"):
+            client.optimize(PLAIN.parent, destination)
+    assert daemon.jobs() == []
 
 
 def test_the_client_gets_a_folder_back_as_a_local_job_makes_it(client, tmp_path):
