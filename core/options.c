@@ -130,17 +130,18 @@ static bool lists(const char *list, const char *name, size_t length)
     return false;
 }
 
-static OnnxfuseStatus check_avoid(const char *names, OnnxfuseError *error)
+static OnnxfuseStatus add_avoided(OnnxfuseOptions *options, const char *names, OnnxfuseError *error)
 {
     static const char valid[] = "packed, interleaved, skip-bias";
-    for (size_t length; *(names += strspn(names, ", ")); names += length) {
-        length = strcspn(names, ", ");
-        if (!lists(valid, names, length))
+    size_t length;
+    for (const char *name = names; *(name += strspn(name, ", ")); name += length) {
+        length = strcspn(name, ", ");
+        if (!lists(valid, name, length))
             return error_set(error, ONNXFUSE_INVALID_OPTION,
                              "unknown form '%.*s' in avoid; the valid forms are %s",
-                             (int)MIN(length, 100), names, valid);
+                             (int)MIN(length, 100), name, valid);
     }
-    return ONNXFUSE_OK;
+    return add_names(options, OPTION_AVOID, names, error);
 }
 
 bool options_avoid(const OnnxfuseOptions *options, const char *form)

@@ -48,27 +48,6 @@ static bool take_argument(Command *command, const Argument *argument, Problem *p
     return true;
 }
 
-/* Several flags add to `avoid`, of which the core keeps only the last. */
-static bool join_avoided(json_t *options, Problem *problem)
-{
-    json_t *last = NULL;
-
-    for (size_t i = json_array_size(options); i--;) {
-        json_t *option = json_array_get(options, i);
-        const char *pair = json_string_value(option);
-        if (!text_starts_with(pair, "avoid="))
-            continue;
-        if (!last)
-            last = option;
-        else if (json_string_set(
-                     last, PATH("%s,%s", pair, text_after(json_string_value(last), "avoid="))) == 0)
-            json_array_remove(options, i);
-        else
-            return FAIL_MEMORY(problem);
-    }
-    return true;
-}
-
 static bool read_command(const Arguments *arguments, Command *command, Problem *problem)
 {
     if (!cli_load_settings(arguments, &command->settings, problem) ||
@@ -79,7 +58,7 @@ static bool read_command(const Arguments *arguments, Command *command, Problem *
             return false;
     if (!command->input || !command->output || !*command->output)
         return FAIL(problem, PROBLEM_INVALID_OPTION, "usage: onnxfuse optimize IN -o OUT [flags]");
-    return join_avoided(command->options, problem) && options_check(command->options, problem);
+    return options_check(command->options, problem);
 }
 
 static void note_token_axis(void *found, const OnnxfuseTokenAxis *axis)

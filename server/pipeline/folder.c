@@ -1,6 +1,7 @@
 #include "server/pipeline/folder.h"
 
 #include "server/pipeline/sequence.h"
+#include "server/verify/verify.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -243,9 +244,11 @@ static void add_status(char *line, size_t size, const json_t *report)
 {
     const json_t *verification = json_object_get(report, "verification");
     bool slower = json_is_true(json_object_get(json_object_get(verification, "latency"), "slower"));
+    json_auto_t *misfit = verification_misfit(verification);
 
-    text_append(line, size, "%s%s %s%s", *line ? ", " : "", text_member(report, "path"),
-                text_member(verification, "status"), slower ? " (slower)" : "");
+    text_append(line, size, "%s%s %s%s%s", *line ? ", " : "", text_member(report, "path"),
+                text_member(verification, "status"), slower ? " (slower)" : "",
+                misfit ? " (given inputs did not fit)" : "");
 }
 
 static size_t count_status(const json_t *reports, const char *status)

@@ -34,6 +34,6 @@ bool probe_runtime(const char *library, Problem *problem)
         return FAIL_ERRNO(problem, "cannot try ort_library");
     return status == 0 || FAIL(problem, PROBLEM_INVALID_OPTION,
                                "ort_library cannot be loaded (%s); name libonnxruntime.so or, to "
-                               "verify nothing, leave it out",
+                               "verify nothing, give it an empty value",
                                explained ? error : "it crashed");
 }
