@@ -230,6 +230,11 @@ char *files_read_text(const char *path)
     return text;
 }
 
+void files_begin_sync(int descriptor)
+{
+    sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
 bool files_sync(const char *path)
 {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);

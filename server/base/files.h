@@ -63,6 +63,9 @@ bool files_write_text(const char *path, const char *text);
 /* The content of a text file of up to 16 MiB, for the caller to free; NULL on failure. */
 char *files_read_text(const char *path);
 
+/* Has the disk start on what is written so far, so that a later sync waits less. */
+void files_begin_sync(int descriptor);
+
 /* Forces one file or folder to disk. */
 bool files_sync(const char *path);
 

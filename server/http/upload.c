@@ -66,6 +66,7 @@ static bool begin_upload(Request *request, bool attached)
     upload->job.attached = attached;
     intake_init(&upload->intake, request->settings,
                 job_path(request->settings, upload->job.id, JOB_UPLOAD).text);
+    upload->intake.will_be_synced = !attached && !request->jobs->shared;
     if (!ok || !request_query(request, upload->job.options) ||
         !options_check(upload->job.options, problem) || !check_free_space(request))
         return false;

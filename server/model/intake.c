@@ -2,14 +2,19 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_DEPTH = 32 };
+enum {
+    MAX_DEPTH = 32,
+    BUFFER_BYTES = 256 << 10, /* whole, aligned writes let the page cache use large pages */
+    SYNC_STEP = 16 << 20
+};
 
 void intake_init(Intake *intake, const Settings *settings, const char *folder)
 {
-    *intake = (Intake){.settings = settings, .folder = path_format("%s", folder), .file = -1};
+    *intake = (Intake){.settings = settings, .folder = path_format("%s", folder)};
 }
 
 static bool check_room(const Intake *intake, uint64_t size, Problem *problem)
@@ -47,6 +52,16 @@ static bool count_folders(Intake *intake, Problem *problem)
                 intake->settings->max_files);
 }
 
+static bool create_file(Intake *intake)
+{
+    Path path = path_format("%s/%s", intake->folder.text, intake->name.text);
+
+    intake->file_size = 0;
+    return files_make_parents(path.text) && (intake->file = fopen(path.text, "wxe")) &&
+           (intake->buffer = malloc(BUFFER_BYTES)) &&
+           setvbuf(intake->file, intake->buffer, _IOFBF, BUFFER_BYTES) == 0;
+}
+
 bool intake_begin(Intake *intake, const char *name, uint64_t expected_size, Problem *problem)
 {
     if (!intake_end(intake, problem))
@@ -64,36 +79,47 @@ bool intake_begin(Intake *intake, const char *name, uint64_t expected_size, Prob
     if (!count_folders(intake, problem) || !check_room(intake, expected_size, problem))
         return false;
 
-    intake->file_size = 0;
-    intake->file = files_create(PATH("%s/%s", intake->folder.text, intake->name.text));
-    if (intake->file < 0 && (errno == EEXIST || errno == ENOTDIR))
+    if (create_file(intake))
+        return true;
+    if (errno == EEXIST || errno == ENOTDIR)
         return FAIL(problem, PROBLEM_INVALID_PATH,
                     "'%s' clashes with an earlier file; give each file a path of its own", name);
-    return intake->file >= 0 || FAIL_ERRNO(problem, "cannot store '%s'", name);
+    return FAIL_ERRNO(problem, "cannot store '%s'", name);
 }
 
 bool intake_write(Intake *intake, const void *data, size_t size, Problem *problem)
 {
     if (!check_room(intake, size, problem))
         return false;
+    if (size && fwrite(data, size, 1, intake->file) != 1)
+        return FAIL_ERRNO(problem, "cannot store '%s'", intake->name.text);
+    if (intake->will_be_synced && intake->file_size % SYNC_STEP + size >= SYNC_STEP)
+        files_begin_sync(fileno(intake->file));
     intake->bytes += size;
     intake->file_size += size;
-    return files_write_all(intake->file, data, size) ||
-           FAIL_ERRNO(problem, "cannot store '%s'", intake->name.text);
+    return true;
+}
+
+bool intake_flush(Intake *intake, Problem *problem)
+{
+    return fflush(intake->file) == 0 || FAIL_ERRNO(problem, "cannot store '%s'", intake->name.text);
 }
 
 bool intake_rewind(Intake *intake, Problem *problem)
 {
     intake->bytes -= intake->file_size;
     intake->file_size = 0;
-    return (ftruncate(intake->file, 0) == 0 && lseek(intake->file, 0, SEEK_SET) == 0) ||
+    return (fseek(intake->file, 0, SEEK_SET) == 0 && ftruncate(fileno(intake->file), 0) == 0) ||
            FAIL_ERRNO(problem, "cannot store '%s'", intake->name.text);
 }
 
 bool intake_end(Intake *intake, Problem *problem)
 {
-    bool closed = intake->file < 0 || close(intake->file) == 0;
+    bool ok = !intake->file || fclose(intake->file) == 0 ||
+              (problem && FAIL_ERRNO(problem, "cannot store '%s'", intake->name.text));
 
-    intake->file = -1;
-    return closed || (problem && FAIL_ERRNO(problem, "cannot store '%s'", intake->name.text));
+    free(intake->buffer);
+    intake->file = NULL;
+    intake->buffer = NULL;
+    return ok;
 }

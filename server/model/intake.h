@@ -6,12 +6,16 @@
 #include "server/base/files.h"
 #include "server/settings.h"
 
+#include <stdio.h>
+
 typedef struct {
     const Settings *settings;
     Path folder;
     Path name; /* of the current file, normalized */
-    int file;
+    FILE *file;
+    char *buffer; /* that of `file` */
     uint64_t file_size;
+    bool will_be_synced; /* so the disk may as well work while the files arrive */
     uint64_t files, folders, bytes;
 } Intake;
 
@@ -21,6 +25,9 @@ void intake_init(Intake *intake, const Settings *settings, const char *folder);
 bool intake_begin(Intake *intake, const char *name, uint64_t expected_size, Problem *problem);
 
 bool intake_write(Intake *intake, const void *data, size_t size, Problem *problem);
+
+/* For reading the current file back before it ends. */
+bool intake_flush(Intake *intake, Problem *problem);
 
 /* Empties the current file, for another try. */
 bool intake_rewind(Intake *intake, Problem *problem);

@@ -182,6 +182,8 @@ static bool check_download(const Attempt *attempt, Answer *answer, Problem *prob
     Checksum found = {.kind = call->checksum ? call->checksum->kind : CHECKSUM_SHA256};
     Progress progress = client_progress(attempt->of->client);
 
+    if (!intake_flush(call->sink, problem))
+        return false;
     if (attempt->moved == call->size && call->checksum &&
         !checksum_file(PATH("%s/%s", call->sink->folder.text, call->sink->name.text), call->size,
                        &found, &progress, problem))
