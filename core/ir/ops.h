@@ -84,8 +84,9 @@ typedef struct {
     int n_inputs;
     Op like;
     unsigned flags;
-    int since;      /* the first opset in which it has the meaning that rules use */
-    int half_since; /* the first with a float16 kernel */
+    int since;        /* the first opset in which it has the meaning that rules use */
+    int half_since;   /* the first with a float16 kernel */
+    int kernel_until; /* the first for which ONNX Runtime has none at all; or 0 */
 
     /* A bit for each element type. With none at all, it is a basic operator that runs anywhere.
      * The CPU provider runs a float16 node in float32 where it has no kernel, fused or not. */

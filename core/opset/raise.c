@@ -287,11 +287,9 @@ static const Change changes[] = {
     {22, "RandomUniform", need_kernel},
     {22, "RandomUniformLike", need_kernel},
     {22, "RoiAlign", need_kernel},
-    {28, "DequantizeLinear", need_kernel},
     {28, "Optional", need_kernel},
     {28, "OptionalGetElement", need_kernel},
     {28, "OptionalHasElement", need_kernel},
-    {28, "QuantizeLinear", need_kernel},
     {28, "ReduceLogSum", need_kernel},
     {28, "ReduceLogSum", refuse_integers},
     {28, "ReduceLogSumExp", need_kernel},
@@ -301,6 +299,9 @@ static const Change changes[] = {
 static void convert_node(Conversion *c)
 {
     const char *type = c->node->proto->op_type;
+    int until = op_table[c->node->op].kernel_until;
+    if (until > c->model->opset && until <= c->opset)
+        need_kernel(c);
     for (const Change *change = changes; change < changes + COUNT_OF(changes); change++) {
         if (change->opset > c->model->opset && change->opset <= c->opset &&
             text_equal(change->type, type))

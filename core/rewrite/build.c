@@ -54,6 +54,10 @@ Value *emit_binary(Match *m, Op op, Value *a, Value *b)
 Value *emit_transpose(Match *m, Value *value, int rank, const int *perm)
 {
     int64_t axes[MAX_RANK];
+    if (value->type > DT_BFLOAT16) {
+        decline(m, WHY_DTYPE, "not every runtime transposes %s", dtype_name(value->type));
+        spoil(m);
+    }
     for (int i = 0; i < rank; i++)
         axes[i] = perm[i];
     return emit(m, OP_Transpose, IN(value), ATTRS(INTS_ATTR("perm", rank, axes)));

@@ -64,7 +64,7 @@ typedef struct {
     size_t elsewhere[OP_COUNT];
 } Gatherer;
 
-static DeclineGroup *group_of(Gatherer *gatherer, Decline *decline)
+static DeclineGroup *group_of(Gatherer *gatherer, const Decline *decline)
 {
     Outcome *outcome = gatherer->outcome;
     for (size_t i = 0; i < outcome->declined.count; i++) {
@@ -74,9 +74,10 @@ static DeclineGroup *group_of(Gatherer *gatherer, Decline *decline)
              first->format == decline->format))
             return &outcome->declined.at[i];
     }
-    if (!decline->hint)
-        decline->hint = reasons[decline->why].hint;
-    PUSH(gatherer->job, &outcome->declined, (DeclineGroup){.first = decline});
+    Decline *copy = CLONE(gatherer->job, decline); /* a later sweep writes over the node's own */
+    if (!copy->hint)
+        copy->hint = reasons[copy->why].hint;
+    PUSH(gatherer->job, &outcome->declined, (DeclineGroup){.first = copy});
     return &outcome->declined.at[outcome->declined.count - 1];
 }
 

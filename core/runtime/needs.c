@@ -43,6 +43,8 @@ static Release need_of_groups(const Node *node)
 
 static Release need_of_bits(const Node *node)
 {
+    if (node->outputs[0]->type == DT_FLOAT16 && attr_int(node, "accuracy_level", 0) == 4)
+        return SINCE_HALF_AS_INT8;
     if (attr_int(node, "bits", 4) == 4)
         return input_of(node, NBITS_BIAS) ? RELEASE(1, 19, 0) : 0;
     return attr_int(node, "accuracy_level", 0) == 4 ? RELEASE(1, 22, 0) : RELEASE(1, 23, 0);
@@ -58,6 +60,21 @@ static Release need_of_blocks(const Node *node)
 static Release need_of_block_size(const Node *node)
 {
     return attr_int(node, "block_size", 0) ? RELEASE(1, 19, 0) : 0;
+}
+
+static Release need_of_opset_23(const Node *node)
+{
+    return node->graph->model->opset >= 23 ? RELEASE(1, 24, 0) : 0;
+}
+
+/* To move it past a Transpose, the runtime adds a QuantizeLinear. */
+static Release need_of_transposing(const Node *node)
+{
+    FOR_USES (use, node->outputs[0]) {
+        if (use->user->op == OP_Transpose)
+            return need_of_opset_23(node);
+    }
+    return 0;
 }
 
 static Release need_of_bfloat16(const Node *node)
@@ -80,6 +97,7 @@ static const struct {
     {OP_ContribAttention, need_of_score_bias, "a bias that is broadcast", true},
     {OP_ContribAttention, need_of_bfloat16, "bfloat16", false},
     {OP_DequantizeLinear, need_of_block_size, "blocks", false},
+    {OP_DequantizeLinear, need_of_transposing, "a Transpose after it, at this opset", false},
     {OP_GatherBlockQuantized, need_of_blocks, "these bits", false},
     {OP_GroupQueryAttention, need_of_groups, "these inputs", false},
     {OP_LpNormalization, need_of_opset_22, "this opset", false},
@@ -88,6 +106,7 @@ static const struct {
     {OP_MultiHeadAttention, need_of_key_padding, "key padding for other keys than the queries",
      true},
     {OP_MultiHeadAttention, need_of_bfloat16, "bfloat16", false},
+    {OP_QuantizeLinear, need_of_opset_23, "this opset", false},
     {OP_SkipLayerNormalization, need_of_bfloat16, "bfloat16", false},
     {OP_SkipSimplifiedLayerNormalization, need_of_skip_bias, "a bias", false},
     {OP_SkipSimplifiedLayerNormalization, need_of_bfloat16, "bfloat16", false},

@@ -118,6 +118,27 @@ def test_below_that_the_report_names_the_opset_that_each_needs():
     assert oracle.check(exports.load("llama.t433-eager"), "--opset", 24, target="onnx").ops["Swish"] == 2
 
 
+def test_no_operator_is_emitted_at_an_opset_that_has_no_kernel_for_it():
+    g = Graph(25)
+    x = g.input("batch 16")
+    assert oracle.check(g.case(x * g.Sigmoid(x)), target="onnx").reasons("silu") == ["opset"]
+
+
+@pytest.mark.parametrize(("flags", "level"), [((), 4), (("--runtime", "1.22"), 0)])
+def test_float16_activations_are_rounded_only_by_releases_that_can(flags, level):
+    g = Graph(dtype=np.float16)
+    hidden = g.Tanh(g.input("batch 64") @ g.weight(64, 64))
+    result = oracle.optimize(g.case(g.Tanh(hidden @ g.weight(64, 64))).model, "--precision", "int4", *flags)
+    levels = {entry.i for node in result.nodes("MatMulNBits") for entry in node.attribute if "accuracy" in entry.name}
+    assert levels == {level}
+
+
+def test_int8_at_a_late_opset_does_not_wait_for_the_standard_quantizers_kernel():
+    g = Graph(23)
+    result = oracle.optimize(g.case(g.input("batch 64") @ g.weight(64, 64)).model, "--precision", "int8")
+    assert [node.domain for node in result.nodes("QuantizeLinear")] == ["com.microsoft"]
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_standard_attention_keeps_the_rows_that_have_no_key(dtype):
     assert oracle.check(cross_attention(dtype), "--opset", 23, target="onnx").ops["Attention"] == 1

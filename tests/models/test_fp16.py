@@ -137,6 +137,7 @@ def test_fp16_leaves_a_float16_model_and_its_upcasts():
         [("padded_queries", -1e9)],
         [("padded_queries", -1e4)],
         [("causal_and_padding", None)],
+        [("per_head", None)],
         [("relative", None), ("padding_added", None)],
         [("padding_added", None), ("causal_added", None)],
         [("padding_added", None), ("causal_filled", -np.inf)],
@@ -156,6 +157,58 @@ def test_fp16_finds_the_blind_queries_of_a_causal_operator():
     bias = bias.expand(1, 1, x.size(1), 1)
     case = g.case(g.MultiHeadAttention(x, x, x, None, None, bias, num_heads=2, unidirectional=1, domain=CONTRIB))
     assert row_errors(*outputs_of(case, check(case, "fp16"))).max() < 0.02
+
+
+def standard_attention(mask, **attributes):
+    g = Graph(23)
+    q, k, v = (g.input(f"batch 2 {length} 8") for length in ("length", "keys", "keys"))
+    return g.case(g.Attention(q, k, v, g.input("length keys", fill=mask), **attributes))
+
+
+def test_fp16_starts_a_standard_causal_mask_at_the_first_key():
+    def high_at_the_last_key(rng, shape):
+        return rng.normal(size=shape) + 4000 * (np.arange(shape[1]) == shape[1] - 1)
+
+    case = standard_attention(high_at_the_last_key, is_causal=1)
+    assert row_errors(*outputs_of(case, check(case, "fp16"))).max() < 0.02
+
+
+def test_fp16_keeps_the_zeros_of_a_standard_attention_without_keys():
+    case = standard_attention(lambda _, shape: np.where(np.arange(shape[0])[:, None] == 1, -np.inf, np.zeros(shape)))
+    np.testing.assert_allclose(*outputs_of(case, check(case, "fp16")), atol=0.01)
+
+
+def test_fp16_leaves_an_attention_whose_masked_scores_are_read():
+    g = Graph(23)
+    x, past = g.input("batch 2 length 8"), g.input("batch 2 past 8")
+    mask = g.input("length past+length", fill=lambda rng, shape: rng.integers(0, 2, shape) * -1e9)
+    outputs = g.Attention(x, x, x, mask, past, past, outputs=4, qk_matmul_output_mode=2)
+    assert check(g.case(*outputs), "fp16").reasons("fp16") == ["range"]
+
+
+@pytest.mark.parametrize("squash", ["Softmax", "Sigmoid"])
+def test_fp16_rounds_no_probability_to_zero_before_a_logarithm(squash):
+    g = Graph()
+    case = g.case(g.Log(g.node(squash, g.input("batch 32") @ g.weight(32, 32, scale=0.7))))
+    result = check(case, "fp16")
+    assert types_read_by(result, squash) == ["float32"] and matrices(result) == ["float16"]
+
+
+@pytest.mark.parametrize(("join", "count", "normalize"), [("Add", 1, "LogSoftmax"), ("Sum", 2, "Softmax")])
+def test_fp16_knows_a_mask_however_it_is_added(join, count, normalize):
+    g = Graph()
+    mask = g.input("batch 32", fill=lambda rng, shape: np.full(shape, -1e6))
+    y = g.node(normalize, g.node(join, g.input("batch 32") @ g.weight(32, 32), *[mask] * count))
+    assert types_read_by(check(g.case(y), "fp16"), normalize) == ["float32"]
+
+
+@pytest.mark.parametrize("perm", [(1, 0, 2), (1, 2, 0)])
+def test_fp16_transposes_a_batch_in_float32_before_a_product(perm):
+    """ONNX Runtime crashes on loading the float16 form."""
+    g = Graph()
+    y = g.Softmax(g.input("32 32 32") @ g.weight(32, 32)).transpose(*perm) @ g.weight(32, 32)
+    result = check(g.case(y), "fp16", "--disable", "token-order")
+    assert types_read_by(result, "Transpose") == ["float32"] and matrices(result) == ["float16"] * 2
 
 
 @pytest.mark.parametrize("spelling", ["operator", "quotient", "product"])

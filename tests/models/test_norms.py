@@ -32,6 +32,12 @@ def test_rms_norm_takes_in_the_casts_around_it():
     assert check(g.case(y)).ops == {"SimplifiedLayerNormalization": 1}
 
 
+def test_a_gain_that_float16_cannot_hold_keeps_the_casts():
+    g = Graph()
+    wide = g.input("batch length 16", np.float16, lambda rng, shape: rng.normal(0, 1e-5, shape)).cast(np.float32)
+    assert check(g.case((wide * 1e5 / g.Sqrt(mean(wide**2) + 1)).cast(np.float16))).ops["Cast"] == 2
+
+
 def test_layer_norm_over_two_axes():
     g = Graph()
     y = standardize(g, g.input("batch 3 8"), (-2, -1)) * g.weight(3, 8) + g.weight(1, 3, 8)
@@ -278,6 +284,12 @@ def test_embed_layer_norm(spelling, dtype, sum_goes_on):
     result = check_fused(g.case(layer_norm(g, total), *[total] * sum_goes_on))
     assert result.ops["EmbedLayerNormalization"] == 1
     assert not result.ops["Add"]
+
+
+def test_embed_layer_norm_needs_a_constant_scale():
+    g = Graph()
+    y = g.LayerNormalization(EMBEDDINGS["two"](g), g.input("16"))
+    assert not check_fused(g.case(y)).ops["EmbedLayerNormalization"]
 
 
 def test_embed_layer_norm_without_a_shift():

@@ -7,7 +7,7 @@ import oracle
 import pytest
 import random_graphs
 import runtime
-from builder import SIZES, Graph, below
+from builder import CONTRIB, SIZES, Graph, below
 from lossy import (
     COSINE,
     TARGET,
@@ -161,6 +161,30 @@ def test_a_table_that_needs_its_digits_is_left(precision, use):
     rows = g.Gather(g.weight(64, 32, scale=100), g.input("batch", np.int64, below(64)))
     result = check(g.case(g.Sin(rows) if use == "angles" else rows @ g.input("32 length")), precision)
     assert matrices(result) == ["float32"]
+
+
+@integers
+def test_a_product_that_makes_angles_is_left(precision):
+    g = Graph()
+    result = check(g.case(g.Sin(g.input("batch 32") @ g.weight(32, 32, scale=30) * 6.28)), precision)
+    assert matrices(result) == ["float32"] and result.reasons(precision) == ["range"]
+
+
+@integers
+def test_a_table_with_a_masks_fill_is_left(precision):
+    g = Graph()
+    table = np.where(g.random(64, 32) > 1, np.float32(-1e9), g.random(64, 32))
+    result = check(g.case(g.Exp(g.Gather(table, g.input("batch", np.int64, below(64))))), precision)
+    assert matrices(result) == ["float32"] and result.reasons(precision) == ["range"]
+
+
+@integers
+def test_a_fused_attention_with_one_mask_value_for_each_text(precision):
+    g = Graph()
+    x, mask = g.input("batch length 32"), g.input("batch 1", np.int32, below(2, 1))
+    check(
+        g.case(g.Attention(x, g.weight(32, 96, scale=0.1), g.weight(96), mask, num_heads=2, domain=CONTRIB)), precision
+    )
 
 
 @integers

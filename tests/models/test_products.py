@@ -52,7 +52,12 @@ def test_a_bias_that_is_not_one_for_each_column_stays(shape):
     assert [node.op_type for node in check(g.case(y)).model.graph.node] == ["MatMul", "Reshape", "Add"]
 
 
-def test_a_transposed_float16_input_keeps_its_reshapes():
+@pytest.mark.parametrize("before", [lambda g, x: x, lambda g, x: g.Relu(x)])
+@pytest.mark.parametrize("perm", [(1, 0, 2), (1, 2, 0)])
+@pytest.mark.parametrize("spelling", ["tensordot", *EINSUM_LINEARS])
+def test_no_float16_product_is_made_of_a_transposed_batch(spelling, perm, before):
+    """ONNX Runtime crashes on loading one."""
     g = Graph(dtype=np.float16)
-    result = check(g.case(LINEARS["tensordot"](g, g.input("batch length 16").transpose(1, 0, 2))))
-    assert not result.fused("flat-gemm")
+    x = before(g, g.input("16 16 16")).transpose(*perm)
+    result = check(g.case((LINEARS | EINSUM_LINEARS)[spelling](g, x)))
+    assert not result.fused("flat-gemm") and not result.fused("einsum")

@@ -266,6 +266,38 @@ def test_each_output_is_unpadded_by_the_mask_of_its_own_tokens(decoder_is_masked
     runtime.assert_same_runs(expected, runtime.run(result.model, case.feeds))
 
 
+def attend_keys_first(g, x, source, mask):
+    q, k, v = ((y @ g.weight(16, 16)).reshape(0, 0, HEADS, 8) for y in (x, source, source))
+    weights = g.Softmax(MASKS["filled"](g, g.Einsum(k, q, equation="bkhd,bqhd->bhqk"), mask), axis=-1)
+    return g.Einsum(v, weights, equation="bkhd,bhqk->bqhd").reshape(0, 0, 16)
+
+
+# What an encoder and its decoder both read, although it holds the tokens of neither.
+SHARED = {
+    "quantized": lambda g: g.DequantizeLinear(g.rng.integers(-9, 9, (4, 16)).astype(np.int8), np.float32(0.1)),
+    "widened": lambda g: g.value(g.random(4, 16).astype(np.float16)).cast(np.float32),
+    "style": lambda g: g.input("1 1 16"),
+}
+
+
+@pytest.mark.parametrize(("shared", "cross"), [*((name, attend) for name in SHARED), ("style", attend_keys_first)])
+def test_a_decoder_is_not_unpadded_by_its_encoders_mask(shared, cross):
+    g = Graph()
+    mask, both = np.array([[1, 1, 0, 0]]), SHARED[shared](g)
+    theirs = g.input("1 4", np.int64, lambda *_: mask)
+    encoded = encode(g, g.input("1 4 16") + both, theirs, layers=1)
+    case = g.case(encoded, cross(g, g.input("1 4 16") + both, encoded, theirs) @ g.weight(16, 16))
+    result = oracle.optimize(case.model, "--tokens", "unpadded")
+    assert_cut(case, result, lambda output, _: np.where(mask[..., None], output, np.float32(0)))
+
+
+def test_a_site_that_is_declined_in_one_sweep_and_gone_in_the_next():
+    g = Graph()
+    ids, mask = g.input("batch length", np.int64, below(9)), g.input("batch length", np.int64, awkward_mask)
+    x = encode(g, g.Gather(g.weight(9, 128), ids), mask, "added", layers=1, width=128)
+    oracle.check(g.case(g.Relu(x.reshape(-1, 128) @ g.weight(128, 4)).reshape(x.size(0), x.size(1), 4)))
+
+
 @pytest.mark.parametrize("masked", [False, True])
 def test_a_window_of_keys_keeps_each_token_in_its_place(masked):
     g = Graph(25)

@@ -1,7 +1,7 @@
 """token-order and unstack: the Transposes around attention that works on [length, batch, width]."""
 
 import pytest
-from builder import Graph
+from builder import CONTRIB, Graph
 from oracle import EVERY_FUSION, TARGETS, check
 from spellings import erf_gelu, length_first_attention
 
@@ -46,3 +46,10 @@ def test_a_model_that_is_length_first_is_transposed_only_at_its_ends():
 def test_only_what_treats_each_token_alike_moves(between, transposes):
     g = Graph()
     assert check(g.case(swapped(between(g, swapped(g.input("4 4 4")))))).ops["Transpose"] <= transposes
+
+
+def test_a_fused_skip_that_repeats_along_one_axis_keeps_its_order():
+    g = Graph()
+    x = swapped(g.input("length batch 16"))
+    y = g.SkipLayerNormalization(x, g.input("1 1 16"), g.weight(16), g.weight(16), domain=CONTRIB)
+    check(g.case(swapped(y), sizes=[{"batch": 3, "length": 1}]), *EVERY_FUSION)

@@ -66,6 +66,9 @@ static bool fuse(Match *m, const Lookup *words, const Lookup *places, const Look
     if (!need_last_axis_norm(m, m->root) || !need_table(m, words, sum, false) ||
         !need_table(m, places, sum, true) || (types->table && !need_table(m, types, sum, false)))
         return false;
+    /* The runtime must know their lengths when it loads the model. */
+    if (!need_constant(m, gamma, "scale") || (beta && !need_constant(m, beta, "shift")))
+        return false;
     if (!beta)
         beta = constant(
             m, tensor_filled(m, (TensorType){sum->type, 1, &words->table->tensor->dims[1]}, 0));

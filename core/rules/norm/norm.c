@@ -1,5 +1,7 @@
 #include "rules/norm/norm.h"
 
+#include <math.h>
+
 #include "rules/norm/standardized.h"
 
 /* Of a constant that has to be spelled out, such as a gamma of ones. */
@@ -50,6 +52,13 @@ static void absorb_reshapes(Match *m, Norm *norm, const Sym *row_length)
     claim(m, back);
     norm->x = input_of(there, 0);
     norm->result = back->outputs[0];
+}
+
+/* Up to float16's rounding, which the result has in any case. */
+static bool half_holds(double number)
+{
+    return fabs((double)number_round(DT_FLOAT16, number) - number) <=
+           dtype_epsilon(DT_FLOAT16) * fabs(number);
 }
 
 /* Exporters widen 16-bit floats around a norm; the fused kernels do the same inside. */
@@ -111,7 +120,8 @@ bool norm_describe(Match *m, bool centers, Norm *norm)
     *norm = (Norm){.x = found.x, .result = found.result};
     if (!found.gamma && !found.beta) {
         absorb_reshapes(m, norm, found.row_length);
-        absorb_casts(m, norm);
+        if (half_holds(found.gain) && half_holds(found.offset))
+            absorb_casts(m, norm);
     }
     Shape shape = shape_of(norm->result);
     Shape normalized = {.rank = axes_of_row(&shape, found.row_length)};

@@ -2,7 +2,6 @@
  * The runtime then lays W out once rather than in every run, and the other rules see a projection.
  */
 #include "facts/equation.h"
-#include "rules/normalize/half_input.h"
 #include "rules/rules.h"
 
 /* x is brought to [rows..., inner], and W to [inner, columns]. */
@@ -157,7 +156,7 @@ static bool rewrite(Match *m)
         return decline(m, WHY_SHARED_VALUE, "'%.200s' has other users, and would be stored twice",
                        value_label(c.weights));
     Value *rows = emit_rows(m, &c, dims[0]);
-    return rows && !is_transposed_half_input(rows) &&
+    return rows &&
            replace_result(m, &c,
                           fused_as(m, emit(m, OP_MatMul, IN(rows, constant(m, matrix)), NO_ATTRS)));
 }

@@ -1,7 +1,6 @@
 /* Reshape(Reshape(x, [rows, K]) W + b, x's leading axes)  =>  MatMul(x, W) + b
  * The product is a Gemm, or a MatMul as in TensorFlow's Tensordot. The computed target goes, and
  * the bias is free to join the attention, the Gelu or the norm that follows. */
-#include "rules/normalize/half_input.h"
 #include "rules/rules.h"
 
 enum { PRODUCT = 1, BIAS };
@@ -56,7 +55,6 @@ static bool rewrite(Match *m)
           *given = m->slot[BIAS] ? m->slot[BIAS] : input_of(product, GEMM_BIAS);
     Shape rows;
     if (!flatten || !op_has(flatten->op, RESHAPES) || !is_plain(product) ||
-        is_transposed_half_input(input_of(flatten, 0)) ||
         (m->slot[BIAS] && input_of(product, GEMM_BIAS)) ||
         !find_rows(input_of(flatten, 0), result, columns, &rows))
         return false;

@@ -3,7 +3,6 @@
  *
  * A region is a connected set of nodes that treat each token alike, and so work in either order. It
  * moves as one, and only where less is transposed on its border than before. */
-#include "rules/normalize/half_input.h"
 #include "rules/rules.h"
 
 #define TOKENS_RANK 3
@@ -57,10 +56,11 @@ static bool works_in_either_order(const Node *node)
     for (int i = 0; works && i < (node->op == OP_MatMul ? 1 : node->n_inputs); i++) {
         const Value *input = input_of(node, i);
         /* A fused operator may broadcast along the batch, and yet not along the length. */
-        if (holds_tokens(input))
-            works = !op_has(node->op, ROW_WISE) || same_shape(input, input_of(node, 0));
+        bool is_data = op_input(node->op, i).role == INPUT_DATA;
+        if (input && op_has(node->op, ROW_WISE) && (is_data || holds_tokens(input)))
+            works = holds_tokens(input) && same_shape(input, input_of(node, 0));
         else
-            works = !input || is_same_for_all_tokens(input);
+            works = !input || holds_tokens(input) || is_same_for_all_tokens(input);
     }
     for (int i = 0; works && i < node->n_outputs; i++)
         works = !node->outputs[i] || holds_tokens(node->outputs[i]);
@@ -130,8 +130,6 @@ static bool is_worth_moving(const Region *region)
     double saved = 0;
     for (size_t i = 0; i < region->values.count; i++) {
         const Value *value = region->values.at[i];
-        if (is_half_input(value))
-            return false;
         saved += saving_on(region, value) * (double)MAX(static_dim(value, -1), 1);
     }
     return saved > 0;

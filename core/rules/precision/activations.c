@@ -29,10 +29,10 @@ static Encoding encoding_of(const Value *x)
     }
 }
 
-/* The rank need not be known. */
+/* From the end only if the rank is unknown: on that, older releases do not reduce empty tensors. */
 static Value *emit_row_maxima(Match *m, Value *x)
 {
-    const int64_t last = -1;
+    const int64_t last = rank_of(x) > 0 ? rank_of(x) - 1 : -1;
     need_opset(m, 11, "an axis that counts from the end");
     if (m->model->opset >= 18)
         return emit(m, OP_ReduceMax, IN(x, constant_ints(m, 1, &last)), NO_ATTRS);
@@ -50,7 +50,8 @@ Activations quantize_rows(Match *m, Value *x)
                      NO_ATTRS);
     Value *zero_point = constant_scalar(m, DT_UINT8, encoding.zero_point);
     Value *units = emit(m, OP_Div, IN(x, reach), NO_ATTRS);
-    Value *bytes = emit(m, OP_QuantizeLinear,
+    /* The standard one's kernels lag behind its later definitions. */
+    Value *bytes = emit(m, m->model->opset < 23 ? OP_QuantizeLinear : OP_ContribQuantize,
                         IN(units, constant_scalar(m, DT_FLOAT, step), zero_point), NO_ATTRS);
     return (Activations){bytes, reach, zero_point, step};
 }

@@ -78,3 +78,46 @@ unsigned fate_of(Match *m, const Value *value)
     *traced = true;
     return recorded(m, value);
 }
+
+typedef struct {
+    Op wanted[2];
+    bool past_bounds; /* such as a Sigmoid's */
+    int visits;
+} Lookahead;
+
+static bool passes_on(const Lookahead *look, const Node *node)
+{
+    bool normalizes = input_with(node, INPUT_GAIN) || input_with(node, INPUT_WEIGHT);
+    return op_has(node->op, HALF_FOLLOWS) && dtype_is_float(node->outputs[0]->type) &&
+           (!op_has(node->op, BOUNDED) || (look->past_bounds && !normalizes));
+}
+
+static bool leads_to(Lookahead *look, const Node *node)
+{
+    enum { MAX_VISITS = 24 };
+    FOR_USES (use, node->outputs[0]) {
+        const Node *user = use->user;
+        if (user->op == look->wanted[0] || user->op == look->wanted[1])
+            return true;
+        if (++look->visits > MAX_VISITS)
+            return false;
+        if (passes_on(look, user) && leads_to(look, user))
+            return true;
+    }
+    return false;
+}
+
+bool makes_angles(const Node *node)
+{
+    return leads_to(&(Lookahead){.wanted = {OP_Sin, OP_Cos}}, node);
+}
+
+bool makes_scores(const Node *node)
+{
+    return leads_to(&(Lookahead){.wanted = {OP_Softmax, OP_LogSoftmax}}, node);
+}
+
+bool feeds_logarithm(const Node *node)
+{
+    return leads_to(&(Lookahead){.wanted = {OP_Log}, .past_bounds = true}, node);
+}

@@ -15,4 +15,14 @@ enum {
 /* The first call traces the whole model. A value that was made since has no fate. */
 unsigned fate_of(Match *m, const Value *value);
 
+/* These look a few nodes ahead, through nothing that multiplies by weights or normalizes. */
+
+/* A position times a frequency: a small relative error is whole radians. */
+bool makes_angles(const Node *node);
+
+/* For a Softmax or its logarithm. */
+bool makes_scores(const Node *node);
+
+bool feeds_logarithm(const Node *node);
+
 #endif

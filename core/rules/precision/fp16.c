@@ -4,13 +4,14 @@
  * from before its leader's Cast, so Casts survive only where float16 meets float32. Masks,
  * positions and angles follow no product: they stay in float32, and are cast once where they join.
  */
+#include "rules/precision/fate.h"
 #include "rules/precision/half_attention.h"
 #include "rules/precision/narrow.h"
 #include "rules/precision/range.h"
 #include "rules/rules.h"
+#include "runtime/crashes.h"
 
 #define MAX_OUTPUTS 31
-#define MAX_VISITS 24
 
 static bool has_half_form(const Node *node)
 {
@@ -43,28 +44,6 @@ static bool any_input(const Node *node, bool (*test)(const Value *))
     return false;
 }
 
-/* Whether the result reaches this operator through nothing that holds a weight or bounds it. */
-static bool leads_to(const Node *node, Op op, int *visits)
-{
-    FOR_USES (use, node->outputs[0]) {
-        const Node *user = use->user;
-        if (user->op == op)
-            return true;
-        if (++*visits > MAX_VISITS)
-            return false;
-        if (op_has(user->op, HALF_FOLLOWS) && !op_has(user->op, BOUNDED) &&
-            user->outputs[0]->type == DT_FLOAT && leads_to(user, op, visits))
-            return true;
-    }
-    return false;
-}
-
-/* A position times a frequency: float16 would be off by whole radians. */
-static bool makes_angles(const Node *node)
-{
-    return leads_to(node, OP_Sin, &(int){0}) || leads_to(node, OP_Cos, &(int){0});
-}
-
 static bool is_side_input(const Value *value)
 {
     return value->type == DT_FLOAT && !value->tensor && !was_converted(value);
@@ -73,8 +52,9 @@ static bool is_side_input(const Value *value)
 /* A mask that the caller passes in can be as huge as one made from a constant. */
 static bool masks_scores(const Node *node)
 {
-    return (node->op == OP_Add || node->op == OP_Sub || node->op == OP_Where) &&
-           any_input(node, is_side_input) && leads_to(node, OP_Softmax, &(int){0});
+    return (node->op == OP_Add || node->op == OP_Sum || node->op == OP_Sub ||
+            node->op == OP_Where) &&
+           any_input(node, is_side_input) && makes_scores(node);
 }
 
 static bool is_float32(const Node *node)
@@ -90,7 +70,8 @@ static bool is_float32(const Node *node)
 static bool is_candidate(const Node *node)
 {
     const Value *result = output_of(node, 0);
-    if (!result || node->n_bodies || node->op == OP_Identity || !is_float32(node))
+    if (!result || node->n_bodies || node->op == OP_Identity || !is_float32(node) ||
+        would_crash_in_half(result))
         return false;
     if (any_input(node, was_converted))
         return true;
@@ -111,7 +92,8 @@ static void warn_of_weight(Match *m, Value *weight)
     *warned = true;
 }
 
-/* A leader takes a wide operand: by the time it is multiplied, it has been scaled back. */
+/* A leader takes a wide operand: by the time it is multiplied, it has been scaled back, unless a
+ * Log is yet to do that. */
 static bool need_range(Match *m, Value *input)
 {
     Range range = range_of(m, input);
@@ -125,7 +107,7 @@ static bool need_range(Match *m, Value *input)
     if (range == RANGE_HUGE)
         return decline(m, WHY_RANGE, "'%.200s' is made from a constant that is out of range",
                        value_label(input));
-    return op_has(m->root->op, HALF_LEADS) ||
+    return (op_has(m->root->op, HALF_LEADS) && !feeds_logarithm(m->root)) ||
            decline(m, WHY_RANGE, "'%.200s' comes from a sum, a power, an integer or an epsilon",
                    value_label(input));
 }
@@ -151,6 +133,8 @@ static bool need_convertible(Match *m, const Node *node)
         decline(m, WHY_DTYPE, "onnxfuse has no float16 form of this %.60s", node_type(node));
         return advise(m, "it stays in float32, between Casts");
     }
+    if (!op_has(node->op, HALF_LEADS) && feeds_logarithm(node))
+        return decline(m, WHY_RANGE, "a Log reads its result, which float16 could round to 0");
     const Value *mask = node->op == OP_Attention ? input_of(node, ATTENTION_MASK) : NULL;
     if (mask && !mask->type)
         return decline(m, WHY_DTYPE, "the type of its mask '%.200s' is not known",
@@ -185,6 +169,8 @@ static bool convert(Match *m, const Node *node)
         else if (is_operand(node, i))
             inputs[i] = (op_has(node->op, HALF_LEADS) ? narrow_factor : narrow)(m, inputs[i]);
     }
+    if (has_bias && !need_half_attention(m))
+        return false;
     const Node *half = has_bias ? emit_half_attention(m, inputs)
                                 : emit_copy(m, node, (Inputs){node->n_inputs, inputs}, NO_ATTRS);
     fused_as(m, half->outputs[0]);

@@ -1,6 +1,7 @@
 #include "rules/precision/half_attention.h"
 
 #include <float.h>
+#include <math.h>
 
 #include "rules/precision/narrow.h"
 #include "rules/precision/range.h"
@@ -39,13 +40,29 @@ static Value *emit_range(Match *m, Value *start, Value *end)
     return emit(m, OP_Range, IN(start, end, constant_scalar(m, DT_INT64, 1)), NO_ATTRS);
 }
 
-/* The last query sees all the keys, and each earlier one sees one fewer. */
+/* The place of each query among the keys. The standard operator's follow the past; the others'
+ * end with the last key. */
+static Value *emit_query_places(Match *m, const Value *bias, Value *n_keys)
+{
+    if (m->root->op != OP_Attention) {
+        Value *n_past = emit(m, OP_Sub, IN(n_keys, emit_size(m, dim_of(bias, -2))), NO_ATTRS);
+        return emit_range(m, n_past, n_keys);
+    }
+    Value *query = input_of(m->root, ATTENTION_QUERY),
+          *past = input_of(m->root, ATTENTION_PAST_KEY);
+    offer_sizes(m, query);
+    if (past)
+        offer_sizes(m, past);
+    Value *n_past = emit_size(m, past ? dim_of(past, -2) : size_of(m, 0));
+    return emit_range(m, n_past, emit_binary(m, OP_Add, n_past, emit_size(m, dim_of(query, -2))));
+}
+
 static Value *emit_without_future(Match *m, Value *bias)
 {
     offer_sizes(m, bias);
     Value *n_keys = emit_size(m, dim_of(bias, -1));
-    Value *n_past = emit(m, OP_Sub, IN(n_keys, emit_size(m, dim_of(bias, -2))), NO_ATTRS);
-    Value *queries = emit_on_axes(m, OP_Unsqueeze, emit_range(m, n_past, n_keys), 2, (Attr){0});
+    Value *queries =
+        emit_on_axes(m, OP_Unsqueeze, emit_query_places(m, bias, n_keys), 2, (Attr){0});
     Value *keys = emit_range(m, constant_scalar(m, DT_INT64, 0), n_keys);
     Value *is_future = emit(m, OP_Less, IN(queries, keys), NO_ATTRS);
     return emit(m, OP_Where, IN(is_future, constant_scalar(m, DT_FLOAT, -FLT_MAX), bias), NO_ATTRS);
@@ -70,13 +87,39 @@ static HalfBias narrow_bias(Match *m, Value *bias)
     /* A row of nothing but -inf would be NaN. */
     peaks = emit_clamped(m, peaks, FLT_MAX);
     Value *shifted = emit(m, OP_Sub, IN(bias, peaks), NO_ATTRS);
-    return (HalfBias){narrow(m, emit_clamped(m, shifted, BIAS_LIMIT)), peaks};
+    Value *clamped = emit_clamped(m, shifted, BIAS_LIMIT);
+    if (m->root->op == OP_Attention) { /* it gives zeros for such a row */
+        Value *is_infinite = emit_binary(m, OP_Less, bias, constant_scalar(m, DT_FLOAT, -FLT_MAX));
+        clamped = emit(m, OP_Where, IN(is_infinite, bias, clamped), NO_ATTRS);
+    }
+    return (HalfBias){narrow(m, clamped), peaks};
+}
+
+static Value *emit_in_shape(Match *m, Value *value, int rank, const int64_t *sizes)
+{
+    return emit_binary(m, OP_Reshape, value, constant_ints(m, rank, sizes));
+}
+
+/* For a query of [B, S, N * H], and `is_blind` of [..., N, S, 1]. */
+static Value *emit_muted_by_head(Match *m, Value *query, Value *is_blind, Value *zero)
+{
+    int64_t heads = attr_int(m->root, "num_heads", attr_int(m->root, "q_num_heads", 0));
+    int rank = rank_of(is_blind);
+    is_blind =
+        emit_transpose(m, is_blind, rank, rank == 3 ? (int[]){1, 0, 2} : (int[]){0, 2, 1, 3});
+    if (rank_of(zero) != 0)
+        zero = emit_in_shape(m, zero, 2, (int64_t[]){heads, -1});
+    query = emit_in_shape(m, query, 4, (int64_t[]){0, 0, heads, -1});
+    return emit_in_shape(m, emit(m, OP_Where, IN(is_blind, zero, query), NO_ATTRS), 3,
+                         (int64_t[]){0, 0, -1});
 }
 
 /* `bias` is that of Q, K and V, which the kernel will add; or NULL. */
 static Value *emit_muted(Match *m, Value *query, Value *peaks, Value *bias)
 {
-    if (rank_of(query) == 3 && rank_of(peaks) > 2)
+    bool joins_heads = rank_of(query) == 3 && rank_of(peaks) > 2;
+    bool by_head = joins_heads && rank_of(peaks) <= 4 && static_dim(peaks, -3) != 1;
+    if (joins_heads && !by_head)
         peaks = emit_on_axes(m, OP_ReduceMax, peaks, 1U << (rank_of(peaks) - 3),
                              INT_ATTR("keepdims", 0));
     Value *is_blind =
@@ -85,7 +128,8 @@ static Value *emit_muted(Match *m, Value *query, Value *peaks, Value *bias)
     if (bias)
         zero =
             emit(m, OP_Neg, IN(emit_slice(m, bias, 0, size_of(m, 0), dim_of(query, -1))), NO_ATTRS);
-    return emit(m, OP_Where, IN(is_blind, zero, query), NO_ATTRS);
+    return by_head ? emit_muted_by_head(m, query, is_blind, zero)
+                   : emit(m, OP_Where, IN(is_blind, zero, query), NO_ATTRS);
 }
 
 /* com.microsoft's Attention makes its queries itself, so it is taken apart. */
@@ -103,6 +147,16 @@ static bool takes_plain_query(const Node *node)
     if (node->op == OP_Attention)
         return rank == 3 || rank == 4;
     return node->op != OP_ContribAttention && rank == 3 && input_of(node, MHA_KEY);
+}
+
+bool need_half_attention(Match *m)
+{
+    const Node *node = m->root;
+    const Value *scores = output_of(node, ATTENTION_SCORES); /* the fourth of the others too */
+    if (scores && scores->uses)
+        return decline(m, WHY_RANGE, "its masked scores are read, and float16 cannot hold them");
+    return node->op != OP_Attention || !is_causal(node) || !input_of(node, ATTENTION_KEY_LENGTHS) ||
+           decline(m, WHY_ATTRIBUTE, "its causal mask moves with each text's length");
 }
 
 const Node *emit_half_attention(Match *m, Value **inputs)

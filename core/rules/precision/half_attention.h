@@ -8,6 +8,9 @@
 
 #include "rewrite/rule.h"
 
+/* Declines where the root shows more of its scores than their Softmax, or hides keys by length. */
+bool need_half_attention(Match *m);
+
 /* The root in float16. All of `inputs` are narrowed, except for the bias on the scores. */
 const Node *emit_half_attention(Match *m, Value **inputs);
 

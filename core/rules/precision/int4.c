@@ -62,6 +62,13 @@ static bool falls_back_to_int8(Match *m, const Matrix *matrix)
            provider_has(m->target->provider, OP_MatMulIntegerToFloat);
 }
 
+static int accuracy_level(const Match *m, const Matrix *matrix)
+{
+    return matrix->tensor->type == DT_FLOAT16 && m->target->runtime < SINCE_HALF_AS_INT8
+               ? 0
+               : INT8_ACTIVATIONS;
+}
+
 /* The runtime folds the Reshape of a shared table when it loads the model, and takes in the Add. */
 static Value *emit_product(Match *m, const Matrix *matrix, Value *x, Value *bias)
 {
@@ -78,7 +85,7 @@ static Value *emit_product(Match *m, const Matrix *matrix, Value *x, Value *bias
     Value *y = emit_fused(m, OP_MatMulNBits, IN(conditioned, codes, stored.scales, stored.zeros),
                           ATTRS(INT_ATTR("K", matrix->channels), INT_ATTR("N", matrix->vectors),
                                 INT_ATTR("bits", format.bits), INT_ATTR("block_size", format.size),
-                                INT_ATTR("accuracy_level", INT8_ACTIVATIONS)),
+                                INT_ATTR("accuracy_level", accuracy_level(m, matrix))),
                           1)
                    ->outputs[0];
     y = emit_uncentred(m, &weights->conditioning, x, y);

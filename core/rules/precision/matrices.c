@@ -1,7 +1,7 @@
 #include "rules/precision/matrices.h"
 
-#include "ir/survey.h"
 #include "rules/precision/fate.h"
+#include "rules/precision/range.h"
 
 #define LARGEST_WEIGHT 1e30F /* leaves room for the sums that rounding takes */
 #define MAX_LOOK_BACK 4
@@ -24,11 +24,30 @@ static void **slot_of(Match *m, Survey *survey, const Reading *reading)
     return map_slot(m->job, &survey->known, key, sizeof key);
 }
 
-/* Tables of angles, rotations and masks need their digits. */
+static float largest_weight(Match *m, const Reading *reading)
+{
+    return magnitude_of(m, tensor_cast(reading->tensor, DT_FLOAT));
+}
+
+/* A row's scale would be all for its fill. One that is not finite is told of elsewhere. */
+static bool need_no_fill(Match *m, const Reading *reading)
+{
+    float largest = largest_weight(m, reading);
+    return !(largest >= HUGE_FROM && largest < LARGEST_WEIGHT) ||
+           decline(m, WHY_RANGE, "the table '%.200s' holds a magnitude of %g, as a mask does",
+                   value_label(reading->source), largest);
+}
+
+/* Angles, and tables of rotations and masks, need their digits. */
 static bool read_site(Match *m, const Node *node, int input, Reading *reading)
 {
-    return holds_weights(node, input) && weights_read(m, node, input, reading) &&
-           !(reading->is_lookup && fate_of(m, node->outputs[0]) & (FATE_ATTENDED | FATE_DELICATE));
+    if (!holds_weights(node, input) || !weights_read(m, node, input, reading))
+        return false;
+    if (!reading->is_lookup)
+        return !makes_angles(node) ||
+               decline(m, WHY_RANGE, "its result is an angle, and would be off by whole radians");
+    return !(fate_of(m, node->outputs[0]) & (FATE_ATTENDED | FATE_DELICATE)) &&
+           need_no_fill(m, reading);
 }
 
 static bool only_sites_read(Match *silent, const Value *value, int cuts)
@@ -108,7 +127,7 @@ static Matrix *new_matrix(Match *m, const Reading *reading, const Value *weights
     Matrix *matrix = NEW(m->job, Matrix);
     *matrix =
         (Matrix){tensor, reading->axis, tensor->dims[reading->axis], tensor->dims[!reading->axis],
-                 .is_finite = tensor_magnitude(tensor_cast(tensor, DT_FLOAT)) < LARGEST_WEIGHT};
+                 .is_finite = largest_weight(m, reading) < LARGEST_WEIGHT};
     matrix->listed = ledger_list(m, weights->tensor ? weights->tensor : tensor, reading->source);
     matrix->keep = ledger_keeps_weight(m, matrix->listed);
     if (!matrix->is_finite)

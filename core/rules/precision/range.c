@@ -2,8 +2,6 @@
 
 #include "ir/survey.h"
 
-/* The mildest mask in common use. A few such terms overflow, and one swallows a score's digits. */
-#define HUGE_FROM 1e4F
 #define SMALLEST_NORMAL_HALF 0x1p-14F
 #define LEAST_DIVISOR 0x1p-17F /* float16 still has 7 bits for it */
 

@@ -8,6 +8,9 @@
 
 #include "rewrite/rule.h"
 
+/* The mildest mask in common use. A few such terms overflow, and one swallows a score's digits. */
+#define HUGE_FROM 1e4F
+
 typedef enum {
     RANGE_FITS,
     RANGE_WIDE, /* a sum, a square, a count or an epsilon: its arithmetic needs float32 */

@@ -1,11 +1,18 @@
 #include "rules/precision/unpacking.h"
 
+/* One column stands for all keys, and four axes for the longest sequence. */
+static bool is_mask_of_keys(const Value *mask, const Value *x)
+{
+    return (rank_of(mask) == 2 || rank_of(mask) == 3) &&
+           (static_dim(mask, -1) != 1 || static_dim(x, 1) == 1);
+}
+
 bool is_plain_attention(const Node *attention)
 {
     const Value *mask = input_of(attention, PACKED_PADDING);
     return input_of(attention, PACKED_BIAS) && !input_of(attention, PACKED_PAST) &&
            !output_of(attention, PACKED_PRESENT) && !attr_int(attention, "do_rotary", 0) &&
-           (!mask || rank_of(mask) >= 2);
+           (!mask || is_mask_of_keys(mask, input_of(attention, PACKED_X)));
 }
 
 UnpackedAttrs unpacked_attrs(const Node *attention)

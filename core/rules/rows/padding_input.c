@@ -101,7 +101,8 @@ static void search_graph(Search *search, Graph *graph)
 PaddingInput padding_input(Model *model, Value *output, int token_axis)
 {
     const ValueList *inputs = &model->graph->inputs;
-    Search search = {model, stream_of(model, output), .length = dim_of(output, token_axis)};
+    Search search = {model, stream_of(model, output, token_axis),
+                     .length = dim_of(output, token_axis)};
     for (size_t i = 0; i < inputs->count && !search.found; i++) {
         Value *input = search.candidate.input = inputs->at[i];
         if (rank_of(input) == 2 && (dtype_is_integer(input->type) || input->type == DT_BOOL))

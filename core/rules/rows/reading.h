@@ -16,10 +16,11 @@ bool is_cache_output(const Value *output);
 /* streams.c */
 typedef struct {
     Job *job;
+    const Sym *batch, *length;
     Memo marks;
 } Stream;
 
-Stream stream_of(Model *model, Value *value);
+Stream stream_of(Model *model, Value *value, int token_axis);
 
 /* Whether a Softmax or a fused operator attends to the stream's own tokens. Keys that an earlier
  * call has found to be so may be missed. */

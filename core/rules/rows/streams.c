@@ -1,51 +1,138 @@
 /* Whose tokens a value holds. An attention's result holds those of its queries, so an encoder's
  * tokens do not pass into its decoder's, even where the two are equally many. */
+#include "facts/equation.h"
+#include "rules/rows/axes.h"
 #include "rules/rows/reading.h"
 
-#define MAX_SCORE_VISITS 64
+#define MAX_VISITS 64
 
 typedef enum { UNSEEN, IN_STREAM, OUTSIDE } Mark;
+typedef bool IsFed; /* it depends on what an input holds, and not only on weights and sizes */
 
-static bool joins_activations(const Node *node)
+static bool is_fed(const Stream *stream, const Value *value)
 {
-    return (node->op == OP_MatMul || node->op == OP_Einsum) && node->n_inputs == 2 &&
-           !input_of(node, 0)->tensor && !input_of(node, 1)->tensor;
+    if (!value || value->tensor || value->initializer)
+        return false;
+    return !value->producer || MEMO_FIND(&stream->marks, IsFed, value->producer);
 }
 
-/* The product of queries and keys that the scores began as, or NULL. */
-static const Node *product_behind(const Value *scores, int *visits)
+static void mark_fed_nodes(Stream *stream, const Graph *graph)
 {
-    const Node *node = scores ? scores->producer : NULL, *product = NULL;
-    if (!node || !dtype_is_float(scores->type) || ++*visits > MAX_SCORE_VISITS)
-        return NULL;
-    if (joins_activations(node))
-        return node;
-    for (int i = 0; !product && op_has(node->op, ELEMENTWISE | MOVES) && i < node->n_inputs; i++)
-        product = product_behind(input_of(node, i), visits);
+    FOR_NODES (node, graph) {
+        bool fed = node->n_bodies > 0;
+        job_tick(stream->job);
+        for (int i = 0; i < node->n_inputs; i++)
+            fed |= is_fed(stream, input_of(node, i));
+        for (int i = 0; i < node->n_bodies; i++)
+            mark_fed_nodes(stream, node->bodies[i]);
+        if (fed && node->op != OP_Shape && node->op != OP_Size)
+            *MEMO(stream->job, &stream->marks, IsFed, node) = true;
+    }
+}
+
+/* As a style vector is, and ids and masks, whose last axis is that of the tokens. */
+static bool has_one_row_a_text(const Stream *stream, const Value *value)
+{
+    int batches = 0;
+    for (int axis = 0; axis < rank_of(value) - 1; axis++) {
+        const Sym *size = dim_of(value, axis);
+        if (sym_equal(size, stream->length))
+            return false;
+        if (!sym_is(size, 1) && (batches++ || !sym_equal(size, stream->batch)))
+            return false;
+    }
+    return rank_of(value) >= 0;
+}
+
+/* Anything else may be shared between streams. */
+static bool holds_tokens(const Stream *stream, const Value *value)
+{
+    return is_fed(stream, value) && value->type != DT_INT64 && value->type != DT_BOOL &&
+           !has_one_row_a_text(stream, value);
+}
+
+static bool joins_activations(const Stream *stream, const Node *node)
+{
+    return (node->op == OP_MatMul || node->op == OP_Einsum) && node->n_inputs == 2 &&
+           is_fed(stream, input_of(node, 0)) && is_fed(stream, input_of(node, 1));
+}
+
+typedef struct {
+    const Node *node; /* NULL if there is none */
+    int keys;         /* which of its two operands */
+} Product;
+
+/* The operand that this axis of a product's result comes from; else the usual one for keys. */
+static int operand_with_axis(const Node *product, int axis)
+{
+    Equation equation;
+    return axis < 0 || !equation_of(product, &equation) ||
+           label_axis(equation.operand[1], equation.result[axis]) >= 0;
+}
+
+/* The product of queries and keys that the scores began as. `axis` is that of the keys, or -1. */
+static Product product_behind(const Stream *stream, const Value *scores, int axis, int *visits)
+{
+    const Node *node = scores ? scores->producer : NULL;
+    Product product = {0};
+    if (!node || !dtype_is_float(scores->type) || ++*visits > MAX_VISITS)
+        return product;
+    if (joins_activations(stream, node))
+        return (Product){node, operand_with_axis(node, axis)};
+    for (int i = 0; !product.node && op_has(node->op, ELEMENTWISE | MOVES) && i < node->n_inputs;
+         i++) {
+        int source = axis < 0 || !input_of(node, i) ? -1 : axis_source(node, i, axis);
+        product = product_behind(stream, input_of(node, i), MAX(source, -1), visits);
+    }
     return product;
 }
 
-/* Sizes, ids and masks are shared between streams. */
-static void add_if_state(Stream *stream, ValueList *pending, Value *value)
+static Product product_of_softmax(const Stream *stream, const Node *softmax)
 {
-    if (value && !value->tensor && value->type != DT_INT64 && value->type != DT_BOOL)
+    return product_behind(stream, input_of(softmax, 0), softmax_axis(softmax), &(int){0});
+}
+
+static bool comes_from_softmax(const Value *value, int *visits)
+{
+    const Node *node = value ? value->producer : NULL;
+    if (!node || ++*visits > MAX_VISITS)
+        return false;
+    bool comes = node->op == OP_Softmax;
+    for (int i = 0; !comes && op_has(node->op, ELEMENTWISE | MOVES) && i < node->n_inputs; i++)
+        comes = comes_from_softmax(input_of(node, i), visits);
+    return comes;
+}
+
+/* Of a node that mixes tokens: the value whose tokens its result has. Else NULL. */
+static Value *query_side(const Stream *stream, const Node *node)
+{
+    Product product = node->op == OP_Softmax ? product_of_softmax(stream, node) : (Product){0};
+    if (product.node)
+        return input_of(product.node, !product.keys);
+    if (joins_activations(stream, node))
+        return input_of(node, comes_from_softmax(input_of(node, 1), &(int){0}));
+    return op_has(node->op, ATTENDS) ? input_of(node, 0) : NULL;
+}
+
+static void add_source(Stream *stream, ValueList *pending, Value *value)
+{
+    if (holds_tokens(stream, value))
         PUSH(stream->job, pending, value);
 }
 
 static void add_sources(Stream *stream, ValueList *pending, const Node *node)
 {
-    const Node *product =
-        node->op == OP_Softmax ? product_behind(input_of(node, 0), &(int){0}) : NULL;
-    if (product || op_has(node->op, ATTENDS) || joins_activations(node)) {
-        add_if_state(stream, pending, input_of(product ? product : node, 0));
+    Value *queries = query_side(stream, node);
+    if (queries) {
+        add_source(stream, pending, queries);
         return;
     }
     for (int i = 0; i < node->n_inputs; i++)
-        add_if_state(stream, pending, input_of(node, i));
+        add_source(stream, pending, input_of(node, i));
     for (int body = 0; body < node->n_bodies; body++) {
         const Node *exit = node->bodies[body]->exit;
         for (int i = 0; i < exit->n_inputs; i++)
-            add_if_state(stream, pending, input_of(exit, i));
+            add_source(stream, pending, input_of(exit, i));
     }
 }
 
@@ -69,20 +156,28 @@ static bool trace(Stream *stream, Value *start, Mark as)
     return met;
 }
 
-Stream stream_of(Model *model, Value *value)
+Stream stream_of(Model *model, Value *value, int token_axis)
 {
-    Stream stream = {.job = model->job};
+    Stream stream = {.job = model->job,
+                     .batch = dim_of(value, token_axis == 0),
+                     .length = dim_of(value, token_axis)};
+    mark_fed_nodes(&stream, model->graph);
     trace(&stream, value, IN_STREAM);
     return stream;
 }
 
+static Value *keys_of(const Stream *stream, const Node *attention)
+{
+    if (attention->op == OP_Softmax) {
+        Product product = product_of_softmax(stream, attention);
+        return product.node ? input_of(product.node, product.keys) : NULL;
+    }
+    bool is_packed = !input_of(attention, 1) || op_input(attention->op, 1).role != INPUT_DATA;
+    return input_of(attention, is_packed ? 0 : 1);
+}
+
 bool stream_gives_keys(Stream *stream, const Node *attention)
 {
-    bool is_fused = attention->op != OP_Softmax;
-    const Node *product = is_fused ? attention : product_behind(input_of(attention, 0), &(int){0});
-    if (!product)
-        return false;
-    bool is_packed =
-        is_fused && (!input_of(product, 1) || op_input(product->op, 1).role != INPUT_DATA);
-    return trace(stream, input_of(product, is_packed ? 0 : 1), OUTSIDE);
+    Value *keys = keys_of(stream, attention);
+    return keys && trace(stream, keys, OUTSIDE);
 }
