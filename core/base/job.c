@@ -170,11 +170,14 @@ void *job_copy(Job *job, const void *items, size_t count, size_t size)
 
 char *job_vformat(Job *job, const char *format, va_list arguments)
 {
+    char brief[256] = ""; /* most texts fit, and are then formatted only once */
     va_list again;
     va_copy(again, arguments);
-    int length = vsnprintf(NULL, 0, format, again);
+    int length = vsnprintf(brief, sizeof brief, format, again);
     va_end(again);
     size_t size = (size_t)MAX(length, 0) + 1;
+    if (size <= sizeof brief)
+        return job_copy(job, brief, size, 1);
     char *text = job_alloc(job, size, 1);
     vsnprintf(text, size, format, arguments);
     return text;

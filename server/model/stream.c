@@ -239,6 +239,13 @@ static int filter_for(const Stream *stream)
 }
 
 /* Puts a decoder on `*top` for as long as it gives compressed data. */
+static Stream *new_stream(void)
+{
+    Stream *stream = malloc(sizeof *stream);
+
+    return stream ? memset(stream, 0, offsetof(Stream, block)) : NULL;
+}
+
 static bool add_layers(Stream **top)
 {
     for (;;) {
@@ -255,7 +262,7 @@ static bool add_layers(Stream **top)
         if (below->depth == MAX_LAYERS)
             return stream_fail(below->source->problem, "it is compressed three times or more");
 
-        Stream *layer = calloc(1, sizeof *layer);
+        Stream *layer = new_stream();
         if (!layer)
             return FAIL_MEMORY(below->source->problem);
         layer->source = below->source;
@@ -270,7 +277,7 @@ static bool add_layers(Stream **top)
 Stream *stream_open(const char *path, StreamLimits limits, const Progress *progress,
                     Problem *problem)
 {
-    Stream *stream = calloc(1, sizeof *stream);
+    Stream *stream = new_stream();
     Source *source = stream ? malloc(sizeof *source) : NULL;
     struct stat status;
 

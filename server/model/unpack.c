@@ -219,9 +219,10 @@ bool unpack(const char *path, Intake *intake, const Progress *progress, Packing 
     if (stat(path, &status) == 0 && status.st_size == 0)
         return true;
 
-    Unpacker *unpacker = calloc(1, sizeof *unpacker);
+    Unpacker *unpacker = malloc(sizeof *unpacker);
     if (!unpacker)
         return FAIL_MEMORY(problem);
+    memset(unpacker, 0, offsetof(Unpacker, block));
     unpacker->intake = intake;
     unpacker->problem = problem;
     unpacker->stream = stream_open(path, limits, progress, problem);

@@ -112,7 +112,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline", help="another release of onnxfuse, to run beside this one")
     parser.add_argument("--model", help="the large model; by default one of 815 MB is made")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--only", choices=["tiny", "large"])
     arguments = parser.parse_args()
     setups = {"baseline": (arguments.baseline, 0)} if arguments.baseline else {}
@@ -121,8 +121,9 @@ def main():
 
     with backends() as servers, tempfile.TemporaryDirectory() as folder:
         large = arguments.only != "tiny" and (arguments.model or write_large_model(Path(folder, "large.onnx")))
-        for _ in range(arguments.rounds):
-            for name, (program, replicas) in setups.items():
+        for turn in range(arguments.rounds):
+            # Back and forth, since a file system slows as files come and go.
+            for name, (program, replicas) in list(setups.items())[:: -1 if turn % 2 else 1]:
                 with started(program, replicas or 1, Space(*servers).settings if replicas else {}) as daemons:
                     found = measure_small(daemons, servers if replicas else ()) if arguments.only != "large" else {}
                     found |= measure_large(daemons[0], large) if large and replicas < 2 else {}

@@ -24,8 +24,11 @@ static bool sync_result(Blobs *blobs, const Job *job, const Progress *progress, 
     Path result = job_path(blobs->settings, job->id, JOB_RESULT);
 
     (void)progress;
-    return job->attached ||
-           (files_sync_tree(result.text) && files_sync(PATH("%s/../..", result.text))) ||
+    if (job->attached)
+        return true;
+    /* The job's own folder was synced with its upload, if it had one. */
+    return (files_sync_tree(result.text) &&
+            (job_is_upload(job) || files_sync(PATH("%s/../..", result.text)))) ||
            FAIL_ERRNO(problem, "cannot store the result");
 }
 
