@@ -17,6 +17,8 @@ Source: TypeAlias = "PathLike | ModelProto"
 Inputs: TypeAlias = "Mapping[str, ArrayLike] | Iterable[Mapping[str, ArrayLike]]"
 Option: TypeAlias = "PathLike | float | Mapping[str, int] | Iterable[str] | None"
 
+SIZE_THRESHOLD = 1024  # bytes from which a tensor is external, in ONNX Runtime's optimizer and here
+
 
 def option_pairs(options: Mapping[str, Option]) -> Iterator[tuple[str, str]]:
     for name, value in options.items():
@@ -32,6 +34,23 @@ def option_pairs(options: Mapping[str, Option]) -> Iterator[tuple[str, str]]:
             yield name, str(value)
 
 
+def save_with_data_file(
+    model: ModelProto, path: Path, size_threshold: int = SIZE_THRESHOLD, convert_attribute: bool = False
+) -> None:
+    """The data file is named afterwards: onnx refuses a name that a file in the working directory has."""
+    import onnx
+    from onnx import external_data_helper
+
+    model = copy.deepcopy(model)
+    external_data_helper.convert_model_to_external_data(
+        model, size_threshold=size_threshold, convert_attribute=convert_attribute
+    )
+    for tensor in external_data_helper._get_all_tensors(model):
+        if external_data_helper.uses_external_data(tensor) and tensor.HasField("raw_data"):
+            external_data_helper.set_external_data(tensor, f"{path.name}.data")
+    onnx.save(model, path)
+
+
 def path_of(source: Source, folder: Path) -> Path:
     """A ModelProto is saved in `folder`, and is left as it was."""
     if isinstance(source, str | os.PathLike):
@@ -45,7 +64,7 @@ def path_of(source: Source, folder: Path) -> Path:
     if sum(len(tensor.raw_data) for tensor in source.graph.initializer) < onnx.checker.MAXIMUM_PROTOBUF * 0.9:
         onnx.save(source, path)
     else:
-        onnx.save(copy.deepcopy(source), path, save_as_external_data=True, location="model.onnx.data")
+        save_with_data_file(source, path)
     return path
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import shutil
 import sys
@@ -11,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnxfuse.arguments import PathLike, Source, path_of
+from onnxfuse.arguments import SIZE_THRESHOLD, PathLike, Source, path_of, save_with_data_file
 from onnxfuse.local import run_optimize
 from onnxfuse.program import warn
 from onnxfuse.results import Error, Report, Result
@@ -27,7 +26,6 @@ COUNTED_OPERATORS = """
     SkipSimplifiedLayerNormalization
 """
 MASK_INDEX_END_AND_START, NO_MASK = 1, 3  # of AttentionMaskFormat
-SIZE_THRESHOLD = 1024  # bytes from which a tensor is external, there and here
 OFF_UNLESS_ASKED = ("enable_gelu_approximation", "enable_gemm_fast_gelu")
 
 
@@ -156,15 +154,10 @@ class OptimizedModel:
         import onnx
 
         with tempfile.TemporaryDirectory(prefix=".onnxfuse-", dir=output.parent) as scratch:
-            model = copy.deepcopy(self.model) if external else self.model
-            onnx.save(
-                model,
-                Path(scratch, output.name),
-                save_as_external_data=external,
-                location=f"{output.name}.data",
-                size_threshold=size_threshold,
-                convert_attribute=convert_attribute,
-            )
+            if external:
+                save_with_data_file(self.model, Path(scratch, output.name), size_threshold, convert_attribute)
+            else:
+                onnx.save(self.model, Path(scratch, output.name))
             for file in Path(scratch).iterdir():
                 file.replace(output.parent / file.name)
 

@@ -238,7 +238,7 @@ static int filter_for(const Stream *stream)
     return ARCHIVE_FILTER_NONE;
 }
 
-/* Puts a decoder on `*top` for as long as it gives compressed data. */
+/* Zeroed but for its block, which is large. */
 static Stream *new_stream(void)
 {
     Stream *stream = malloc(sizeof *stream);
@@ -246,6 +246,7 @@ static Stream *new_stream(void)
     return stream ? memset(stream, 0, offsetof(Stream, block)) : NULL;
 }
 
+/* Puts a decoder on `*top` for as long as it gives compressed data. */
 static bool add_layers(Stream **top)
 {
     for (;;) {

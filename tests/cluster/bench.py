@@ -51,8 +51,8 @@ def started(program, count, settings):
 
 def processor_seconds(process):
     """With its children, such as PostgreSQL's sessions."""
-    children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
         ticks = Path(f"/proc/{process}/stat").read_text().rsplit(")", 1)[1].split()[11:15]
         return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") + sum(map(processor_seconds, children))
     return 0

@@ -177,7 +177,9 @@ def test_float16_without_a_gpu_loads_on_a_cpu_and_warns_at_the_scripts_line(tmp_
     onnxruntime.InferenceSession(tmp_path / "half.onnx", providers=["CPUExecutionProvider"])
 
 
-def test_edits_outlive_a_conversion(tmp_path, assert_right):
+def test_edits_outlive_a_conversion(tmp_path, monkeypatch, assert_right):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.onnx.data").write_bytes(b"from the script's last run")
     model = onnxfuse.optimize_model(PLAIN)
     model.model.producer_name = "edited"
     model.change_graph_inputs_to_int32()
