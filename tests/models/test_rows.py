@@ -181,6 +181,13 @@ def test_gathering_is_for_wide_models_and_for_the_cpu():
     assert oracle.check(wide, target="cuda").reasons("padded-tokens") == ["not_profitable"]
 
 
+def test_integer_products_repay_only_a_large_region():
+    keys_alone, all_products = (encoder(head, width=384, layers=1).model for head in ("states", "masked_mean"))
+    assert oracle.optimize(keys_alone).fused("padded-tokens") == 1
+    assert oracle.optimize(keys_alone, "--precision", "int8").fused("padded-tokens") == 0
+    assert oracle.optimize(all_products, "--precision", "int8").fused("padded-tokens") == 1
+
+
 def test_a_scale_for_the_whole_tensor_sees_every_token():
     g = Graph()
     x = g.input("batch length 16") @ g.weight(16, 16)

@@ -132,6 +132,7 @@ typedef struct {
     Node *last_product;
     int64_t n_nodes, n_products;
     double work, all_work; /* multiplications for each token: of those nodes, and of the graph */
+    double cost;           /* of those nodes' products, in float multiplications */
     double copied;         /* elements for each token that pass into or out of those nodes */
 } Region;
 

@@ -10,7 +10,7 @@
 
 bool packing_pays(const Region *region)
 {
-    return region->work >= WORK_PER_COPY_TO_GAIN * region->copied &&
+    return region->cost >= WORK_PER_COPY_TO_GAIN * region->copied &&
            region->all_work >= WORK_PER_COPY_TO_BEAR * region->copied;
 }
 
@@ -24,9 +24,10 @@ static bool need_gain(Match *m, const Region *region)
         return decline(m, WHY_NOT_PROFITABLE,
                        "the %s provider would wait for the count of tokens in each run",
                        m->target->provider->name);
-    return decline(m, WHY_NOT_PROFITABLE,
-                   "its products do only %.0f multiplications for each element that is gathered",
-                   region->work / region->copied);
+    return decline(
+        m, WHY_NOT_PROFITABLE,
+        "its products do only %.0f float multiplications' work for each element gathered",
+        region->cost / region->copied);
 }
 
 static bool rewrite(Match *m)

@@ -46,6 +46,13 @@ static double copied_at(const Demands *demands, const Node *node, ReadKind kind,
     return copied;
 }
 
+/* With VNNI, one instruction then does four times the multiplications. */
+static bool multiplies_bytes(const Demands *demands, const Node *node)
+{
+    const Value *x = input_of(node, 0);
+    return demands->m->target->multiplies_bytes || (x && dtype_is_integer(x->type));
+}
+
 Region region_measure(const Demands *demands, ReadKind kind)
 {
     Region region = {0};
@@ -57,6 +64,7 @@ Region region_measure(const Demands *demands, ReadKind kind)
             continue;
         region.n_nodes++;
         region.work += work;
+        region.cost += multiplies_bytes(demands, node) ? work / sizeof(float) : work;
         region.copied += copied_at(demands, node, kind, &counted);
         if (work > 0) {
             region.n_products++;
