@@ -54,6 +54,7 @@ static Reach reach_of_result(const Node *node)
     case OP_Reciprocal:
     case OP_If:
     case OP_Loop:
+    case OP_Scan:
     case OP_Unknown: return REACH_INFINITE;
     default: return highest;
     }

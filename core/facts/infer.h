@@ -34,7 +34,7 @@ ShapeRule infer_conv, infer_conv_transpose, infer_pool, infer_global_pool, infer
     infer_block_shuffle;
 
 /* shapes_control.c */
-ShapeRule infer_if, infer_loop;
+ShapeRule infer_if, infer_loop, infer_scan;
 void infer_unknown_bodies(Node *node);
 
 /* contents.c */

@@ -121,3 +121,55 @@ void infer_loop(Node *node)
     }
     infer_body(body);
 }
+
+/* No state, and every input and output along its first axis. */
+static bool scan_is_plain(const Node *node)
+{
+    const Graph *body = node->bodies[0];
+    bool plain = node->n_bodies == 1 && node->graph->model->opset >= op_table[OP_Scan].since &&
+                 attr_int(node, "num_scan_inputs", 0) == node->n_inputs &&
+                 body->inputs.count == (size_t)node->n_inputs &&
+                 body->exit->n_inputs == node->n_outputs && !attr_find(node, "scan_input_axes") &&
+                 !attr_find(node, "scan_output_axes");
+    for (int i = 0; plain && i < node->n_inputs; i++)
+        plain = input_of(node, i) != NULL;
+    return plain;
+}
+
+void describe_slices(Node *scan)
+{
+    for (int i = 0; i < scan->n_inputs; i++) {
+        Shape whole = shape_of(input_of(scan, i)), slice = {0};
+        shape_extend(&slice, &whole, 1, whole.rank);
+        set_facts(scan->bodies[0]->inputs.at[i], input_of(scan, i)->type, slice);
+    }
+}
+
+/* Any other size has no meaning outside one step. */
+static bool holds_outside(const Node *scan, const Sym *size)
+{
+    int64_t fixed;
+    bool holds = sym_to_int(size, &fixed);
+    for (int i = 0; i < scan->n_inputs; i++) {
+        for (int axis = 0; axis < rank_of(input_of(scan, i)); axis++)
+            holds |= sym_equal(size, dim_of(input_of(scan, i), axis));
+    }
+    return holds;
+}
+
+void infer_scan(Node *node)
+{
+    if (!scan_is_plain(node)) {
+        infer_unknown_bodies(node);
+        return;
+    }
+    describe_slices(node);
+    const Shape *slices = infer_body(node->bodies[0]);
+    for (int i = 0; i < node->n_outputs; i++) {
+        Shape whole = SHAPE(dim_of(input_of(node, 0), 0));
+        shape_extend(&whole, &slices[i], 0, slices[i].rank);
+        for (int axis = 1; axis < whole.rank; axis++)
+            whole.dim[axis] = holds_outside(node, whole.dim[axis]) ? whole.dim[axis] : NULL;
+        set_facts(node->outputs[i], input_of(node->bodies[0]->exit, i)->type, whole);
+    }
+}

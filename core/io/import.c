@@ -104,7 +104,7 @@ static Op checked_op(const Node *node)
         if (!input_of(node, i))
             return OP_Unknown;
     }
-    bool controls = op == OP_If || op == OP_Loop;
+    bool controls = op == OP_If || op == OP_Loop || op == OP_Scan;
     return output_of(node, 0) && controls == (node->n_bodies > 0) ? op : OP_Unknown;
 }
 

@@ -4,7 +4,14 @@
 
 enum { ATTR_GRAPH = 5 }; /* of ONNX's AttributeType */
 
-/* What the writer fills in: a name, and outputs whose types are left to inference. */
+/* The writer fills in its name, and its type is left to inference. */
+static Onnx__ValueInfo *untyped(Job *job)
+{
+    Onnx__ValueInfo *declared = NEW(job, Onnx__ValueInfo);
+    onnx__value_info__init(declared);
+    return declared;
+}
+
 static Onnx__Graph *blank_graph(Job *job, const char *name, int n_outputs)
 {
     Onnx__Graph *proto = NEW(job, Onnx__Graph);
@@ -12,10 +19,8 @@ static Onnx__Graph *blank_graph(Job *job, const char *name, int n_outputs)
     proto->name = (char *)name;
     proto->n_output = (size_t)n_outputs;
     proto->output = NEW_ARRAY(job, Onnx__ValueInfo *, n_outputs);
-    for (int i = 0; i < n_outputs; i++) {
-        proto->output[i] = NEW(job, Onnx__ValueInfo);
-        onnx__value_info__init(proto->output[i]);
-    }
+    for (int i = 0; i < n_outputs; i++)
+        proto->output[i] = untyped(job);
     return proto;
 }
 
@@ -60,9 +65,18 @@ static void move_cursor_past_inputs(Staging *staging, const Node *reader)
     }
 }
 
-void emit_if(Match *m, Value *condition, Branches branches, Value *results[])
+static void place_owner(Match *m, Node *node)
 {
     Staging *staging = m->staging;
+    move_cursor_past_inputs(staging, node);
+    node_place(node, staging->cursor);
+    PUSH(m->job, &staging->emitted, node);
+    if (!staging->spoiled)
+        facts_update(node);
+}
+
+void emit_if(Match *m, Value *condition, Branches branches, Value *results[])
+{
     Node *node = node_new(m->root->graph, OP_If, 1, branches.n_results);
     use_set(&node->inputs[0], condition);
     for (int i = 0; i < node->n_outputs; i++)
@@ -70,10 +84,36 @@ void emit_if(Match *m, Value *condition, Branches branches, Value *results[])
     node->bodies = NEW_ARRAY(m->job, Graph *, 2);
     fill_body(m, add_body(m->job, node, "then_branch"), branches.if_true, branches.context);
     fill_body(m, add_body(m->job, node, "else_branch"), branches.if_false, branches.context);
+    place_owner(m, node);
+}
 
-    move_cursor_past_inputs(staging, node);
-    node_place(node, staging->cursor);
-    PUSH(m->job, &staging->emitted, node);
-    if (!staging->spoiled)
-        facts_update(node);
+typedef struct {
+    StepEmitter *emitter;
+    const void *context;
+    Value *const *slices;
+} Step;
+
+static void emit_step(Match *m, const void *context, Value *results[])
+{
+    const Step *step = context;
+    results[0] = step->emitter(m, step->context, step->slices);
+}
+
+Value *emit_scan(Match *m, Inputs inputs, StepEmitter *emitter, const void *context)
+{
+    Node *node = node_new(m->root->graph, OP_Scan, inputs.count, 1);
+    node_add_output(node, 0, NULL);
+    attr_set(node, INT_ATTR("num_scan_inputs", inputs.count));
+    node->bodies = NEW(m->job, Graph *);
+    Graph *body = add_body(m->job, node, "body");
+    for (int i = 0; i < inputs.count; i++) {
+        Value *slice = value_new(body, NULL);
+        slice->declared = untyped(m->job);
+        PUSH(m->job, &body->inputs, slice);
+        use_set(&node->inputs[i], inputs.at[i]);
+    }
+    describe_slices(node);
+    fill_body(m, body, emit_step, &(Step){emitter, context, body->inputs.at});
+    place_owner(m, node);
+    return node->outputs[0];
 }

@@ -1,4 +1,4 @@
-/* Staging a choice that is made at run time. */
+/* Staging nodes with bodies: a choice that is made at run time, and a step for each slice. */
 #ifndef REWRITE_BRANCHES_H
 #define REWRITE_BRANCHES_H
 
@@ -16,5 +16,11 @@ typedef struct {
 
 /* `condition` is one bool. */
 void emit_if(Match *m, Value *condition, Branches branches, Value *results[]);
+
+/* Emits one step likewise. It has a slice of each input, without the first axis. */
+typedef Value *StepEmitter(Match *m, const void *context, Value *const slices[]);
+
+/* The steps' results, stacked. The inputs have one length along their first axis. */
+Value *emit_scan(Match *m, Inputs inputs, StepEmitter *emitter, const void *context);
 
 #endif

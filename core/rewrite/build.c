@@ -88,3 +88,8 @@ Value *emit_on_axes(Match *m, Op op, Value *value, unsigned axes, Attr attr)
         return emit(m, op, IN(value, constant_ints(m, count, list)), ATTRS(attr));
     return emit(m, op, IN(value), ATTRS(INTS_ATTR("axes", count, list), attr));
 }
+
+Value *emit_total(Match *m, Op reduction, Value *value)
+{
+    return emit(m, reduction, IN(value), ATTRS(INT_ATTR("keepdims", 0)));
+}

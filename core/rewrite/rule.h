@@ -196,6 +196,9 @@ Value *emit_slice(Match *m, Value *value, int axis, const Sym *start, const Sym 
 /* For Squeeze, Unsqueeze and the reductions; `attr` may be empty. */
 Value *emit_on_axes(Match *m, Op op, Value *value, unsigned axes, Attr attr);
 
+/* A reduction over all axes, as a scalar. */
+Value *emit_total(Match *m, Op reduction, Value *value);
+
 /* reshaping.c. Where a size cannot be had at run time, these spoil the match. */
 
 Value *emit_reshape(Match *m, Value *value, Shape shape);

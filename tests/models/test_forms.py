@@ -6,6 +6,7 @@ import exports
 import numpy as np
 import onnx
 import oracle
+import protos
 import pytest
 import runtime
 from attention_graphs import PRODUCTS, REPEATS, SCALES, Attention
@@ -151,10 +152,11 @@ def assert_grouped(result, branches):
 
 
 def branch_taken(result, feed):
-    """Whether any If of the result leaves these inputs to its then_branch."""
+    """Whether any If of the main graph leaves these inputs to its then_branch."""
     probe = onnx.ModelProto.FromString(result.model.SerializeToString())
-    for node in result.nodes("If"):
-        probe.graph.output.add(name=node.input[0])
+    for node in result.model.graph.node:
+        if node.op_type == "If":
+            probe.graph.output.add(name=node.input[0])
     return any(runtime.run(probe, [feed])[0][len(result.model.graph.output) :])
 
 
@@ -205,8 +207,64 @@ def test_an_idle_mask_is_left_out_at_run_time(mask):
     case.feeds[1][name][:] = case.feeds[2][name][:] = 1
     case.feeds[2][name][-1, -1] = 0
     result = oracle.check(case)
-    assert sorted(len(node.input) > 3 for node in result.nodes("MultiHeadAttention")) == [False, True]
+    assert sorted(len(node.input) > 3 for node in result.nodes("MultiHeadAttention")) == [False, False, True]
     assert [branch_taken(result, feed) for feed in case.feeds] == [True, False, True]
+
+
+def runs_per_text(result, feed):
+    """Whether the outputs change when the Scan gives nothing but NaN."""
+    probe = onnx.ModelProto.FromString(result.model.SerializeToString())
+    for node in protos.nodes(probe.graph):
+        if node.op_type == "Scan":
+            body = onnx.helper.get_node_attr_value(node, "body")
+            body.initializer.append(onnx.numpy_helper.from_array(np.float32("nan"), "nan"))
+            body.node.append(onnx.helper.make_node("Add", [body.output[0].name, "nan"], ["spoiled"]))
+            body.output[0].name = "spoiled"
+    return bool(np.isnan(runtime.run(probe, [feed])[0][0]).any())
+
+
+PLACES = np.arange(40)
+PADDINGS = {  # and whether each is run text by text
+    "right": ([PLACES < 40, PLACES < 20, PLACES < 1], True),
+    "left and holes": ([PLACES >= 30, PLACES % 3 == 1, PLACES == 7], True),
+    "one text": ([PLACES < 25], True),
+    "little": ([PLACES < 40, PLACES < 30, PLACES < 35], False),
+    "a text without keys": ([PLACES < 40, PLACES < 20, PLACES < 0], False),
+}
+
+
+@pytest.mark.parametrize("opset", [9, 18])
+@pytest.mark.parametrize("mask", ["padding_selected", "padding_added"])
+def test_a_batch_with_much_padding_runs_text_by_text(mask, opset):
+    g = Graph(opset)
+    outputs = Attention(heads=4, size=32, masks=[(mask, None)], constant_shapes=True).build(g)
+    case = g.case(*outputs, sizes=[{"batch": len(rows), "length": len(PLACES)} for rows, _ in PADDINGS.values()])
+    for feed, (rows, _) in zip(case.feeds, PADDINGS.values(), strict=True):
+        feed[case.model.graph.input[-1].name][:] = rows
+    result = oracle.check(case)
+    assert [runs_per_text(result, feed) for feed in case.feeds] == [scans for _, scans in PADDINGS.values()]
+
+
+@pytest.mark.parametrize(
+    ("kept", "hidden", "scans"),
+    [(0, -1e4, True), (0, -np.inf, True), (0, -9999, False), (0, -3, False), (1, -1e9, False)],
+)
+def test_only_a_bias_that_merely_hides_keys_runs_text_by_text(kept, hidden, scans):
+    g = Graph()
+    x = g.input("batch length 128")
+    bias = g.input(
+        "batch 1 1 length", fill=lambda _, shape: np.where(PLACES < 9, kept * PLACES, hidden) + np.zeros(shape)
+    )
+    y = g.MultiHeadAttention(x, x, x, g.weight(384), None, bias.expand(1, 1, x.size(1), 1), num_heads=4, domain=CONTRIB)
+    case = g.case(y, sizes=[{"batch": 2, "length": len(PLACES)}])
+    assert runs_per_text(oracle.check(case), case.feeds[0]) == scans
+
+
+def test_a_padding_fill_that_hides_nothing_has_no_scan():
+    g = Graph()
+    x, mask = g.input("batch length 128"), g.input("batch length", np.int32)
+    y = g.MultiHeadAttention(x, x, x, None, mask, num_heads=4, mask_filter_value=-3.0, domain=CONTRIB)
+    assert oracle.check(g.case(y)).ops.items() >= {("If", 1), ("MultiHeadAttention", 2)}
 
 
 @pytest.mark.parametrize(
@@ -227,5 +285,5 @@ def test_no_branch_where_it_would_not_pay(attention, target):
 @pytest.mark.parametrize("name", ["bert.t433-eager", "bart-encoder.t457-sdpa"])
 def test_layers_share_the_test_for_padding(name):
     result = oracle.check(exports.load(name), "--force", "idle-mask")
-    first, second = result.nodes("If")
+    first, second = (node for node in result.model.graph.node if node.op_type == "If")
     assert first.input == second.input

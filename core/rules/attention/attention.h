@@ -22,6 +22,9 @@
 #define MAX_SCORE_STEPS 16
 #define MAX_OPERAND_STEPS 12
 
+/* A key this far below the best of its row gets no weight: the promise bounds the scores. */
+#define EXCLUDING_BIAS (-1e4)
+
 typedef enum {
     STEP_RESHAPE, /* or a Transpose */
     STEP_CAST,

@@ -9,7 +9,6 @@
 
 #define HEAD_SIZE_STEP 8
 #define MAX_HEAD_SIZE 256
-#define EXCLUDING_BIAS (-1e4) /* under the promise's bound on scores */
 
 typedef struct {
     const Attention *attention;
@@ -59,7 +58,7 @@ static Value *emit_is_not_causal(Match *m, const Site *site)
         emit(m, OP_Trilu, IN(emit_unary(m, OP_Relu, excess), emit_size(m, sym_plus(diagonal, 1))),
              NO_ATTRS);
     Value *faults = emit(m, OP_Add, IN(touched, let_through), NO_ATTRS);
-    return emit_cast(m, emit(m, OP_ReduceSum, IN(faults), ATTRS(INT_ATTR("keepdims", 0))), DT_BOOL);
+    return emit_cast(m, emit_total(m, OP_ReduceSum, faults), DT_BOOL);
 }
 
 static void emit_grouped(Match *m, const void *context, Value *results[])

@@ -1,8 +1,10 @@
 /* MultiHeadAttention(q, k, v, mask)  =>  If(the mask does anything, the same, the same without it)
  *
  * The CPU provider's tiled kernel takes no mask, and a single text or a batch of equal ones has no
- * padding. All layers share the condition. */
+ * padding. All layers share the condition. A batch with much padding gets that kernel too, by
+ * per_text.h. */
 #include "rewrite/branches.h"
+#include "rules/attention/per_text.h"
 #include "rules/rules.h"
 
 /* In narrower attention the If costs more than that kernel saves. */
@@ -27,11 +29,6 @@ static bool is_worth_a_branch(const Match *m)
            sym_equal(dim_of(query, 1), dim_of(input_of(m->root, MHA_KEY), 1));
 }
 
-static Value *emit_total(Match *m, Op reduction, Value *value)
-{
-    return emit(m, reduction, IN(value), ATTRS(INT_ATTR("keepdims", 0)));
-}
-
 static Value *emit_has_padding(Match *m, Value *padding)
 {
     if (rank_of(padding) != 2 || padding->type != DT_INT32)
@@ -42,11 +39,17 @@ static Value *emit_has_padding(Match *m, Value *padding)
                 NO_ATTRS);
 }
 
+static Value *mask_of(const Node *node)
+{
+    Value *mask = input_of(node, MHA_SCORE_BIAS);
+    while (made_by(mask, OP_Expand))
+        mask = input_of(mask->producer, 0);
+    return mask ? mask : input_of(node, MHA_PADDING);
+}
+
 /* A bias that differs by head or by query is there for positions, and is never all zeros. */
 static Value *emit_has_bias(Match *m, Value *bias)
 {
-    while (made_by(bias, OP_Expand))
-        bias = input_of(bias->producer, 0);
     if (rank_of(bias) != 4 || static_dim(bias, 1) != 1 || static_dim(bias, 2) != 1)
         return NULL;
     return emit_cast(m, emit_total(m, OP_ReduceL1, bias), DT_BOOL);
@@ -70,6 +73,22 @@ static void emit_unmasked(Match *m, const void *node, Value *results[])
     emit_with_inputs(m, node, MHA_PADDING, results);
 }
 
+static void emit_text_by_text(Match *m, const void *node, Value *results[])
+{
+    results[0] = emit_per_text(m, node, mask_of(node));
+}
+
+/* Each layer makes this choice itself, so that a run without padding pays nothing for it. */
+static void emit_padded(Match *m, const void *node, Value *results[])
+{
+    Value *mask = mask_of(node);
+    if (can_run_per_text(node, mask))
+        emit_if(m, emit_suits_per_text(m, mask),
+                (Branches){emit_text_by_text, emit_masked, node, 1}, results);
+    else
+        emit_masked(m, node, results);
+}
+
 static bool rewrite(Match *m)
 {
     const Node *node = m->root;
@@ -78,17 +97,17 @@ static bool rewrite(Match *m)
     if (node->graph->owner || !padding == !bias || !takes_tiled_kernel(node) ||
         !is_worth_a_branch(m))
         return false;
-    Value *masks = padding ? emit_has_padding(m, padding) : emit_has_bias(m, bias);
+    Value *masks = padding ? emit_has_padding(m, padding) : emit_has_bias(m, mask_of(node));
     if (!masks)
         return false;
     Value *result;
-    emit_if(m, masks, (Branches){emit_masked, emit_unmasked, node, 1}, &result);
+    emit_if(m, masks, (Branches){emit_padded, emit_unmasked, node, 1}, &result);
     return replace(m, result_of(m), fused_as(m, result));
 }
 
 const Rule rule_idle_mask = {
     .name = "idle-mask",
-    .summary = "Runs attention without its padding mask where a batch has no padding",
+    .summary = "Runs attention without its padding mask where a batch has no padding, or much",
     .stage = STAGE_BRANCHES,
     .starts = {OP_MultiHeadAttention},
     .needs = OP_MultiHeadAttention,

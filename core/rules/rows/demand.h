@@ -18,9 +18,6 @@
 #define MAX_READERS 8
 #define NO_AXIS (-1)
 
-/* A key this far below the best of its row gets no weight: the promise bounds the scores. */
-#define EXCLUDING_BIAS (-1e4)
-
 typedef enum {
     READER_POSITION, /* one position of each text */
     READER_NONZERO,  /* the tokens where a [batch, length] mask is not zero */
