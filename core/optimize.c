@@ -7,6 +7,7 @@
 #include "rewrite/driver.h"
 #include "rules/rows/reading.h"
 #include "rules/rules.h"
+#include "runtime/zero_points.h"
 
 const char *onnxfuse_status_code(OnnxfuseStatus status)
 {
@@ -69,6 +70,7 @@ static void rewrite(Model *model, Report *report)
     report->outcome = rewrite_model(model, &(Pipeline){all_rules, RULE_COUNT, options->disabled,
                                                        options->forced, .target = &target});
     facts_declare(model);
+    zero_points_localize(model);
     if (option_is_set(options, OPTION_INPUT_TYPE))
         model_narrow_inputs(model);
     model_export(model);

@@ -9,6 +9,7 @@ const Provider providers[PROVIDER_COUNT] = {
                                    "the model would only get slower; use precision=int8",
         .max_heads = INT32_MAX,
         .products_add_biases = true,
+        .widens_blocks = true,
         .gains_from_idle_masks = true,
     },
     {

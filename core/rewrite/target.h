@@ -26,6 +26,7 @@ typedef struct {
     bool takes_wide_heads;          /* a head as wide as the model is no slower for it */
     int64_t max_interleaved_width;  /* of float16 Q, K and V packed into one input; 0 for none */
     bool products_add_biases;       /* quantized ones for nothing, so attention leaves them that */
+    bool widens_blocks;             /* its fast 4-bit and 8-bit kernels are right in float32 only */
     bool gains_from_idle_masks;     /* a faster kernel takes no mask, and an If costs little */
     bool appends_one_key_per_query; /* to a past, however many new keys there are */
     bool bias_overflows;            /* a kernel takes a bias of the lowest float for -inf */

@@ -43,8 +43,6 @@ static Release need_of_groups(const Node *node)
 
 static Release need_of_bits(const Node *node)
 {
-    if (node->outputs[0]->type == DT_FLOAT16 && attr_int(node, "accuracy_level", 0) == 4)
-        return SINCE_HALF_AS_INT8;
     if (attr_int(node, "bits", 4) == 4)
         return input_of(node, NBITS_BIAS) ? RELEASE(1, 19, 0) : 0;
     return attr_int(node, "accuracy_level", 0) == 4 ? RELEASE(1, 22, 0) : RELEASE(1, 23, 0);

@@ -14,9 +14,6 @@
 /* [batch, 1, length, keys]. Nothing that a model can declare tells 1.21.0 from this release. */
 #define SINCE_BIAS_PER_BATCH RELEASE(1, 21, 1)
 
-/* MatMulNBits that rounds float16 activations to int8. Some earlier releases give garbage. */
-#define SINCE_HALF_AS_INT8 RELEASE(1, 23, 0)
-
 /* GatherBlockQuantized. */
 #define SINCE_4_BIT_TABLES RELEASE(1, 20, 0)
 #define SINCE_8_BIT_TABLES RELEASE(1, 23, 0)

@@ -1,6 +1,7 @@
 """runtime=, target=onnx and what the CUDA provider needs. tests/runtimes runs results in the other runtimes."""
 
 import exports
+import lossy
 import ml_dtypes
 import numpy as np
 import onnx
@@ -124,13 +125,18 @@ def test_no_operator_is_emitted_at_an_opset_that_has_no_kernel_for_it():
     assert oracle.check(g.case(x * g.Sigmoid(x)), target="onnx").reasons("silu") == ["opset"]
 
 
-@pytest.mark.parametrize(("flags", "level"), [((), 4), (("--runtime", "1.22"), 0)])
-def test_float16_activations_are_rounded_only_by_releases_that_can(flags, level):
-    g = Graph(dtype=np.float16)
-    hidden = g.Tanh(g.input("batch 64") @ g.weight(64, 64))
-    result = oracle.optimize(g.case(g.Tanh(hidden @ g.weight(64, 64))).model, "--precision", "int4", *flags)
-    levels = {entry.i for node in result.nodes("MatMulNBits") for entry in node.attribute if "accuracy" in entry.name}
-    assert levels == {level}
+def test_a_float16_model_at_int4_is_right_without_the_runtimes_optimizer():
+    result = lossy.check(exports.load("bart-encoder.t457-fp16"), "int4")
+    assert {lossy.stored(result)[node.input[2]].dtype.name for node in result.nodes("MatMulNBits")} == {"float32"}
+
+
+def test_each_graph_has_its_own_zero_points():
+    result = lossy.check(exports.load("bart-merged.t457-sdpa"), "int4")
+    (choice,) = (node for node in result.model.graph.node if node.op_type == "If")
+    for branch in (attribute.g for attribute in choice.attribute):
+        products = [node for node in branch.node if node.op_type == "MatMulNBits" and len(node.input) > 3]
+        own = {tensor.name for tensor in branch.initializer}
+        assert {node.input[3] for node in products} <= own and {node.input[1] for node in products} - own
 
 
 def test_int8_at_a_late_opset_does_not_wait_for_the_standard_quantizers_kernel():

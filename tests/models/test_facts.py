@@ -206,3 +206,21 @@ def test_what_is_not_predicted_is_not_guessed(build):
     case = g.case(build(g, g.input("batch 8 height width")))
     assert facts.compare(case)["values"] > 0
     oracle.check(case)
+
+
+@pytest.mark.parametrize(
+    ("step", "attributes", "is_predicted"),
+    [
+        (lambda body, row: body.Relu(row), {}, True),
+        (lambda body, row: row.transpose(1, 0), {"scan_input_directions": [1]}, True),
+        (lambda body, row: body.NonZero(body.Exp(row)), {}, False),
+        (lambda body, row: body.Relu(row), {"scan_input_axes": [1]}, False),
+        (lambda body, row: body.Relu(row), {"scan_output_axes": [2]}, False),
+    ],
+)
+def test_a_scan_stacks_its_steps(step, attributes, is_predicted):
+    g = Graph()
+    x, body = g.input("batch length 8"), g.body()
+    y = g.Scan(x, body=body.returning(step(body, body.input("? ?"))), num_scan_inputs=1, **attributes)
+    result = oracle.check(g.case(y, y.size(1) * y.size(2) - x.size(1) * i64(8)))
+    assert (not result.ops["Shape"]) == is_predicted

@@ -105,6 +105,14 @@ def release(text):
     return (*map(int, text.split(".")), 0)[:3]
 
 
+@pytest.mark.parametrize("name", ["bert.t433-eager", "bert.t457-sdpa"])
+@each_of(RELEASES)
+def test_attention_runs_text_by_text(guest, name):
+    result = oracle.optimize(exports.load(name).model, "--runtime", guest.name, "--force", "idle-mask")
+    assert result.ops["Scan"] == 2
+    assert_right(guest, result.model, *fair_feeds(guest, name))
+
+
 @pytest.mark.parametrize("name", NAMES)
 @each_of(RELEASES)
 def test_a_result_is_right_in_the_release_that_it_was_made_for(guest, name):

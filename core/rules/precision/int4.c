@@ -25,6 +25,14 @@ static const Tensor *as_uint4(const Tensor *codes)
     return tensor_pack_nibbles(codes, (TensorType){DT_UINT4, 2, codes->dims});
 }
 
+/* The CPU provider runs a float16 MatMulNBits in float32, behind a Cast of its scales. At the int8
+ * level that gives garbage, unless the session's optimizer has folded the Cast. */
+static DType kernel_type(const Match *m, const Matrix *matrix)
+{
+    bool widens = m->target->provider->widens_blocks && matrix->tensor->type == DT_FLOAT16;
+    return widens ? DT_FLOAT : matrix->tensor->type;
+}
+
 typedef struct {
     Value *codes, *scales, *zeros;
 } Stored;
@@ -46,7 +54,7 @@ static Stored store_blocks(Match *m, const Matrix *matrix)
             (int64_t[]){matrix->vectors, blocks.scales->dims[1], format.size * format.bits / 8});
     Stored stored = {store(m, matrix, blocks.codes, format.bits == 4 ? ".uint4" : ".uint8"), NULL,
                      NULL};
-    stored.scales = store(m, matrix, tensor_cast(blocks.scales, matrix->tensor->type), ".scales");
+    stored.scales = store(m, matrix, tensor_cast(blocks.scales, kernel_type(m, matrix)), ".scales");
     stored.zeros = blocks.zeros ? store(m, matrix, blocks.zeros, ".zeros") : NULL;
     return stored;
 }
@@ -62,13 +70,6 @@ static bool falls_back_to_int8(Match *m, const Matrix *matrix)
            provider_has(m->target->provider, OP_MatMulIntegerToFloat);
 }
 
-static int accuracy_level(const Match *m, const Matrix *matrix)
-{
-    return matrix->tensor->type == DT_FLOAT16 && m->target->runtime < SINCE_HALF_AS_INT8
-               ? 0
-               : INT8_ACTIVATIONS;
-}
-
 /* The runtime folds the Reshape of a shared table when it loads the model, and takes in the Add. */
 static Value *emit_product(Match *m, const Matrix *matrix, Value *x, Value *bias)
 {
@@ -80,15 +81,18 @@ static Value *emit_product(Match *m, const Matrix *matrix, Value *x, Value *bias
     Value *codes = emit_reshape(m, stored.codes,
                                 SHAPE(size_of(m, matrix->vectors), dim_of(stored.scales, 1),
                                       size_of(m, format.size * format.bits / 8)));
-    Value *conditioned = emit_conditioned(m, &weights->conditioning, x, matrix->channels);
+    DType type = kernel_type(m, matrix);
+    Value *conditioned =
+        emit_cast(m, emit_conditioned(m, &weights->conditioning, x, matrix->channels), type);
     note(m, (Note){"bits", .number = format.bits});
-    Value *y = emit_fused(m, OP_MatMulNBits, IN(conditioned, codes, stored.scales, stored.zeros),
-                          ATTRS(INT_ATTR("K", matrix->channels), INT_ATTR("N", matrix->vectors),
-                                INT_ATTR("bits", format.bits), INT_ATTR("block_size", format.size),
-                                INT_ATTR("accuracy_level", accuracy_level(m, matrix))),
-                          1)
-                   ->outputs[0];
-    y = emit_uncentred(m, &weights->conditioning, x, y);
+    Value *y =
+        emit_fused(m, OP_MatMulNBits, IN(conditioned, codes, stored.scales, stored.zeros),
+                   ATTRS(INT_ATTR("K", matrix->channels), INT_ATTR("N", matrix->vectors),
+                         INT_ATTR("bits", format.bits), INT_ATTR("block_size", format.size),
+                         INT_ATTR("accuracy_level", type == DT_FLOAT ? INT8_ACTIVATIONS : 0)),
+                   1)
+            ->outputs[0];
+    y = emit_uncentred(m, &weights->conditioning, x, emit_cast(m, y, matrix->tensor->type));
     return bias ? emit(m, OP_Add, IN(y, bias), NO_ATTRS) : y;
 }
 
@@ -108,7 +112,8 @@ static Value *emit_lookup(Match *m, const Matrix *matrix, Value *indices)
                          ->outputs[0];
     if (matrix->is_multiplied && matrix->channels % format.size)
         vectors = emit_slice(m, vectors, -1, size_of(m, 0), size_of(m, matrix->channels));
-    return emit_restored(m, &weights->conditioning, vectors, matrix->channels);
+    return emit_restored(m, &weights->conditioning, emit_cast(m, vectors, matrix->tensor->type),
+                         matrix->channels);
 }
 
 static bool rewrite(Match *m)
