@@ -1,6 +1,5 @@
 /* The one door through which a rewrite changes the graph. */
 #include "rewrite/staging.h"
-#include "runtime/crashes.h"
 #include "runtime/needs.h"
 
 static bool decline_shared(Match *m, const Value *value, const Use *use)
@@ -90,34 +89,6 @@ static bool target_accepts(Match *m)
             assume(m, target_caveat(m->target, node));
     }
     return true;
-}
-
-static bool begins_to_crash(const Replacement *change)
-{
-    if (change->use)
-        return crashes_on(change->use, change->replacement);
-    FOR_USES (use, change->value) {
-        if (crashes_on(use, change->replacement) && !crashes_on(use, change->value))
-            return true;
-    }
-    return false;
-}
-
-static bool still_loads(Match *m)
-{
-    const Staging *staging = m->staging;
-    bool crashes = false;
-    for (size_t i = 0; i < staging->emitted.count; i++) {
-        const Node *node = staging->emitted.at[i];
-        for (int k = 0; k < node->n_inputs; k++)
-            crashes |= crashes_on(&node->inputs[k], input_of(node, k));
-    }
-    for (size_t i = 0; i < staging->replacements.count; i++)
-        crashes |= begins_to_crash(&staging->replacements.at[i]);
-    if (!crashes)
-        return true;
-    decline(m, WHY_DTYPE, "ONNX Runtime crashes on a float16 MatMul of such a Transpose");
-    return advise(m, "export the model in float32, or with the batch first");
 }
 
 static void push_early_users(Match *m, const Value *value, const Node *limit, uint64_t mark,
@@ -248,7 +219,7 @@ static bool attempt_once(Match *m)
     if (m->rule->rewrite(m) && !staging->spoiled && staging->replacements.count) {
         uint64_t mark = model_new_visit(m->model);
         staging->progress = PROGRESS_STAGED;
-        if (claims_hold(m, mark) && stays_acyclic(m, mark) && target_accepts(m) && still_loads(m)) {
+        if (claims_hold(m, mark) && stays_acyclic(m, mark) && target_accepts(m)) {
             commit(m, mark);
             return true;
         }

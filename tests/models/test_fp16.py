@@ -203,12 +203,12 @@ def test_fp16_knows_a_mask_however_it_is_added(join, count, normalize):
 
 
 @pytest.mark.parametrize("perm", [(1, 0, 2), (1, 2, 0)])
-def test_fp16_transposes_a_batch_in_float32_before_a_product(perm):
-    """ONNX Runtime crashes on loading the float16 form."""
+def test_fp16_makes_a_product_of_a_transposed_batch_that_loads(perm):
+    """ONNX Runtime crashes on the plain form."""
     g = Graph()
     y = g.Softmax(g.input("32 32 32") @ g.weight(32, 32)).transpose(*perm) @ g.weight(32, 32)
     result = check(g.case(y), "fp16", "--disable", "token-order")
-    assert types_read_by(result, "Transpose") == ["float32"] and matrices(result) == ["float16"] * 2
+    assert result.ops["Cast"] == 2 and matrices(result) == ["float16"] * 2
 
 
 @pytest.mark.parametrize("spelling", ["operator", "quotient", "product"])

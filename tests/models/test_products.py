@@ -55,9 +55,16 @@ def test_a_bias_that_is_not_one_for_each_column_stays(shape):
 @pytest.mark.parametrize("before", [lambda g, x: x, lambda g, x: g.Relu(x)])
 @pytest.mark.parametrize("perm", [(1, 0, 2), (1, 2, 0)])
 @pytest.mark.parametrize("spelling", ["tensordot", *EINSUM_LINEARS])
-def test_no_float16_product_is_made_of_a_transposed_batch(spelling, perm, before):
-    """ONNX Runtime crashes on loading one."""
+def test_a_float16_product_of_a_transposed_batch_still_loads(spelling, perm, before):
+    """ONNX Runtime crashes on the plain form."""
     g = Graph(dtype=np.float16)
     x = before(g, g.input("16 16 16")).transpose(*perm)
-    result = check(g.case((LINEARS | EINSUM_LINEARS)[spelling](g, x)))
-    assert not result.fused("flat-gemm") and not result.fused("einsum")
+    assert check(g.case((LINEARS | EINSUM_LINEARS)[spelling](g, x))).ops["MatMul"] == 1
+
+
+@pytest.mark.parametrize("other", ["16", "16 16", "2 1 16 16"])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_float16_transpose_that_loses_its_other_reader_still_loads(other, is_first):
+    g = Graph(dtype=np.float16)
+    x, y = g.input("16 batch 16").transpose(1, 0, 2), g.input(other)
+    check(g.case(x @ y if is_first else y @ x, x.size(0)))

@@ -9,7 +9,6 @@
 #include "rules/precision/narrow.h"
 #include "rules/precision/range.h"
 #include "rules/rules.h"
-#include "runtime/crashes.h"
 
 #define MAX_OUTPUTS 31
 
@@ -70,8 +69,7 @@ static bool is_float32(const Node *node)
 static bool is_candidate(const Node *node)
 {
     const Value *result = output_of(node, 0);
-    if (!result || node->n_bodies || node->op == OP_Identity || !is_float32(node) ||
-        would_crash_in_half(result))
+    if (!result || node->n_bodies || node->op == OP_Identity || !is_float32(node))
         return false;
     if (any_input(node, was_converted))
         return true;
