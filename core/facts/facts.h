@@ -93,7 +93,7 @@ bool transpose_perm(const Node *node, int perm[MAX_RANK]);
 bool reduced_axes(const Node *node, unsigned *set);
 int softmax_axis(const Node *node);    /* -1 unless it runs along exactly one known axis */
 Graph *taken_branch(const Node *node); /* of an If whose condition is known, else NULL */
-void describe_slices(Node *scan);      /* the body's inputs, where it has no state */
+void describe_slices(Node *scan);      /* its body's inputs, which must all be slices */
 
 typedef struct {
     const Sym *start, *length; /* NULL where unknown */

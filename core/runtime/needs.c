@@ -50,9 +50,10 @@ static Release need_of_bits(const Node *node)
 
 static Release need_of_blocks(const Node *node)
 {
-    if (attr_find(node, "bits"))
+    bool in_bytes = input_of(node, BLOCKS_CODES)->type == DT_UINT8;
+    if (attr_find(node, "bits") || (in_bytes && input_of(node, BLOCKS_ZEROS)))
         return SINCE_8_BIT_TABLES;
-    return input_of(node, BLOCKS_CODES)->type == DT_UINT8 ? RELEASE(1, 22, 0) : SINCE_4_BIT_TABLES;
+    return in_bytes ? RELEASE(1, 22, 0) : SINCE_4_BIT_TABLES;
 }
 
 static Release need_of_block_size(const Node *node)

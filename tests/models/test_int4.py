@@ -6,7 +6,7 @@ import exports
 import numpy as np
 import pytest
 from attention_graphs import Attention
-from builder import Graph
+from builder import Graph, below
 from lossy import (
     bits,
     check,
@@ -115,3 +115,11 @@ def test_an_older_release_gets_int8_where_it_lacks_the_blocks(runtime_release, t
     result = check(case, "int4", "--runtime", runtime_release)
     assert result.ops["MatMulNBits"] == 2 and result.ops["MatMulIntegerToFloat"] == 1
     assert result.ops["GatherBlockQuantized"] == tables * (not tied) and 32 not in bits(result)
+
+
+def test_a_table_that_is_multiplied_too_gets_8_bits():
+    g = Graph()
+    table = g.weight(64, 96)
+    hidden = g.Gather(table, g.input("batch length", np.int64, below(64))) @ table.transpose(1, 0)
+    result = check(g.case(g.Tanh(hidden * 0.1) @ g.weight(64, 32)), "int4")
+    assert result.attributes("GatherBlockQuantized")["bits"] == 8

@@ -52,13 +52,13 @@ def test_a_bias_that_is_not_one_for_each_column_stays(shape):
     assert [node.op_type for node in check(g.case(y)).model.graph.node] == ["MatMul", "Reshape", "Add"]
 
 
-@pytest.mark.parametrize("before", [lambda g, x: x, lambda g, x: g.Relu(x)])
+@pytest.mark.parametrize(("before", "scale"), [(lambda g, x: x, 1), (lambda g, x: g.Relu(x), 0.5)])
 @pytest.mark.parametrize("perm", [(1, 0, 2), (1, 2, 0)])
 @pytest.mark.parametrize("spelling", ["tensordot", *EINSUM_LINEARS])
-def test_a_float16_product_of_a_transposed_batch_still_loads(spelling, perm, before):
+def test_a_float16_product_of_a_transposed_batch_still_loads(spelling, perm, before, scale):
     """ONNX Runtime crashes on the plain form."""
     g = Graph(dtype=np.float16)
-    x = before(g, g.input("16 16 16")).transpose(*perm)
+    x = before(g, g.input("16 16 16")).transpose(*perm) * scale
     assert check(g.case((LINEARS | EINSUM_LINEARS)[spelling](g, x))).ops["MatMul"] == 1
 
 
@@ -68,3 +68,8 @@ def test_a_float16_transpose_that_loses_its_other_reader_still_loads(other, is_f
     g = Graph(dtype=np.float16)
     x, y = g.input("16 batch 16").transpose(1, 0, 2), g.input(other)
     check(g.case(x @ y if is_first else y @ x, x.size(0)))
+
+
+def test_both_float16_operands_may_be_transposed():
+    g = Graph(dtype=np.float16)
+    check(g.case(g.input("4 2 3 4").transpose(1, 2, 0, 3) @ g.input("4 3 4").transpose(1, 0, 2)))

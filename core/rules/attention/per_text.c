@@ -8,6 +8,7 @@
 /* In the mean text. Fewer do not repay a step of the Scan and the copies of its keys and values. */
 #define FEWEST_HIDDEN_KEYS 12
 
+/* A bias is float. */
 static bool is_padding(const Value *mask)
 {
     return mask->type == DT_INT32;

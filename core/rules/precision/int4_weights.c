@@ -55,6 +55,12 @@ static Claim claim_of(const Matrices *matrices, size_t order)
 }
 
 /* The options play no part, so that keeping one matrix changes no other. */
+/* Up to 1.24 at least, a lookup misreads 4-bit zero points that are laid out for a product. */
+static bool needs_eight_bits(const Matrix *matrix)
+{
+    return matrix->role == ROLE_HEAD || (matrix->is_looked_up && matrix->is_multiplied);
+}
+
 static void allot_bits(Match *m)
 {
     const Matrices *matrices = matrices_of(m);
@@ -63,7 +69,7 @@ static void allot_bits(Match *m)
     double budget = 0;
     for (size_t i = 0; i < matrices->all.count; i++) {
         const Matrix *matrix = matrices->all.at[i];
-        if (matrix->is_multiplied && matrix->is_finite && matrix->role != ROLE_HEAD) {
+        if (matrix->is_multiplied && matrix->is_finite && !needs_eight_bits(matrix)) {
             claims[count++] = claim_of(matrices, i);
             budget += EIGHT_BIT_SHARE * (double)matrix->tensor->count;
         }
@@ -84,7 +90,7 @@ static int bits_for(Match *m, const Matrix *matrix)
     if (!*allotted)
         allot_bits(m);
     *allotted = true;
-    if (matrix->keep == KEEP_8_BITS || matrix->role == ROLE_HEAD)
+    if (matrix->keep == KEEP_8_BITS || needs_eight_bits(matrix))
         return 8;
     if (!matrix->is_multiplied)
         return matrix->vectors < VOCABULARY_FROM ? 8 : 4;
