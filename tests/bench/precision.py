@@ -62,9 +62,8 @@ def speed_table(title: str, models: Models, points: dict[str, Callable[[ort.Infe
     print_table(title, rows)
 
 
-def predict(session: ort.InferenceSession, passage: list[int]) -> np.ndarray:
+def predict(session: ort.InferenceSession, passage: list[int], cache: Feed) -> np.ndarray:
     """Log-probabilities after each token: a prompt, and then single steps on the model's own cache."""
-    cache = {name: value for name, value in tokens(0, 0, session).items() if name.startswith("past_key_values")}
     outputs = ["logits", *(name.replace("past_key_values", "present") for name in cache)]
     ends, rows = range(len(passage) - SINGLE_STEPS, len(passage) + 1), []
     for start, end in zip([0, *ends], ends, strict=False):
@@ -77,9 +76,14 @@ def predict(session: ort.InferenceSession, passage: list[int]) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def predictions(model: Path, ids: list[int]) -> np.ndarray:
+def empty_cache(original: Path) -> Feed:
+    """The builder's models do not declare its sizes."""
+    return {name: value for name, value in tokens(0, 0, load(original)).items() if name.startswith("past_key_values")}
+
+
+def predictions(model: Path, ids: list[int], cache: Feed) -> np.ndarray:
     session, starts = load(model), range(0, PASSAGES * PASSAGE_TOKENS, PASSAGE_TOKENS)
-    return np.concatenate([predict(session, ids[start : start + PASSAGE_TOKENS]) for start in starts])
+    return np.concatenate([predict(session, ids[start : start + PASSAGE_TOKENS], cache) for start in starts])
 
 
 def decoders(name: str, binary: str, folder: Path, scratch: Path) -> Models:
@@ -95,9 +99,10 @@ def decoders(name: str, binary: str, folder: Path, scratch: Path) -> Models:
 def decoder_fidelity(name: str, binary: str, folder: Path, scratch: Path) -> None:
     models = decoders(name, binary, folder, scratch)
     ids = Tokenizer.from_file(str(folder / name / "tokenizer.json")).encode(TEXT).ids
-    truth, rows = predictions(models.pop("the original"), ids), {}
+    cache = empty_cache(models["the original"])
+    truth, rows = predictions(models.pop("the original"), ids, cache), {}
     for label, model in models.items():
-        got = predictions(model, ids)
+        got = predictions(model, ids, cache)
         rows[label] = {
             "MB": f"{megabytes(model):.0f}",
             "KL": f"{(np.exp(truth) * (truth - got)).sum(-1).mean():.4f}",
