@@ -48,7 +48,7 @@ def test_inputs_that_do_not_fit_are_told(tmp_path, feed):
     assert "; warning: given inputs did not fit" in result.summary
     with pytest.warns(UserWarning, match=r"left out \(test_data_set_1: Unexpected input data type"):
         onnxfuse.verify(PLAIN, result.path, inputs=[feed, unfit])
-    folder = write_files(tmp_path / "in", {"model.onnx": PLAIN.read_bytes()})
+    folder = write_files(tmp_path / "in", dict.fromkeys(("a.onnx", "b.onnx"), PLAIN.read_bytes()))
     assert "(given inputs did not fit)" in onnxfuse.optimize(folder, tmp_path / "all", inputs=unfit).summary
 
 
