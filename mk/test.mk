@@ -45,8 +45,8 @@ lint: $(VENV)/.installed $(GEN)/onnx.pb-c.h
 	$(VENV)/bin/mypy
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(SOURCE_FLAGS) 2>&1 \
-	    | { ! grep -v 'warnings\? generated'; }
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -I FILE \
+	    clang-tidy --quiet --warnings-as-errors='*' FILE -- $(SOURCE_FLAGS) -fno-caret-diagnostics
 
 format: $(VENV)/.installed
 	@clang-format -i $(C_FILES)
