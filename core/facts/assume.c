@@ -54,10 +54,11 @@ static void lower_high(const Sym *sym, Number high)
     }
 }
 
-void sym_presume_nonzero(const Sym *sym)
+void sym_presume(const Sym *sym, Presumption presumption)
 {
-    if (sym_lone_atom(sym))
-        atom_edit(sym->symbols, sym_lone_atom(sym))->presumed_nonzero = true;
+    uint32_t id = sym_lone_atom(sym);
+    if (id && presumption > sym->symbols->atoms.at[id].presumption)
+        atom_edit(sym->symbols, id)->presumption = presumption;
 }
 
 static void replace_atom(Symbols *symbols, uint32_t id, const Sym *replacement)
@@ -67,8 +68,7 @@ static void replace_atom(Symbols *symbols, uint32_t id, const Sym *replacement)
     symbols->epoch++;
     raise_low(replacement, before.low);
     lower_high(replacement, before.high);
-    if (before.presumed_nonzero)
-        sym_presume_nonzero(replacement);
+    sym_presume(replacement, before.presumption);
 }
 
 /* 4*batch*x = 4*batch*y says that x = y, as long as the batch is not empty. */
@@ -145,11 +145,8 @@ void sym_assume_positive(const Sym *sym)
         learn((Lesson){LESSON_POSITIVE, sym, NULL});
 }
 
-void symbols_enter(Symbols *symbols, Graph *body)
+void symbols_enter_scope(Symbols *symbols, SymScope *scope)
 {
-    if (!body->scope)
-        body->scope = NEW(symbols->job, SymScope);
-    SymScope *scope = body->scope;
     if (scope->generation != symbols->generation)
         scope->lessons.count = 0;
     scope->generation = symbols->generation;
@@ -158,6 +155,13 @@ void symbols_enter(Symbols *symbols, Graph *body)
     symbols->scope = scope;
     for (size_t i = 0; i < scope->lessons.count; i++)
         apply(scope->lessons.at[i]);
+}
+
+void symbols_enter(Symbols *symbols, Graph *body)
+{
+    if (!body->scope)
+        body->scope = NEW(symbols->job, SymScope);
+    symbols_enter_scope(symbols, body->scope);
 }
 
 void symbols_leave(Symbols *symbols)

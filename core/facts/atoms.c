@@ -159,24 +159,24 @@ bool sym_no_larger(const Sym *a, const Sym *b)
             sym_at_least(sym_sub(b, atom->operands[1]), 0));
 }
 
-bool sym_presumed_nonzero(const Sym *sym)
+Presumption sym_presumption(const Sym *sym)
 {
     if (!sym || sym_at_least(sym, 1))
-        return sym != NULL;
+        return sym ? PRESUMED_BATCH : PRESUMED_NOTHING;
     sym = sym_resolve(sym);
-    bool found = false;
+    Presumption firmest = PRESUMED_NOTHING;
     for (int i = 0; i < sym->n_terms; i++) {
         const Term *term = &sym->terms[i];
         if (term->coefficient < 0)
-            return false;
-        bool nonzero = true;
+            return PRESUMED_NOTHING;
+        Presumption weakest = PRESUMED_BATCH;
         for (int k = 0; k < MAX_DEGREE && term->atoms[k]; k++) {
             const Atom *atom = &sym->symbols->atoms.at[term->atoms[k]];
-            nonzero &= atom->presumed_nonzero || atom->low >= 1;
+            weakest = atom->low >= 1 ? weakest : MIN(weakest, atom->presumption);
         }
-        found |= nonzero;
+        firmest = MAX(firmest, weakest);
     }
-    return found;
+    return firmest;
 }
 
 /* The operands' bounds may hold in this scope only, so they are applied as an edit. */
@@ -186,13 +186,14 @@ static const Sym *derived_atom(AtomKind kind, const Sym *a, const Sym *b, Number
     bool swap = kind != ATOM_FLOOR_DIV && (uintptr_t)a > (uintptr_t)b;
     const Sym *sym = keyed_atom(symbols, (uintptr_t)(swap ? b : a), (uintptr_t)(swap ? a : b),
                                 (Atom){.kind = kind, .operands = {a, b}});
-    bool presumed = kind != ATOM_FLOOR_DIV && sym_presumed_nonzero(a) && sym_presumed_nonzero(b);
+    Presumption presumed =
+        kind == ATOM_FLOOR_DIV ? PRESUMED_NOTHING : MIN(sym_presumption(a), sym_presumption(b));
     const Atom *known = atom_of(sym);
-    if (low > known->low || high < known->high || presumed > known->presumed_nonzero) {
+    if (low > known->low || high < known->high || presumed > known->presumption) {
         Atom *atom = atom_edit(symbols, sym_lone_atom(sym));
         atom->low = MAX(atom->low, low);
         atom->high = MIN(atom->high, high);
-        atom->presumed_nonzero |= presumed;
+        atom->presumption = MAX(atom->presumption, presumed);
     }
     return sym_resolve(sym);
 }
@@ -260,6 +261,13 @@ static bool is_cut_of(const Sym *cut, const Sym *size)
     return false;
 }
 
+/* Also 4*batch, which may be 0. */
+static bool is_never_one(const Sym *size)
+{
+    return sym_at_least(size, 2) || !size->n_terms ||
+           (size->n_terms == 1 && size->terms[0].coefficient > 1);
+}
+
 const Sym *sym_broadcast(const Sym *a, const Sym *b)
 {
     if (!a || !b)
@@ -270,8 +278,7 @@ const Sym *sym_broadcast(const Sym *a, const Sym *b)
         return a;
     if (sym_is(a, 1) || absorbs(b, a))
         return b;
-    bool a_is_not_one = sym_at_least(a, 2) || sym_is(a, 0),
-         b_is_not_one = sym_at_least(b, 2) || sym_is(b, 0);
+    bool a_is_not_one = is_never_one(a), b_is_not_one = is_never_one(b);
     if ((a_is_not_one && b_is_not_one) || is_cut_of(a, b) || is_cut_of(b, a)) {
         sym_assume_equal(a, b);
         return sym_resolve(is_cut_of(a, b) ? b : a);

@@ -30,14 +30,19 @@ void describe_contents(Model *model, Value *constant)
             sym_int(model->symbols, (int64_t)tensor_number(constant->tensor, (uint64_t)i));
 }
 
-static const Sym *elementwise_content(const Node *node, int index)
+void operand_contents(const Node *node, int element, const Sym *operands[])
 {
-    const Sym *operands[MAX_OPERANDS] = {0};
     for (int i = 0; i < MIN(node->n_inputs, MAX_OPERANDS); i++) {
         const Value *input = input_of(node, i);
         if (input && input->n_contents)
-            operands[i] = content_of(input, (int)broadcast_index(input, node->outputs[0], index));
+            operands[i] = content_of(input, (int)broadcast_index(input, node->outputs[0], element));
     }
+}
+
+static const Sym *elementwise_content(const Node *node, int index)
+{
+    const Sym *operands[MAX_OPERANDS] = {0};
+    operand_contents(node, index, operands);
     const Sym *result = compute_sym(node, operands);
     int64_t known;
     return sym_to_int(result, &known) && !dtype_holds(node->outputs[0]->type, known) ? NULL

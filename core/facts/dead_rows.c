@@ -1,13 +1,15 @@
-/* Where the NaN of a dead row can go. A row of scores is dead if a mask makes all of it -inf.
+/* Where a NaN or an infinity that the graph itself makes can go. It comes from a pole, or from a
+ * dead row: a row of scores that a mask makes all -inf.
  *
- * Such a NaN usually reaches an output, which puts the input outside the promise. But a graph may
- * test for it, and the fused kernels neither make nor hide it as the original does. */
+ * It usually reaches an output, which puts the input outside the promise. But a graph may test for
+ * it or overwrite it, and the fused kernels neither make nor hide it as the original does. */
 #include "facts/infer.h"
 
 #include <float.h>
 #include <math.h>
 
 #include "facts/live_rows.h"
+#include "facts/poles.h"
 
 #define MAX_GUARD_DISTANCE 8
 
@@ -80,31 +82,61 @@ static const Node *join_origins(const Node *origin, const Node *reader, const No
     return origin;
 }
 
-static const Node *origin_of_result(const Node *node)
+/* The Softmax whose weights these are, or NULL. */
+static const Node *softmax_behind(const Value *value)
+{
+    const Node *node = value->producer;
+    for (int i = 0;
+         i < MAX_GUARD_DISTANCE && node && (node->op == OP_Cast || op_has(node->op, RESHAPES)); i++)
+        node = input_of(node, 0)->producer;
+    return node && node->op == OP_Softmax ? node : NULL;
+}
+
+/* Where(IsNaN(x), y, x), of an x that is never infinite. */
+static bool replaces_all_nans(const Node *node)
 {
     const Node *test = node->op == OP_Where ? made_by(input_of(node, 0), OP_IsNaN) : NULL;
-    if (test && input_of(test, 0) == input_of(node, 2))
-        return input_of(node, 1)->nan_origin;
-    const Node *origin = may_have_dead_rows(node) ? node : join_origins(NULL, node, node);
+    const Value *x = input_of(node, WHERE_ELSE);
+    return test && input_of(test, 0) == x && (x->reach != REACH_INFINITE || softmax_behind(x));
+}
+
+/* As Tanh or Where can: its result then has other NaNs than its operand. */
+static bool may_make_finite(const Node *node)
+{
+    bool scales = node->op == OP_Div && input_of(node, DIV_DIVISOR)->tensor;
+    return op_has(node->op, ELEMENTWISE) && !op_has(node->op, STAYS_FINITE) && !scales;
+}
+
+static const Node *origin_of_result(const Node *node)
+{
+    if (replaces_all_nans(node))
+        return input_of(node, WHERE_THEN)->nan_origin;
+    const Node *origin = join_origins(NULL, node, node);
+    if (may_have_dead_rows(node) || has_pole(node) || (origin && may_make_finite(node)))
+        origin = node;
     for (int i = 0; i < node->n_bodies; i++)
         origin = join_origins(origin, node->bodies[i]->exit, node);
     return origin;
 }
 
-/* The guard right after a Softmax is part of its attention, as far as its own rows go. */
-static bool tests_for_earlier_nan(const Node *test)
+/* IsNaN(x), x == x, and any other comparison. The guard right after a Softmax is part of its
+ * attention, as far as its own rows go. */
+static bool tests_for_earlier_nan(const Node *node)
 {
-    const Value *tested = input_of(test, 0);
-    const Node *node = tested->producer;
-    for (int i = 0;
-         i < MAX_GUARD_DISTANCE && node && (node->op == OP_Cast || op_has(node->op, RESHAPES)); i++)
-        node = input_of(node, 0)->producer;
-    return (node && node->op == OP_Softmax ? input_of(node, 0) : tested)->nan_origin;
+    const Value *result = output_of(node, 0);
+    bool tests = false;
+    if (!op_has(node->op, ELEMENTWISE) || !result || result->type != DT_BOOL)
+        return false;
+    for (int i = 0; i < node->n_inputs && input_of(node, i); i++) {
+        const Node *softmax = node->op == OP_IsNaN ? softmax_behind(input_of(node, i)) : NULL;
+        tests |= (softmax ? input_of(softmax, 0) : input_of(node, i))->nan_origin != NULL;
+    }
+    return tests;
 }
 
 void infer_dead_rows(Node *node)
 {
-    if (node->op == OP_IsNaN && tests_for_earlier_nan(node))
+    if (tests_for_earlier_nan(node))
         node->graph->model->tests_dead_rows = true;
     Reach reach = reach_of_result(node);
     const Node *origin = origin_of_result(node);

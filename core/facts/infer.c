@@ -5,7 +5,6 @@
 
 /* A later node may teach what makes an earlier one's facts sharper. */
 #define MAX_ROUNDS 6
-#define MAX_CACHE_DISTANCE 4
 
 static ShapeRule *const shape_rules[OP_COUNT] = {
 #define STANDARD(type, inputs, shape, ...) [OP_##type] = infer_##shape,
@@ -163,36 +162,6 @@ static void describe_input(Value *input)
     set_facts(input, input->type, shape);
 }
 
-/* Whether something is appended to the value, as to a key/value cache, which starts out empty. */
-static bool is_cache(const Value *value, int distance)
-{
-    FOR_USES (use, value) {
-        const Node *user = use->user;
-        job_tick(user->graph->model->job);
-        if ((user->op == OP_Concat && user->n_inputs > 1) || role_of(use) == INPUT_CACHE)
-            return true;
-        bool moves = op_has(user->op, MOVES) || user->op == OP_Cast;
-        if (moves && role_of(use) == INPUT_DATA && distance < MAX_CACHE_DISTANCE &&
-            is_cache(user->outputs[0], distance + 1))
-            return true;
-    }
-    return false;
-}
-
-/* The promise leaves out an empty batch or query, but not an empty cache. */
-static void describe_inputs(Graph *graph)
-{
-    for (size_t i = 0; i < graph->inputs.count; i++) {
-        Value *input = graph->inputs.at[i];
-        describe_input(input);
-        if (is_cache(input, 0))
-            continue;
-        sym_assume_positive(dim_of(input, 0));
-        for (int axis = 1; axis < rank_of(input); axis++)
-            sym_presume_nonzero(dim_of(input, axis));
-    }
-}
-
 void facts_refresh(Model *model)
 {
     Symbols *symbols = model->symbols;
@@ -207,13 +176,22 @@ void facts_refresh(Model *model)
     symbols_learn(symbols, false);
 }
 
+static void infer_under(Model *model, const Presumptions *presumptions)
+{
+    symbols_forget(model->symbols);
+    for (size_t i = 0; i < model->graph->inputs.count; i++)
+        describe_input(model->graph->inputs.at[i]);
+    presumptions_apply(presumptions);
+    facts_refresh(model);
+}
+
+/* Which sizes may be empty shows only in the facts themselves. */
 void facts_rebuild(Model *model)
 {
-    if (model->symbols)
-        symbols_forget(model->symbols);
-    else
+    if (!model->symbols)
         model->symbols = symbols_new(model->job);
-    symbols_learn(model->symbols, true);
-    describe_inputs(model->graph);
-    facts_refresh(model);
+    Presumptions presumptions = presumptions_of(model->graph);
+    infer_under(model, &presumptions);
+    if (presumptions_narrow(&presumptions))
+        infer_under(model, &presumptions);
 }

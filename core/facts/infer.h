@@ -41,6 +41,21 @@ void infer_unknown_bodies(Node *node);
 void infer_contents(Node *node);
 void describe_contents(Model *model, Value *constant);
 
+/* The contents that meet in one element of an elementwise node's result. */
+void operand_contents(const Node *node, int element, const Sym *operands[]);
+
+/* presume.c */
+typedef struct {
+    const Graph *graph;
+    Presumption *of_input; /* BATCH: all its axes; LENGTH: all but the first */
+} Presumptions;
+
+Presumptions presumptions_of(const Graph *graph); /* all that can be told without the facts */
+void presumptions_apply(const Presumptions *presumptions);
+
+/* Withdraws those that the facts show a caller may well break; false if there are none. */
+bool presumptions_narrow(Presumptions *presumptions);
+
 /* dead_rows.c */
 void infer_dead_rows(Node *node);
 void describe_given_dead_rows(Graph *graph);

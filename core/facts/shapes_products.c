@@ -120,6 +120,8 @@ void infer_multi_head_attention(Node *node)
         width = input_of(node, MHA_KEY) ? dim_of(query, 2)
                                         : sym_mul(dim_of(query, 2), dim_of(query, 4));
     sym_assume_equal(dim_of(query, 0), dim_of(input_of(node, MHA_KEY), 0));
+    if (input_of(node, MHA_PADDING) && rank_of(input_of(node, MHA_PADDING)) == 2)
+        sym_assume_equal(dim_of(query, 0), dim_of(input_of(node, MHA_PADDING), 0));
     set_shape(node, SHAPE(dim_of(query, 0), dim_of(query, 1), width));
     infer_present(node, 0);
     infer_present(node, 1);

@@ -70,8 +70,22 @@ bool sym_at_least(const Sym *sym, int64_t bound);
 bool sym_at_most(const Sym *sym, int64_t bound);
 bool sym_no_larger(const Sym *a, const Sym *b);
 
-/* Made of sizes of the query, such as its length, and not of a cache or a search result. */
-bool sym_presumed_nonzero(const Sym *sym);
+/* How firmly a size is taken not to be 0 (see presume.c). A length may be that of a memory that a
+ * caller leaves empty, so a rule adds no node that fails on one. */
+typedef enum { PRESUMED_NOTHING, PRESUMED_LENGTH, PRESUMED_BATCH } Presumption;
+
+/* Of the weakest factor in the firmest term. What is proved counts as a batch. */
+Presumption sym_presumption(const Sym *sym);
+
+static inline bool sym_presumed_nonzero(const Sym *sym)
+{
+    return sym_presumption(sym) != PRESUMED_NOTHING;
+}
+
+static inline bool sym_surely_nonzero(const Sym *sym)
+{
+    return sym_presumption(sym) == PRESUMED_BATCH;
+}
 
 const Sym *sym_floor_div(const Sym *sym, int64_t divisor);
 const Sym *sym_min(const Sym *a, const Sym *b); /* of sizes */
@@ -85,7 +99,7 @@ const char *sym_format(const Sym *sym);
 /* assume.c: learning from the fact that the original model runs. */
 void sym_assume_equal(const Sym *a, const Sym *b);
 void sym_assume_positive(const Sym *sym);
-void sym_presume_nonzero(const Sym *sym);
+void sym_presume(const Sym *sym, Presumption presumption);
 
 /* Assumptions are ignored unless learning is on. Returns the previous setting. */
 bool symbols_learn(Symbols *symbols, bool learning);

@@ -15,7 +15,7 @@ typedef struct {
     /* The rest can change, and changes back when a scope is left. */
     const Sym *replacement;
     Number low, high;
-    bool presumed_nonzero;
+    Presumption presumption;
 } Atom;
 
 typedef struct {
@@ -56,6 +56,9 @@ const Sym *sym_from_terms(Symbols *symbols, Term *terms, int count);
 
 Number sym_low(const Sym *sym);
 Number sym_high(const Sym *sym);
+
+/* Until symbols_leave, which undoes every edit. */
+void symbols_enter_scope(Symbols *symbols, SymScope *scope);
 
 /* The atom, with its present state saved for the end of the scope. */
 Atom *atom_edit(Symbols *symbols, uint32_t id);

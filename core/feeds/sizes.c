@@ -141,7 +141,7 @@ static void add_variable(Sizes *sizes, const Value *input, int axis)
     const Atom *atom = &sizes->symbols->atoms.at[id];
     if (!id || sizes->cells[id].is_variable || is_determined(sizes->symbols, atom))
         return;
-    bool may_be_empty = !atom->presumed_nonzero && atom->low < 1;
+    bool may_be_empty = !atom->presumption && atom->low < 1;
     bool is_image = rank_of(input) >= 4 && axis >= rank_of(input) - 3;
     AxisKind kind = axis == 0      ? AXIS_BATCH
                     : may_be_empty ? AXIS_PAST

@@ -48,7 +48,7 @@ struct Value {
     /* Kept by facts/, and read through facts.h. */
     DType type;
     Reach reach;
-    const Node *nan_origin; /* stands for the rows of all -inf scores whose NaN it may hold */
+    const Node *nan_origin; /* stands for the poles and dead rows whose NaN it may hold */
     Shape shape;
     const Sym **contents;
     int n_contents, contents_room;
@@ -98,7 +98,7 @@ typedef struct Model {
     int64_t opset; /* of the default domain; 0 if it is not imported */
     Graph *graph;
     struct Symbols *symbols;
-    bool tests_dead_rows; /* an IsNaN reads a value that has a nan_origin */
+    bool tests_dead_rows; /* a comparison reads a value that has a nan_origin */
     uint64_t n_nodes, n_nodes_of[OP_COUNT];
     uint64_t visits;
     VEC(const char *) warnings;

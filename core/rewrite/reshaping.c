@@ -4,7 +4,7 @@
 static bool others_are_nonzero(const Shape *shape, int axis)
 {
     for (int i = 0; i < shape->rank; i++) {
-        if (i != axis && !sym_at_least(shape->dim[i], 1))
+        if (i != axis && !sym_surely_nonzero(shape->dim[i]))
             return false;
     }
     return true;

@@ -69,7 +69,7 @@ static bool is_larger_of(const Match *m, const Sym *size, const Sym *sides[2])
     bool found = holder && sym_is_broadcast(size, sides) && is_claimed(m, holder->value) &&
                  m->model->opset >= 12; /* before which Max takes no integers */
     for (int i = 0; found && i < 2; i++)
-        found = sym_at_least(sides[i], 1) && holder_of(m, sides[i]);
+        found = sym_surely_nonzero(sides[i]) && holder_of(m, sides[i]);
     return found;
 }
 

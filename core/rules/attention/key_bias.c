@@ -1,8 +1,68 @@
 /* Attention(q, k + bias, v)  =>  Attention(q, k, v)
  *
- * The bias adds q . bias to every score of a row, and Softmax takes no notice of that. */
+ * The bias adds q . bias to every score of a row, and Softmax takes no notice of that. Only
+ * rounding does: in a row with no key left, -1e9 rounds the scores to multiples of 64. */
+#include <math.h>
+
+#include "ir/survey.h"
+#include "rules/attention/attention.h"
 #include "rules/bias.h"
 #include "rules/rules.h"
+
+#define LARGEST_MILD_TERM 1e5 /* it rounds a score to 0.01 */
+#define MAX_VISITS 256
+
+/* Whether adding it leaves a score either intact or gone. */
+static bool is_mild_or_absorbing(Number term)
+{
+    return fabsl(term) <= LARGEST_MILD_TERM || absorbs_scores(-fabsl(term));
+}
+
+/* A large one is a table of positions, or a mask that is not searched. */
+static bool constant_may_round(const Tensor *tensor)
+{
+    if (tensor->type == DT_FLOAT && tensor->bytes > SMALL_TENSOR_BYTES)
+        return !is_mild_or_absorbing(tensor_magnitude(tensor));
+    bool rounds = tensor->bytes > SMALL_TENSOR_BYTES;
+    for (size_t i = 0; !rounds && i < tensor->count; i++)
+        rounds = !is_mild_or_absorbing(tensor_number(tensor, i));
+    return rounds;
+}
+
+static bool has_absorbing_factor(const Node *node)
+{
+    Number factor;
+    for (int i = 0; node->op == OP_Mul && i < node->n_inputs; i++) {
+        if (scalar_of(input_of(node, i), &factor) && absorbs_scores(-fabsl(factor)))
+            return true;
+    }
+    return false;
+}
+
+static bool may_round_scores(const Value *term, int *visits)
+{
+    if (!term || (term->type && !dtype_is_float(term->type)) || term->type == DT_FLOAT16)
+        return false;
+    if (term->tensor)
+        return constant_may_round(term->tensor);
+    const Node *node = term->producer;
+    if (!node || node->op == OP_Unknown || node->n_bodies || ++*visits > MAX_VISITS)
+        return true;
+    if (op_has(node->op, MULTIPLIES) || has_absorbing_factor(node))
+        return false;
+    const Tensor *fill = node->op == OP_ConstantOfShape ? attr_tensor(node, "value") : NULL;
+    bool rounds = fill && constant_may_round(fill);
+    for (int i = 0; !rounds && i < node->n_inputs; i++)
+        rounds = may_round_scores(input_of(node, i), visits);
+    return rounds;
+}
+
+static bool masks_may_round_scores(const Node *attention)
+{
+    return (input_of(attention, MHA_PADDING) &&
+            !is_mild_or_absorbing(attr_float(attention, "mask_filter_value", 0))) ||
+           may_round_scores(input_of(attention, MHA_SCORE_BIAS), &(int){0});
+}
 
 static bool rewrite(Match *m)
 {
@@ -11,7 +71,8 @@ static bool rewrite(Match *m)
     Biased sum;
     /* A cache keeps its keys as they were. */
     if (!keys || rank_of(keys) != 3 || keys->n_uses > 1 || attention->n_outputs > 1 ||
-        input_of(attention, MHA_PAST_KEY) || !split_bias(m, keys, &sum) || !sum.bias->tensor)
+        input_of(attention, MHA_PAST_KEY) || !split_bias(m, keys, &sum) || !sum.bias->tensor ||
+        masks_may_round_scores(attention))
         return false;
     return replace_input(m, attention, MHA_KEY, sum.x);
 }

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "facts/poles.h"
+
 /* A fused kernel may give a finite row where every key is at -inf. */
 static bool need_untested_dead_rows(Match *m, const Attention *attention, const MaskProof *proof)
 {
@@ -16,8 +18,21 @@ static bool need_untested_dead_rows(Match *m, const Attention *attention, const 
     return advise(m, "mask with a finite value, or replace the NaN right after the Softmax");
 }
 
-/* The fused kernels pass on a NaN that a fill or the guard would hide. One that is in V too is
- * never hidden. */
+static bool row_factors_may_be_nan(const Attention *attention)
+{
+    const Step *rows = row_scale_of(attention);
+    return rows && (rows->operand->nan_origin || has_pole(rows->node));
+}
+
+/* One that is in V too is never hidden. */
+static bool may_have_own_nan(const Attention *attention, int operand)
+{
+    const Node *origin = attention->operand[operand].value->nan_origin;
+    return (origin && origin != attention->operand[VALUE].value->nan_origin) ||
+           (operand == QUERY && row_factors_may_be_nan(attention));
+}
+
+/* The fused kernels pass on a NaN that a fill or the guard would hide. */
 static bool need_no_hidden_nan(Match *m, const Attention *attention)
 {
     bool hides[] = {[QUERY] = attention->zeroes_dead_rows, [KEY] = attention->zeroes_dead_rows};
@@ -27,12 +42,14 @@ static bool need_no_hidden_nan(Match *m, const Attention *attention)
         hides[KEY] |= step->kind == STEP_FILL;
     }
     for (int i = QUERY; i <= KEY; i++) {
-        const Node *origin = attention->operand[i].value->nan_origin;
-        if (!hides[i] || !origin || origin == attention->operand[VALUE].value->nan_origin)
+        if (!hides[i] || !may_have_own_nan(attention, i))
             continue;
         decline(m, WHY_INEXACT,
-                "it can hide the NaN of an earlier row with every key masked by -inf");
-        return advise(m, "mask the earlier layers with a finite value");
+                "its mask can hide a NaN in the %s, from a division by 0, a Log or an earlier row "
+                "with every key masked by -inf",
+                i == QUERY ? "queries" : "keys");
+        return advise(m, "add an epsilon before each division and Log, and mask the earlier layers "
+                         "with a finite value");
     }
     return true;
 }

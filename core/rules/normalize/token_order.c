@@ -57,7 +57,9 @@ static bool works_in_either_order(const Node *node)
         const Value *input = input_of(node, i);
         /* A fused operator may broadcast along the batch, and yet not along the length. */
         bool is_data = op_input(node->op, i).role == INPUT_DATA;
-        if (input && op_has(node->op, ROW_WISE) && (is_data || holds_tokens(input)))
+        if (i > 0 && op_has(node->op, MULTIPLIES)) /* a stack of matrices mixes the tokens */
+            works = !input || is_same_for_all_tokens(input);
+        else if (input && op_has(node->op, ROW_WISE) && (is_data || holds_tokens(input)))
             works = holds_tokens(input) && same_shape(input, input_of(node, 0));
         else
             works = !input || holds_tokens(input) || is_same_for_all_tokens(input);
