@@ -40,7 +40,9 @@ static int by_name(const void *a, const void *b)
 Census census_take(const Model *model, uint64_t bytes)
 {
     Counter counter = {.job = model->job, .census.bytes = bytes};
-    proto_walk(&model->proto->base, &onnx__node__descriptor, count_node, &counter);
+    /* An imported model has its functions inlined. */
+    ProtobufCMessage *root = model->graph ? &model->proto->graph->base : &model->proto->base;
+    proto_walk(root, &onnx__node__descriptor, count_node, &counter);
     if (counter.census.ops.count)
         qsort(counter.census.ops.at, counter.census.ops.count, sizeof(OpCount *), by_name);
     return counter.census;

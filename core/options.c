@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/list.h"
 #include "base/text.h"
 #include "deployment.h"
 #include "rules/rules.h"
@@ -21,46 +22,39 @@ static void list_name(NameList *list, const char *name)
     snprintf(list->text + length, sizeof list->text - length, "%s%s", length ? ", " : "", name);
 }
 
-static int find_rule(const char *name, size_t length)
+static bool item_is(ListItem item, const char *name)
 {
-    for (int i = 0; i < RULE_COUNT; i++) {
-        if (strlen(all_rules[i]->name) == length &&
-            strncasecmp(all_rules[i]->name, name, length) == 0)
+    return strlen(name) == item.length && strncasecmp(name, item.text, item.length) == 0;
+}
+
+/* Its place among `names`; or -1, with an error that lists them. */
+static int find_item(ListItem item, const char *const names[], int count, const char *kind,
+                     OptionId id, OnnxfuseError *error)
+{
+    NameList valid = {0};
+    for (int i = 0; i < count; i++) {
+        if (item_is(item, names[i]))
             return i;
+        list_name(&valid, names[i]);
     }
+    error_set(error, ONNXFUSE_INVALID_OPTION, "unknown %s '%.*s' in %s; the valid %ss are %s", kind,
+              (int)MIN(item.length, 100), item.text, option_name(id), kind, valid.text);
     return -1;
 }
 
-static OnnxfuseStatus add_rules(uint64_t *set, const char *option, const char *names,
+static OnnxfuseStatus add_rules(OnnxfuseOptions *options, OptionId id, const char *list,
                                 OnnxfuseError *error)
 {
-    static const char separators[] = ", ";
-    for (names += strspn(names, separators); *names; names += strspn(names, separators)) {
-        size_t length = strcspn(names, separators);
-        int rule = find_rule(names, length);
-        if (rule < 0) {
-            NameList valid = {0};
-            for (int i = 0; i < RULE_COUNT; i++)
-                list_name(&valid, all_rules[i]->name);
-            return error_set(error, ONNXFUSE_INVALID_OPTION,
-                             "unknown rule '%.*s' in %s; the valid rules are %s",
-                             (int)MIN(length, 100), names, option, valid.text);
-        }
-        *set |= (uint64_t)1 << rule;
-        names += length;
+    const char *names[RULE_COUNT];
+    for (int i = 0; i < RULE_COUNT; i++)
+        names[i] = all_rules[i]->name;
+    FOR_ITEMS (item, list) {
+        int rule = find_item(item, names, RULE_COUNT, "rule", id, error);
+        if (rule < 0)
+            return error->status;
+        *(id == OPTION_FORCE ? &options->forced : &options->disabled) |= (uint64_t)1 << rule;
     }
     return ONNXFUSE_OK;
-}
-
-static OnnxfuseStatus add_disabled(OnnxfuseOptions *options, const char *names,
-                                   OnnxfuseError *error)
-{
-    return add_rules(&options->disabled, "disable", names, error);
-}
-
-static OnnxfuseStatus add_forced(OnnxfuseOptions *options, const char *names, OnnxfuseError *error)
-{
-    return add_rules(&options->forced, "force", names, error);
 }
 
 static OnnxfuseStatus add_names(OnnxfuseOptions *options, OptionId id, const char *names,
@@ -69,26 +63,17 @@ static OnnxfuseStatus add_names(OnnxfuseOptions *options, OptionId id, const cha
     char *old = options->text[id], *joined;
     if (asprintf(&joined, "%s%s%s", text_or_empty(old), old ? "," : "", names) < 0)
         return error_set(error, ONNXFUSE_MEMORY_LIMIT, "the machine is out of memory");
-    text_make_printable(joined); /* as the names in a report are */
+    if (id == OPTION_KEEP_FLOAT || id == OPTION_KEEP_8BIT)
+        text_make_printable(joined); /* as the names in a report are */
     free(old);
     options->text[id] = joined;
     return ONNXFUSE_OK;
 }
 
-static OnnxfuseStatus add_kept_in_float(OnnxfuseOptions *options, const char *names,
-                                        OnnxfuseError *error)
+static OnnxfuseStatus add_pin(OnnxfuseOptions *options, OptionId id, const char *value,
+                              OnnxfuseError *error)
 {
-    return add_names(options, OPTION_KEEP_FLOAT, names, error);
-}
-
-static OnnxfuseStatus add_kept_in_8_bits(OnnxfuseOptions *options, const char *names,
-                                         OnnxfuseError *error)
-{
-    return add_names(options, OPTION_KEEP_8BIT, names, error);
-}
-
-static OnnxfuseStatus add_pin(OnnxfuseOptions *options, const char *value, OnnxfuseError *error)
-{
+    (void)id;
     const char *equals = strrchr(value, '=');
     size_t digits = equals ? strspn(equals + 1, "0123456789") : 0;
     long long size =
@@ -113,40 +98,31 @@ static OnnxfuseStatus add_pin(OnnxfuseOptions *options, const char *value, Onnxf
     return ONNXFUSE_OK;
 }
 
-static OnnxfuseStatus check_outputs(const char *names, OnnxfuseError *error)
+static OnnxfuseStatus add_outputs(OnnxfuseOptions *options, OptionId id, const char *names,
+                                  OnnxfuseError *error)
 {
-    return names[strspn(names, ", ")]
-               ? ONNXFUSE_OK
+    return list_next(names, &(ListItem){0})
+               ? add_names(options, id, names, error)
                : error_set(error, ONNXFUSE_INVALID_OPTION, "outputs needs at least one name");
 }
 
-static bool lists(const char *list, const char *name, size_t length)
+static OnnxfuseStatus add_avoided(OnnxfuseOptions *options, OptionId id, const char *list,
+                                  OnnxfuseError *error)
 {
-    for (size_t size; *(list += strspn(list, ", ")); list += size) {
-        size = strcspn(list, ", ");
-        if (size == length && strncasecmp(list, name, length) == 0)
-            return true;
+    static const char *const forms[] = {"packed", "interleaved", "skip-bias"};
+    OnnxfuseStatus status = ONNXFUSE_OK;
+    FOR_ITEMS (item, list) {
+        int form = find_item(item, forms, COUNT_OF(forms), "form", id, error);
+        status = form < 0 ? error->status : add_names(options, id, forms[form], error);
+        if (status != ONNXFUSE_OK)
+            break;
     }
-    return false;
+    return status;
 }
 
-static OnnxfuseStatus add_avoided(OnnxfuseOptions *options, const char *names, OnnxfuseError *error)
+bool options_list(const OnnxfuseOptions *options, OptionId id, const char *name)
 {
-    static const char valid[] = "packed, interleaved, skip-bias";
-    size_t length;
-    for (const char *name = names; *(name += strspn(name, ", ")); name += length) {
-        length = strcspn(name, ", ");
-        if (!lists(valid, name, length))
-            return error_set(error, ONNXFUSE_INVALID_OPTION,
-                             "unknown form '%.*s' in avoid; the valid forms are %s",
-                             (int)MIN(length, 100), name, valid);
-    }
-    return add_names(options, OPTION_AVOID, names, error);
-}
-
-bool options_avoid(const OnnxfuseOptions *options, const char *form)
-{
-    return options && lists(text_or_empty(options->text[OPTION_AVOID]), form, strlen(form));
+    return options && list_has(options->text[id], name);
 }
 
 static OnnxfuseStatus check_tolerance(const char *value, OnnxfuseError *error)
@@ -168,7 +144,8 @@ typedef struct {
     /* Each option has one of these three. */
     const char *const *choices; /* the default first, and NULL last */
     OnnxfuseStatus (*check)(const char *value, OnnxfuseError *error);
-    OnnxfuseStatus (*add)(OnnxfuseOptions *options, const char *value, OnnxfuseError *error);
+    OnnxfuseStatus (*add)(OnnxfuseOptions *options, OptionId id, const char *value,
+                          OnnxfuseError *error);
 
     const char *fallback; /* the default of one with a `check` */
 } Option;
@@ -269,7 +246,7 @@ OnnxfuseStatus onnxfuse_options_set(OnnxfuseOptions *options, const char *name, 
                          "unknown option '%.100s'; the valid options are %s", name, valid.text);
     }
     if (table[id].add)
-        return table[id].add(options, text_or_empty(value), error);
+        return table[id].add(options, id, text_or_empty(value), error);
     return (table[id].choices ? set_choice : set_text)(options, id, text_or_empty(value), error);
 }
 

@@ -30,7 +30,7 @@ const char *option_name(OptionId id);
 const char *option_value(const OnnxfuseOptions *options, OptionId id);
 bool option_is_set(const OnnxfuseOptions *options, OptionId id); /* to other than its default */
 
-/* Whether `avoid` names this form of a fusion. NULL stands for the defaults. */
-bool options_avoid(const OnnxfuseOptions *options, const char *form);
+/* Whether an option that is a list has this name. NULL stands for the defaults. */
+bool options_list(const OnnxfuseOptions *options, OptionId id, const char *name);
 
 #endif

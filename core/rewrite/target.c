@@ -11,6 +11,7 @@ const Provider providers[PROVIDER_COUNT] = {
         .products_add_biases = true,
         .widens_blocks = true,
         .gains_from_idle_masks = true,
+        .tiles_need_keys_until = RELEASE(1, 30, 0),
     },
     {
         .id = PROVIDER_CUDA,

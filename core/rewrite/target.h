@@ -32,6 +32,7 @@ typedef struct {
     bool bias_overflows;            /* a kernel takes a bias of the lowest float for -inf */
     bool adds_bias_in_half;         /* so that a float16 mask rounds the scores away */
     bool ignores_half_scale;        /* a float16 kernel for sites without a mask does */
+    Release tiles_need_keys_until;  /* its kernel for sites without a mask writes nothing else */
     int64_t bias_alignment;         /* of the lengths and head sizes that its fast kernel takes */
     int64_t max_batch, max_masked_keys; /* of attention; 0 for no limit */
 

@@ -6,13 +6,13 @@
 #include "runtime/release.h"
 
 /* A release that computes a node wrongly must not load it, and a model can only be closed to the
- * releases before one that brought a new opset. So these two wait for 1.21, though most of what
- * they name is right in 1.20. */
+ * releases before one that brought something new (see stamp.c). So these two wait for 1.21, though
+ * most of what they name is right in 1.20. */
 #define SINCE_BROADCAST_BIAS RELEASE(1, 21, 0)
 #define SINCE_CROSS_PADDING RELEASE(1, 21, 0)
 
-/* [batch, 1, length, keys]. Nothing that a model can declare tells 1.21.0 from this release. */
-#define SINCE_BIAS_PER_BATCH RELEASE(1, 21, 1)
+/* [batch, 1, length, keys]. It is right in 1.21.1, but no model can be closed to 1.21.0 alone. */
+#define SINCE_BIAS_PER_BATCH RELEASE(1, 22, 0)
 
 /* GatherBlockQuantized. */
 #define SINCE_4_BIT_TABLES RELEASE(1, 20, 0)

@@ -1,6 +1,7 @@
 #include "runtime/stamp.h"
 
 #include "facts/sym.h"
+#include "ir/attribute.h"
 #include "runtime/needs.h"
 
 #define METADATA_KEY "min_runtime"
@@ -73,17 +74,21 @@ static void set_stamp(Model *model, const char *value)
     proto->n_metadata_props = properties.count;
 }
 
-/* ONNX Runtime refuses a model if any of its functions imports an opset that it does not know. An
- * empty function that nothing calls costs the other releases nothing. */
-static void add_guard(Model *model, int64_t opset)
+static Onnx__Opset *new_import(Job *job, const char *domain, int64_t version)
 {
-    Job *job = model->job;
     Onnx__Opset *import = NEW(job, Onnx__Opset);
     onnx__opset__init(import);
-    import->domain = "";
+    import->domain = (char *)domain;
     import->has_version = true;
-    import->version = opset;
+    import->version = version;
+    return import;
+}
 
+/* ONNX Runtime refuses a model if any of its functions imports an opset that it does not know. A
+ * function that nothing calls costs the other releases nothing. */
+static Onnx__Function *add_guard(Model *model, Onnx__Opset *import)
+{
+    Job *job = model->job;
     Onnx__Function *guard = NEW(job, Onnx__Function);
     onnx__function__init(guard);
     guard->domain = "onnxfuse";
@@ -94,12 +99,47 @@ static void add_guard(Model *model, int64_t opset)
     model->proto->n_functions = 1;
     model->proto->functions = CLONE(job, &guard);
     model->proto->ir_version = MAX(model->proto->ir_version, FIRST_IR_WITH_FUNCTIONS);
+    return guard;
+}
+
+/* 1.22 brought no opset, but a ninth input of MultiHeadAttention. */
+static void add_guard_for_1_22(Model *model)
+{
+    static char *inputs[] = {"x", "x", "x", "", "", "", "", "", "length"}, *outputs[] = {"y"};
+    Job *job = model->job;
+    Onnx__Attribute *heads = NEW(job, Onnx__Attribute);
+    onnx__attribute__init(heads);
+    heads->name = "num_heads";
+    heads->has_type = heads->has_i = true;
+    heads->type = ATTR_INT;
+    heads->i = 1;
+
+    Onnx__Node *node = NEW(job, Onnx__Node);
+    onnx__node__init(node);
+    node->op_type = (char *)op_table[OP_MultiHeadAttention].type;
+    node->domain = CONTRIB_DOMAIN;
+    node->n_input = COUNT_OF(inputs);
+    node->input = inputs;
+    node->n_output = node->n_attribute = 1;
+    node->output = outputs;
+    node->attribute = CLONE(job, &heads);
+
+    Onnx__Function *guard = add_guard(model, new_import(job, CONTRIB_DOMAIN, 1));
+    guard->n_input = 2;
+    guard->input = job_copy(job, (char *[]){"x", "length"}, guard->n_input, sizeof(char *));
+    guard->n_output = guard->n_node = 1;
+    guard->output = outputs;
+    guard->node = CLONE(job, &node);
 }
 
 void stamp_min_runtime(Model *model, Release release)
 {
     int64_t opset = newest_opset_of(release);
+    Release loads = release_that_loads(model->opset, model->proto->ir_version);
+    Release by_opset = release_that_loads(opset, 0);
     set_stamp(model, job_format(model->job, "%s", release_name(release).text));
-    if (release_that_loads(opset, 0) > release_that_loads(model->opset, model->proto->ir_version))
-        add_guard(model, opset);
+    if (release >= RELEASE(1, 22, 0) && MAX(by_opset, loads) < RELEASE(1, 22, 0))
+        add_guard_for_1_22(model);
+    else if (by_opset > loads)
+        add_guard(model, new_import(model->job, "", opset));
 }

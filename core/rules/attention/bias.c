@@ -155,12 +155,30 @@ static bool need_additive(Match *m, const Attention *attention, Number *lone_fil
 }
 
 /* Softmax begins by subtracting the row's maximum. That gives a NaN where the row is all -inf, and
- * also where it holds +inf or a NaN. */
+ * also where it holds +inf or a NaN. OpenVINO's maximum of such a row is the lowest float, which
+ * leaves it -inf; the root of that is a NaN too, and that of any other row's maximum is 0. */
 static Value *emit_live_rows(Match *m, Value *bias)
 {
     Value *shifted = emit_binary(m, OP_Sub, bias, emit_row_maxima(m, bias));
     Value *sums = emit_on_axes(m, OP_ReduceSum, shifted, 1U << 3, INT_ATTR("keepdims", 1));
-    return emit(m, OP_Not, IN(emit(m, OP_IsNaN, IN(sums), NO_ATTRS)), NO_ATTRS);
+    sums = emit_binary(m, OP_Add, sums, emit_unary(m, OP_Sqrt, emit_row_maxima(m, shifted)));
+    return emit_unary(m, OP_Not, emit_unary(m, OP_IsNaN, sums));
+}
+
+/* A huge term after a fill, as (1 - mask) * lowest is for an entry of 2, can cancel it. The
+ * original then has no score there, and the fused kernel the one that it added the fill to. */
+static void assume_fills_stay(Match *m, const Attention *attention)
+{
+    bool filled = false;
+    for (const Step *step = attention->steps; step < attention->steps + attention->n_steps;
+         step++) {
+        bool adds = step->kind == STEP_ADD || step->kind == STEP_SUBTRACT;
+        if (filled && adds && step->operand->reach != REACH_MODERATE)
+            assume(m,
+                   "a mask only lowers scores, as one of 0 and 1 does; an entry that raises them "
+                   "as far as a fill lowered them gives other results");
+        filled |= step->kind == STEP_FILL && isfinite(step->number);
+    }
 }
 
 static bool emit_bias(Match *m, const Attention *attention, Mask *mask)
@@ -168,6 +186,7 @@ static bool emit_bias(Match *m, const Attention *attention, Mask *mask)
     Number lone_fill = 0;
     if (!need_no_shift_between_masks(m, attention) || !need_additive(m, attention, &lone_fill))
         return false;
+    assume_fills_stay(m, attention);
     Value *bias = emit_masks(m, attention);
     if (!bias || rank_of(bias) != 4)
         return !bias || need_rank(m, bias);

@@ -24,7 +24,7 @@ const AttentionForm *choose_form(Match *m, const Attention *attention, const Mas
     const AttentionForm *last = &forms[N_ATTENTION_FORMS - 1];
     int n_tried = 0;
     for (const AttentionForm *form = forms; form <= last; form++) {
-        if (options_avoid(m->job->request.options, form->name) ||
+        if (options_list(m->job->request.options, OPTION_AVOID, form->name) ||
             (form->needs && !form->needs(m, attention, proof)))
             continue;
         bool pays = form == last ? need_profit(m, "fused attention", form->speedup)

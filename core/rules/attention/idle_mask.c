@@ -4,21 +4,12 @@
  * padding. All layers share the condition. A batch with much padding gets that kernel too, by
  * per_text.h. */
 #include "rewrite/branches.h"
+#include "rules/attention/kernels.h"
 #include "rules/attention/per_text.h"
 #include "rules/rules.h"
 
 /* In narrower attention the If costs more than that kernel saves. */
 #define NARROWEST_WIDTH 128
-
-static bool takes_tiled_kernel(const Node *node)
-{
-    for (int i = MHA_QUERY; i <= MHA_VALUE; i++) {
-        if (!input_of(node, i) || rank_of(input_of(node, i)) != 3)
-            return false;
-    }
-    return node->n_inputs <= MHA_PAST_KEY && node->n_outputs == 1 &&
-           node->outputs[0]->type == DT_FLOAT && !attr_int(node, "unidirectional", 0);
-}
 
 /* The keys must be the queries: the promise then says that there are some to reduce a mask over. */
 static bool is_worth_a_branch(const Match *m)

@@ -5,6 +5,16 @@
 /* A scale that is this close to the usual one differs from it by the rounding of float16. */
 #define SCALE_TOLERANCE 2e-3
 
+bool takes_tiled_kernel(const Node *node)
+{
+    for (int i = MHA_QUERY; i <= MHA_VALUE; i++) {
+        if (!input_of(node, i) || rank_of(input_of(node, i)) != 3)
+            return false;
+    }
+    return node->n_inputs <= MHA_PAST_KEY && node->n_outputs == 1 &&
+           node->outputs[0]->type == DT_FLOAT && !attr_int(node, "unidirectional", 0);
+}
+
 static bool has_kernel_for_length(const Match *m, const Attention *attention, const Sym *length)
 {
     int64_t alignment = m->target->provider->bias_alignment, queries;

@@ -1,5 +1,5 @@
-/* A GPU's provider picks one of several attention kernels at run time. These steer it to a fast
- * one, and around the inputs on which its choice fails. On other targets they change nothing. */
+/* A provider picks one of several attention kernels at run time. These steer it to a fast one, and
+ * around the inputs on which its choice fails. */
 #ifndef RULES_ATTENTION_KERNELS_H
 #define RULES_ATTENTION_KERNELS_H
 
@@ -23,5 +23,8 @@ Number scale_for_queries(const Match *m, const Attention *attention, const Mask 
 
 /* Tells the user of the sizes past which every kernel that may be picked fails. */
 void assume_kernel_limits(Match *m, const Attention *attention, const Mask *mask);
+
+/* Whether the CPU runs this MultiHeadAttention by its tiled kernel, if it has no mask. */
+bool takes_tiled_kernel(const Node *node);
 
 #endif

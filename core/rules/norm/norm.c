@@ -109,6 +109,9 @@ static bool find_beta(Match *m, const Standardized *found, TensorType type, Norm
     if (found->offset != 0)
         return need_filled(m, found->offset, norm, type, &norm->beta);
     norm->beta = absorb(m, norm, OP_Add, type);
+    /* Where it has none, the optimizer of ONNX Runtime 1.17 may abort the process. */
+    if (!norm->beta)
+        norm->beta = as_parameter(m, constant_scalar(m, type.type, 0), norm->x, type);
     return true;
 }
 

@@ -37,7 +37,8 @@ static bool is_skip_for(const Value *skip, const Value *x)
 static Value *absorb_bias(Match *m, Value **operand)
 {
     Biased sum;
-    if ((*operand)->n_uses > 1 || options_avoid(m->job->request.options, "skip-bias") ||
+    if ((*operand)->n_uses > 1 ||
+        options_list(m->job->request.options, OPTION_AVOID, "skip-bias") ||
         !split_bias(m, *operand, &sum))
         return NULL;
     claim(m, sum.add);
@@ -52,12 +53,36 @@ static bool need_profit_for(Match *m, const Node *norm)
                : need_profit(m, "SkipSimplifiedLayerNormalization", skip_rms_norm);
 }
 
+static bool comes_from_norm(const Value *value)
+{
+    const Node *node = value->producer;
+    while (node && (node->op == OP_Cast || op_has(node->op, RESHAPES))) {
+        value = input_of(node, 0);
+        node = value->producer;
+    }
+    return node && input_with(node, INPUT_GAIN) && value == node->outputs[0];
+}
+
+/* A residual that no norm resets grows from layer to layer. In SmolLM2 its root mean square passes
+ * 255, where a float16 sum of squares overflows. */
+static bool need_small_sum(Match *m, const Node *add)
+{
+    Release until = m->target->provider->sums_in_half_until;
+    if (!target_runs_in_half(m->target, add->outputs[0]->type) || m->target->runtime >= until ||
+        comes_from_norm(input_of(add, 0)) || comes_from_norm(input_of(add, 1)))
+        return true;
+    return decline(m, WHY_RUNTIME,
+                   "its sum may grow large, and before %s ONNX Runtime adds its squares in float16",
+                   release_name(until).text);
+}
+
 static bool rewrite(Match *m)
 {
     Node *norm = m->root;
     Value *sum = input_of(norm, 0);
     Node *add = residual_before(norm);
-    if (!add || !need_profit_for(m, norm) || !need_last_axis_norm(m, norm))
+    if (!add || !need_profit_for(m, norm) || !need_last_axis_norm(m, norm) ||
+        !need_small_sum(m, add))
         return false;
     if (rank_of(sum) > 3)
         return decline(m, WHY_SHAPE, "the sum has rank %d, and the fused operator takes 2 or 3",
