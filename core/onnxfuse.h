@@ -41,7 +41,7 @@ typedef struct OnnxfuseOptions OnnxfuseOptions;
 OnnxfuseOptions *onnxfuse_options_new(void); /* NULL when out of memory */
 void onnxfuse_options_free(OnnxfuseOptions *options);
 
-/* `disable`, `force` and `dim` accumulate; for the others the last value wins. */
+/* `dim` and the comma-separated lists accumulate; for the others the last value wins. */
 OnnxfuseStatus onnxfuse_options_set(OnnxfuseOptions *options, const char *name, const char *value,
                                     OnnxfuseError *error);
 
@@ -61,7 +61,7 @@ typedef bool (*OnnxfuseProgress)(void *context, const char *stage, double progre
 
 typedef struct {
     const char *input;  /* the model file; its external data is read from beside it */
-    const char *output; /* the result; its external data, if any, goes to this path + ".data" */
+    const char *output; /* the result; its external data, by default goes to this path + ".data" */
     const OnnxfuseOptions *options;
     uint64_t max_memory; /* bytes for the graph, weights not counted; default 4 GiB */
     uint64_t max_nodes;  /* default 2,000,000 */
@@ -69,12 +69,15 @@ typedef struct {
     bool durable;        /* sync the result and its folder to disk before returning */
     OnnxfuseProgress on_progress;
     void *context;
+    /* Names beside `output` for its external data, which is shared evenly among them. */
+    const char *const *data_files;
+    size_t n_data_files;
 } OnnxfuseJob;
 
 typedef struct {
     char *report;       /* JSON text; the caller frees it with free() */
     char summary[256];  /* one line of printable ASCII */
-    bool external_data; /* the input had some, or the result outgrew 2 GiB: ".data" was written */
+    bool external_data; /* the input had some, or the result outgrew 2 GiB: it has some too */
 } OnnxfuseResult;
 
 /* Runs one job. The output files appear whole or not at all, and `result` is filled only on
@@ -138,9 +141,10 @@ OnnxfuseStatus onnxfuse_read_feed(const OnnxfuseJob *job, const char *folder,
 
 typedef struct {
     const char *output;
-    size_t axis;      /* which `first` and `last` leave with length 1 */
-    const char *mask; /* for `unpadded`: the [batch, keys] input whose last columns tell padding */
-    bool zero_keeps;  /* that mask is not 0 at padding, but everywhere else */
+    size_t axis;        /* which `first` and `last` leave with length 1 */
+    const char *mask;   /* the [batch, keys] input whose last columns tell padding; or NULL */
+    bool zero_keeps;    /* that mask is not 0 at padding, but everywhere else */
+    bool only_one_pads; /* with zero_keeps: it is 1 at padding, and anything else elsewhere */
 } OnnxfuseTokenAxis;
 
 typedef void (*OnnxfuseVisitTokenAxis)(void *context, const OnnxfuseTokenAxis *axis);

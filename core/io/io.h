@@ -30,9 +30,9 @@ void model_narrow_inputs(Model *model);
 void model_export(Model *model);
 
 typedef struct {
-    uint64_t bytes; /* of both files */
+    uint64_t bytes; /* of all files */
     bool external_data;
-    struct Sink *model, *data;
+    VEC(struct Sink *) sinks; /* the model's last */
 } Written;
 
 /* write.c: the files stay under temporary names until model_publish. */

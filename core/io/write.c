@@ -5,6 +5,8 @@
  * tensor's entry in the pool. The callback knows those addresses and streams the recipe. */
 #include "io/io.h"
 
+#include <stdlib.h>
+
 #include "io/sink.h"
 #include "options.h"
 
@@ -15,14 +17,21 @@
 typedef struct {
     Onnx__Tensor *proto;
     const Tensor *tensor;
+    size_t file;
     uint64_t offset;
 } Movable;
+
+typedef struct {
+    const char *path;
+    uint64_t size;
+} DataFile;
 
 typedef struct {
     ProtobufCBuffer buffer;
     Model *model;
     Sink *sink;
     VEC(Movable) movable; /* the initializers that may go to external data */
+    VEC(DataFile) files;
 } Writer;
 
 static void attach_payload(void *context, void *message, const ProtobufCFieldDescriptor *field)
@@ -36,7 +45,7 @@ static void attach_payload(void *context, void *message, const ProtobufCFieldDes
     proto->has_raw_data = true;
     proto->raw_data = (ProtobufCBinaryData){(*entry)->bytes, (uint8_t *)entry};
     if ((*entry)->bytes > SMALL_TENSOR_BYTES && strcmp(field->name, "initializer") == 0)
-        PUSH(writer->model->job, &writer->movable, (Movable){proto, *entry, 0});
+        PUSH(writer->model->job, &writer->movable, (Movable){proto, *entry, 0, 0});
 }
 
 static void append(ProtobufCBuffer *buffer, size_t size, const uint8_t *bytes)
@@ -59,28 +68,74 @@ static Onnx__Entry *new_entry(Job *job, const char *key, const char *value)
     return entry;
 }
 
-/* Returns the size of the data file. */
-static uint64_t move_to_external_data(Writer *writer, const char *location)
+static void name_data_files(Writer *writer, const char *path)
 {
     Job *job = writer->model->job;
-    uint64_t end = 0;
+    int folder_length = (int)(basename(path) - path);
+    const char *const *names = job->request.data_files;
+    for (size_t i = 0; i < MIN(job->request.n_data_files, writer->movable.count); i++)
+        PUSH(job, &writer->files,
+             (DataFile){job_format(job, "%.*s%s", folder_length, path, names[i]), 0});
+    if (!writer->files.count && writer->movable.count)
+        PUSH(job, &writer->files, (DataFile){job_format(job, "%s.data", path), 0});
+}
+
+static int larger_first(const void *a, const void *b)
+{
+    const Movable *x = *(Movable *const *)a, *y = *(Movable *const *)b;
+    if (x->tensor->bytes != y->tensor->bytes)
+        return x->tensor->bytes > y->tensor->bytes ? -1 : 1;
+    return x < y ? -1 : x > y;
+}
+
+/* Weights come in several files where a loader limits their size, so keep the largest one small. */
+static void share_among_files(Writer *writer)
+{
+    Job *job = writer->model->job;
+    Movable **order = NEW_ARRAY(job, Movable *, writer->movable.count);
+    uint64_t *filled = NEW_ARRAY(job, uint64_t, writer->files.count);
+    for (size_t i = 0; i < writer->movable.count; i++)
+        order[i] = &writer->movable.at[i];
+    qsort(order, writer->movable.count, sizeof *order, larger_first);
+    for (size_t i = 0; i < writer->movable.count; i++) {
+        job_tick(job);
+        for (size_t file = 1; file < writer->files.count; file++)
+            order[i]->file = filled[file] < filled[order[i]->file] ? file : order[i]->file;
+        filled[order[i]->file] += order[i]->tensor->bytes;
+    }
+}
+
+static void move_out(Job *job, Movable *moved, DataFile *file)
+{
+    uint64_t bytes = moved->tensor->bytes;
+    uint64_t alignment = bytes >= MAPPED_FROM_BYTES ? PAGE_BYTES : ELEMENT_ALIGNMENT;
+    moved->offset = (file->size + alignment - 1) / alignment * alignment;
+    file->size = moved->offset + bytes;
+    Onnx__Entry *entries[] = {
+        new_entry(job, "location", basename(file->path)),
+        new_entry(job, "offset", job_format(job, "%llu", (unsigned long long)moved->offset)),
+        new_entry(job, "length", job_format(job, "%llu", (unsigned long long)bytes))};
+    moved->proto->n_external_data = COUNT_OF(entries);
+    moved->proto->external_data = job_copy(job, entries, COUNT_OF(entries), sizeof *entries);
+    moved->proto->has_raw_data = false;
+    moved->proto->has_data_location = true;
+    moved->proto->data_location = 1;
+}
+
+/* Returns the size of the data files. */
+static uint64_t move_to_external_data(Writer *writer, const char *path)
+{
+    uint64_t total = 0;
+    name_data_files(writer, path);
+    if (writer->files.count > 1)
+        share_among_files(writer);
     for (size_t i = 0; i < writer->movable.count; i++) {
         Movable *moved = &writer->movable.at[i];
-        uint64_t bytes = moved->tensor->bytes;
-        uint64_t alignment = bytes >= MAPPED_FROM_BYTES ? PAGE_BYTES : ELEMENT_ALIGNMENT;
-        moved->offset = (end + alignment - 1) / alignment * alignment;
-        end = moved->offset + bytes;
-        Onnx__Entry *entries[] = {
-            new_entry(job, "location", location),
-            new_entry(job, "offset", job_format(job, "%llu", (unsigned long long)moved->offset)),
-            new_entry(job, "length", job_format(job, "%llu", (unsigned long long)bytes))};
-        moved->proto->n_external_data = COUNT_OF(entries);
-        moved->proto->external_data = job_copy(job, entries, COUNT_OF(entries), sizeof *entries);
-        moved->proto->has_raw_data = false;
-        moved->proto->has_data_location = true;
-        moved->proto->data_location = 1;
+        move_out(writer->model->job, moved, &writer->files.at[moved->file]);
     }
-    return end;
+    for (size_t i = 0; i < writer->files.count; i++)
+        total += writer->files.at[i].size;
+    return total;
 }
 
 /* Tensors may overlap in the input, which would let a small upload fill the disk. */
@@ -94,10 +149,13 @@ static void refuse_swelling(const Model *model, uint64_t bytes)
                  (unsigned long long)bytes, (unsigned long long)factor);
 }
 
-static Sink *write_data_file(const Writer *writer, const char *path, uint64_t size)
+static Sink *write_data_file(const Writer *writer, size_t file)
 {
-    Sink *sink = sink_open(writer->model->job, path, size);
+    Sink *sink =
+        sink_open(writer->model->job, writer->files.at[file].path, writer->files.at[file].size);
     for (size_t i = 0; i < writer->movable.count; i++) {
+        if (writer->movable.at[i].file != file)
+            continue;
         sink_pad_to(sink, writer->movable.at[i].offset);
         sink_write_tensor(sink, writer->movable.at[i].tensor);
     }
@@ -111,12 +169,11 @@ Written model_write(Model *model, const char *path)
     Writer writer = {.buffer.append = append, .model = model};
     proto_walk(&model->proto->base, &onnx__tensor__descriptor, attach_payload, &writer);
 
-    const char *data_path = job_format(job, "%s.data", path);
     uint64_t size = onnx__model__get_packed_size(model->proto), data_size = 0;
     const OnnxfuseOptions *options = job->request.options;
     bool asked = options && option_is_set(options, OPTION_STORAGE);
     if (asked || model->data_files.count || size > MAX_MODEL_FILE_BYTES) {
-        data_size = move_to_external_data(&writer, basename(data_path));
+        data_size = move_to_external_data(&writer, path);
         size = onnx__model__get_packed_size(model->proto);
     }
     if (size > MAX_MODEL_FILE_BYTES)
@@ -125,20 +182,19 @@ Written model_write(Model *model, const char *path)
     Written written = {.bytes = size + data_size, .external_data = data_size > 0};
     refuse_swelling(model, written.bytes);
 
-    if (written.external_data)
-        written.data = write_data_file(&writer, data_path, data_size);
-    written.model = writer.sink = sink_open(job, path, size);
+    for (size_t i = 0; i < writer.files.count; i++)
+        PUSH(job, &written.sinks, write_data_file(&writer, i));
+    writer.sink = sink_open(job, path, size);
     onnx__model__pack_to_buffer(model->proto, &writer.buffer);
     sink_finish(writer.sink);
+    PUSH(job, &written.sinks, writer.sink);
     return written;
 }
 
 void model_publish(const Written *written)
 {
-    if (written->data)
-        sink_publish(written->data);
-    sink_publish(written->model);
-    if (written->data)
-        sink_keep(written->data);
-    sink_keep(written->model);
+    for (size_t i = 0; i < written->sinks.count; i++)
+        sink_publish(written->sinks.at[i]);
+    for (size_t i = 0; i < written->sinks.count; i++)
+        sink_keep(written->sinks.at[i]);
 }

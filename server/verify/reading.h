@@ -8,8 +8,8 @@
 typedef struct {
     enum { CUT_NOTHING, CUT_TO_FIRST, CUT_TO_LAST, CUT_PADDING } kind;
     size_t axis;
-    char *mask; /* these two as in OnnxfuseTokenAxis */
-    bool zero_keeps;
+    char *mask; /* these three as in OnnxfuseTokenAxis */
+    bool zero_keeps, only_one_pads;
 } Cut;
 
 Cut cut_of(const OnnxfuseTokenAxis *axis, const char *tokens);

@@ -210,51 +210,6 @@ bool takes_any_length(const Node *node)
     return !op_has(node->op, KNOWS_PLACES) && node->n_outputs <= MAX_COPIED_OUTPUTS;
 }
 
-static bool gathers_position(const Node *node, int *axis, int64_t *position)
-{
-    Ints indices;
-    *axis = own_axis(node, 0);
-    if (!ints_of(input_of(node, GATHER_INDICES), &indices) || indices.count != 1)
-        return false;
-    *position = indices.at[0];
-    return true;
-}
-
-/* x[:, :1] or x[:, -1:], and any other single position where the length is fixed. */
-static bool slices_position(const Node *node, int *axis, int64_t *position)
-{
-    Ints starts, ends, axes, steps;
-    if (list_operand(node, "starts", SLICE_STARTS, &starts) != LIST_KNOWN || starts.count != 1 ||
-        list_operand(node, "ends", SLICE_ENDS, &ends) != LIST_KNOWN || ends.count != 1 ||
-        list_operand(node, "axes", SLICE_AXES, &axes) != LIST_KNOWN || axes.count != 1 ||
-        list_operand(node, "steps", SLICE_STEPS, &steps) == LIST_UNKNOWN ||
-        (steps.count && steps.at[0] != 1))
-        return false;
-    *axis = normal_axis(axes.at[0], rank_of(input_of(node, 0)));
-    *position = starts.at[0];
-    if (*axis < 0)
-        return false;
-    int64_t length = static_dim(input_of(node, 0), *axis);
-    if (length >= 0)
-        return static_dim(node->outputs[0], *axis) == 1 && *position >= -length;
-    bool at_an_end = *position == 0 ? ends.at[0] == 1 : *position == -1 && ends.at[0] >= INT32_MAX;
-    return at_an_end && sym_presumed_nonzero(dim_of(input_of(node, 0), *axis));
-}
-
-bool picks_position(const Node *node, int *axis, int64_t *position)
-{
-    bool picks = (node->op == OP_Gather && gathers_position(node, axis, position)) ||
-                 (node->op == OP_Slice && slices_position(node, axis, position));
-    if (!picks || *axis < 0 || rank_of(node->outputs[0]) < 0)
-        return false;
-    int64_t length = static_dim(input_of(node, 0), *axis);
-    if (length < 0)
-        return *position >= INT32_MIN && *position <= INT32_MAX;
-    if (*position == length - 1)
-        *position = -1;
-    return length > 1 && *position >= -length && *position < length;
-}
-
 int64_t row_work(const Node *node)
 {
     if (!op_has(node->op, MULTIPLIES) || !op_has(node->op, ROW_WISE) ||

@@ -24,9 +24,6 @@ bool takes_any_length(const Node *node);
 /* Of a fused attention: whether a query's or a key's place matters, as under a causal mask. */
 bool attends_by_position(const Node *node);
 
-/* Whether the node picks one fixed position of its first input. A negative one is from the end. */
-bool picks_position(const Node *node, int *axis, int64_t *position);
-
 /* The multiplications that a product by a matrix does for each row; 0 for any other node. */
 int64_t row_work(const Node *node);
 

@@ -41,8 +41,7 @@ static unsigned add_reader(Selection *selection, Reader reader)
 Demand demand_of_reader(Demands *demands, const Sym *batch, const Sym *length, Reader reader)
 {
     const Sym *frame[] = {sym_resolve(batch), sym_resolve(length)};
-    if (!frame[0] || sym_is(frame[1], 1) ||
-        !(sym_presumed_nonzero(frame[1]) || sym_at_least(frame[1], 1)))
+    if (!frame[0] || sym_is(frame[1], 1) || !sym_presumed_nonzero(frame[1]))
         return DEMAND_ALL;
     Selection *selection = MEMO(demands->m->job, &demands->notes, Selection, frame);
     selection->batch = frame[0];
@@ -54,6 +53,24 @@ Demand demand_of_reader(Demands *demands, const Sym *batch, const Sym *length, R
                     .batch_axis = sym_is(frame[0], 1) ? NO_AXIS : 0};
 }
 
+static bool same_positions(const Demand *a, const Demand *b)
+{
+    return a->position == b->position && a->places == b->places &&
+           (!a->places || a->batch_axis == b->batch_axis);
+}
+
+static unsigned add_position(const Demand *one, const Demand *selected)
+{
+    Selection *selection = selected->selection;
+    if (!one->places)
+        return add_reader(selection, (Reader){READER_POSITION, .position = one->position});
+    const Shape *shape = &one->places->shape;
+    bool same_texts =
+        one->batch_axis == selected->batch_axis &&
+        sym_equal(shape_span(selection->batch->symbols, shape, 0, shape->rank), selection->batch);
+    return same_texts ? add_reader(selection, (Reader){READER_PLACES, .mask = one->places}) : 0;
+}
+
 Demand demand_join(Demand a, Demand b)
 {
     if (a.kind > b.kind)
@@ -63,19 +80,24 @@ Demand demand_join(Demand a, Demand b)
     if (a.axis != b.axis)
         return DEMAND_ALL;
     if (b.kind == READ_POSITION)
-        return a.position == b.position ? b : DEMAND_ALL;
+        return same_positions(&a, &b) ? b : DEMAND_ALL;
     if (a.kind == READ_POSITION)
-        a.readers = add_reader(b.selection, (Reader){READER_POSITION, .position = a.position});
+        a.readers = add_position(&a, &b);
     else if (a.selection != b.selection || a.batch_axis != b.batch_axis)
         return DEMAND_ALL;
     b.readers |= a.readers;
     return a.readers ? b : DEMAND_ALL;
 }
 
+static bool differs_by_text(const Demand *demand)
+{
+    return (demand->kind == READ_SELECTED || demand->places) && demand->batch_axis != NO_AXIS;
+}
+
 /* The same tokens, on other axes. */
 static Demand moved(Demand demand, int axis, int batch_axis)
 {
-    bool needs_batch = demand.kind == READ_SELECTED && demand.batch_axis != NO_AXIS;
+    bool needs_batch = differs_by_text(&demand);
     if (demand.kind == READ_ALL || axis < 0 || (needs_batch && batch_axis < 0))
         return DEMAND_ALL;
     demand.axis = axis;
@@ -83,11 +105,24 @@ static Demand moved(Demand demand, int axis, int batch_axis)
     return demand;
 }
 
-static int batch_source(const Node *node, int input, const Demand *demand)
+static int attended_batch_source(const Node *node, int input, int axis)
 {
-    if (demand->kind != READ_SELECTED || demand->batch_axis == NO_AXIS)
+    const Value *value = input_of(node, input);
+    if (axis != 0 || rank_of(value) < 3 ||
+        (role_of(&node->inputs[input]) == INPUT_SCORE_BIAS && rank_of(value) != 4))
+        return AXIS_MIXED;
+    return static_dim(value, 0) == 1 ? AXIS_SHARED : 0;
+}
+
+int batch_source(const Node *node, int input, const Demand *demand)
+{
+    if (!differs_by_text(demand))
         return AXIS_SHARED;
-    return leading_source(node, input, demand->batch_axis, demand->selection->batch);
+    if (demand->kind == READ_SELECTED)
+        return leading_source(node, input, demand->batch_axis, demand->selection->batch);
+    if (op_has(node->op, ATTENDS))
+        return attended_batch_source(node, input, demand->batch_axis);
+    return axis_source(node, input, demand->batch_axis);
 }
 
 static bool spans_tokens(const Value *value, const Value *like)
@@ -175,10 +210,10 @@ static Demand through_use(Demands *demands, const Use *use)
         return DEMAND_ALL;
     if (user->op == OP_Return)
         return demands->given ? demands->given[input] : DEMAND_ALL;
-    Demand wanted = demand_at(demands, user), picked = {.kind = READ_POSITION};
+    Demand wanted = demand_at(demands, user), picked;
     if (wanted.kind == READ_NONE)
         return wanted;
-    if (input == 0 && picks_position(user, &picked.axis, &picked.position))
+    if (input == 0 && picks_position(demands, user, &picked))
         return picked;
     const Attending *site = attending_as_a_whole(demands, user);
     if (site)
@@ -212,6 +247,20 @@ static bool keeps_selection(const Node *node, const Demand *demand)
     return keeps_axis(node, demand->axis);
 }
 
+/* Whether each text's own position can be picked from every input that has the tokens. */
+static bool keeps_texts(const Node *node, const Demand *demand)
+{
+    for (int i = 0; differs_by_text(demand) && i < node->n_inputs; i++) {
+        if (axis_source(node, i, demand->axis) < 0)
+            continue;
+        int source = batch_source(node, i, demand);
+        if (source == AXIS_MIXED ||
+            (source == AXIS_SHARED && !op_has(node->op, ELEMENTWISE | ATTENDS)))
+            return false;
+    }
+    return true;
+}
+
 /* Whether it can run on [1, tokens, ...] for [batch, length, ...]. */
 static bool can_pack(const Node *node, const Demand *demand)
 {
@@ -240,9 +289,11 @@ static bool stays_finite(const Node *node)
 static bool reads_queries(const Attending *site, const Demand *demand)
 {
     return demand->axis == site->result.axis &&
-           (demand->kind == READ_POSITION ||
-            (sym_equal(demand->selection->batch, site->batch) &&
-             (demand->batch_axis == NO_AXIS || demand->batch_axis == site->result.batch_axis)));
+           (demand->kind == READ_POSITION
+                ? !differs_by_text(demand) || demand->batch_axis == site->result.batch_axis
+                : (sym_equal(demand->selection->batch, site->batch) &&
+                   (demand->batch_axis == NO_AXIS ||
+                    demand->batch_axis == site->result.batch_axis)));
 }
 
 /* False where the node needs all of its inputs after all. */
@@ -250,10 +301,11 @@ static bool settle(const Demands *demands, const Node *node, Finding *finding)
 {
     const Demand *demand = &finding->demand;
     const Attending *site = attending_at(demands, node);
-    if (demand->kind == READ_NONE || picks_position(node, &(int){0}, &(int64_t){0}))
+    if (demand->kind == READ_NONE || picks_position(demands, node, &(Demand){0}))
         return demand->kind == READ_NONE;
     if (demand->kind == READ_POSITION) {
-        finding->recomputed = keeps_axis(node, demand->axis) && takes_any_length(node) &&
+        finding->recomputed = keeps_axis(node, demand->axis) && keeps_texts(node, demand) &&
+                              takes_any_length(node) &&
                               !(site && site->is_fused && demands->stops_at_fused_queries);
         /* An operator that projects its own queries stays whole, but asks no more for that. */
         return finding->recomputed || (site && site->query.value == site->key.value &&

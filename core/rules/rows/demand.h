@@ -6,6 +6,7 @@
  * axes.c         how an axis runs through one node
  * sources.c      which values follow from the inputs without any product, as masks do
  * attending.c    attention, fused or not, as queries and masked keys
+ * picks.c        nodes that pick one token of each sequence
  * demand.c       the analysis
  * selection.c    emits the tokens that the masks keep, as indices at run time
  * recompute.c    emits nodes again for the tokens that are read */
@@ -20,6 +21,7 @@
 
 typedef enum {
     READER_POSITION, /* one position of each text */
+    READER_PLACES,   /* the same, where `mask` holds each text's own */
     READER_NONZERO,  /* the tokens where a [batch, length] mask is not zero */
     READER_ZERO,
     READER_PADDING, /* the keys that a fused operator's key padding keeps */
@@ -39,8 +41,8 @@ typedef struct {
     const Sym *batch, *length;
     Reader readers[MAX_READERS];
     int n_readers;
-    unsigned needed;         /* a bit for each reader that a recomputed node is read by */
-    Value *gather, *scatter; /* the indices, once they are emitted */
+    unsigned needed;                /* a bit for each reader that a recomputed node is read by */
+    Value *kept, *gather, *scatter; /* the choice and its indices, once they are emitted */
 } Selection;
 
 typedef enum { READ_NONE, READ_POSITION, READ_SELECTED, READ_ALL } ReadKind;
@@ -49,9 +51,10 @@ typedef struct {
     ReadKind kind;
     int axis; /* of the tokens */
     int64_t position;
+    Value *places; /* or one position for each text */
     Selection *selection;
     unsigned readers; /* a bit for each of the selection's */
-    int batch_axis;   /* which begins with the selection's batch; NO_AXIS for a batch of 1 */
+    int batch_axis;   /* which begins with the batch; NO_AXIS where all texts are read alike */
 } Demand;
 
 #define DEMAND_ALL ((Demand){.kind = READ_ALL})
@@ -76,6 +79,17 @@ const Demand *recomputed_for(const Demands *demands, const Node *node, ReadKind 
 Demand demand_of_reader(Demands *demands, const Sym *batch, const Sym *length, Reader reader);
 
 Demand demand_join(Demand a, Demand b);
+
+/* The axis of this input along which the demand's texts run: as axis_source gives it. */
+int batch_source(const Node *node, int input, const Demand *demand);
+
+/* picks.c */
+
+/* Whether the node picks one position of its first input. A negative one is from the end. */
+bool picks_position(const Demands *demands, const Node *node, Demand *picked);
+
+/* That position of `value`, on an axis of length 1. */
+Value *emit_pick(Match *m, Value *value, const Demand *picked);
 
 /* sources.c */
 
@@ -120,7 +134,7 @@ bool same_masks(const Attention *a, const Attention *b);
 /* [batch, length, ...] as [1, selected tokens, ...]. */
 Value *emit_packed_tokens(Match *m, Selection *selection, Value *all);
 
-/* The other way. A token that was left out gets a copy of the one before it. */
+/* The other way. A token that was left out gets a finite stand-in. */
 Value *emit_spread_tokens(Match *m, Selection *selection, Value *packed);
 
 /* recompute.c */

@@ -1,4 +1,5 @@
-/* What `outputs` and `tokens` would save, found by supposing that the caller reads less. */
+/* What `outputs` and `tokens` would save, found by supposing that the caller reads less. One token
+ * is suggested only where the graph shows that its callers read no more. */
 #include "base/text.h"
 #include "rules/rows/demand.h"
 #include "rules/rows/reading.h"
@@ -66,6 +67,22 @@ static bool has_masked_output(const Match *m, const int *axes)
     return false;
 }
 
+/* As a pooler does, which shows that the first token sums up its sequence. */
+static bool reads_first_token(Match *m, const int *axes)
+{
+    Demands demands = {m, m->root->graph, .given = NULL};
+    for (int i = 0; i < m->root->n_inputs; i++) {
+        FOR_USES (use, input_of(m->root, i)) {
+            Demand picked;
+            if (axes[i] >= 0 && use == use->user->inputs &&
+                picks_position(&demands, use->user, &picked) && picked.axis == axes[i] &&
+                !picked.places && picked.position == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
 void hint_at_options(Match *m)
 {
     typedef bool Hinted;
@@ -84,10 +101,10 @@ void hint_at_options(Match *m)
     Saving now = saving_of(&(Demands){m, m->root->graph, .given = NULL});
     hint_at_outputs(m, axes, now);
     double share = saving_if(m, axes, READ_POSITION).one_token;
-    if (share - now.one_token >= WORTH_A_HINT)
+    if (share - now.one_token >= WORTH_A_HINT && (has_cache || reads_first_token(m, axes)))
         suggest(m, has_cache ? "tokens=last" : "tokens=first",
                 "if only the %s token is read, %.0f%% of the products' work is done for it alone",
-                has_cache ? "last" : "first or the last", share);
+                has_cache ? "last" : "first", share);
     share = saving_if(m, axes, READ_SELECTED).unpadded;
     if (share - now.unpadded >= WORTH_A_HINT && has_masked_output(m, axes))
         suggest(m, "tokens=unpadded",

@@ -4,6 +4,7 @@
 #include "rules/rows/reading.h"
 
 #define MAX_TERMS_TRIED 32
+#define MAX_COUNTING_STEPS 8
 #define PROOF_STEPS 2000
 
 typedef struct {
@@ -17,7 +18,7 @@ typedef struct {
 } Search;
 
 /* The term's element where the candidate holds `entry`, for a query that is not before the key. */
-static Element element_if(Search *search, Value *term, int entry)
+static Element element_if(Search *search, Value *term, const Sym *entry)
 {
     Symbols *symbols = search->model->symbols;
     Value *mask = search->candidate.input;
@@ -29,7 +30,7 @@ static Element element_if(Search *search, Value *term, int entry)
                    PROOF_STEPS,
                    .coordinate = {text, NULL, key, key},
                    .extent = {dim_of(mask, 0), NULL, dim_of(term, -1), dim_of(mask, 1)},
-                   .free_value = sym_int(symbols, entry),
+                   .free_value = entry,
                    .free_is_bool = mask->type == DT_BOOL,
                    .free_matrix = mask};
     Index index = {{text}};
@@ -38,14 +39,29 @@ static Element element_if(Search *search, Value *term, int entry)
     return element_at(&probe, term, &term->shape, &index);
 }
 
-/* `sign` is 1 where a larger element keeps the key, and -1 where it masks it. */
+static bool is_like(Element element, Element other)
+{
+    return element.is_number && element.number == other.number;
+}
+
+/* `sign` is 1 where a larger element keeps the key, and -1 where it masks it. Where 1 is padding,
+ * the input may be the ids themselves, so any other entry counts as padding only if that is proved.
+ */
 static void try_term(Search *search, Value *term, int sign)
 {
+    Symbols *symbols = search->model->symbols;
+    PaddingInput *candidate = &search->candidate;
     if (search->found || rank_of(term) < 2)
         return;
-    Element zero = element_if(search, term, 0), one = element_if(search, term, 1);
+    Element zero = element_if(search, term, sym_int(symbols, 0));
+    Element one = element_if(search, term, sym_int(symbols, 1));
     search->found = zero.is_number && one.is_number && zero.number != one.number;
-    search->candidate.zero_keeps = sign * zero.number > sign * one.number;
+    candidate->zero_keeps = sign * zero.number > sign * one.number;
+    const Sym *above = sym_plus(sym_opaque(symbols, search, 2), 2);
+    candidate->only_one_pads =
+        search->found && candidate->zero_keeps && candidate->input->type != DT_BOOL &&
+        !(is_like(element_if(search, term, above), one) &&
+          is_like(element_if(search, term, sym_sub(sym_int(symbols, 1), above)), one));
 }
 
 static void search_scores(Search *search, Value *scores)
@@ -78,7 +94,35 @@ static void search_attention(Search *search, const Node *node, Value *scores)
         return;
     search->tried = 0;
     search_scores(search, scores);
-    search->found = search->found && stream_gives_keys(&search->stream, node);
+    search->found = search->found && stream_gives_keys(&search->stream, node) &&
+                    (sym_equal(dim_of(search->candidate.input, 1), search->length) ||
+                     stream_ends_keys(&search->stream, node));
+}
+
+/* Whether the value is the mask's sum, apart from its type and a constant. */
+static bool counts_entries(const Value *value, const Value *mask)
+{
+    bool summed = false;
+    for (int step = 0; value && value->producer && step < MAX_COUNTING_STEPS; step++) {
+        const Node *node = value->producer;
+        bool shifts = (node->op == OP_Add || node->op == OP_Sub) && input_of(node, 1)->tensor;
+        summed |= node->op == OP_ReduceSum;
+        if (!shifts && node->op != OP_ReduceSum && node->op != OP_Cast &&
+            !op_has(node->op, RESHAPES))
+            return false;
+        value = input_of(node, 0);
+    }
+    return summed && value == mask;
+}
+
+/* This operator has no mask, but each sequence's length: its padding is on the right. */
+static void search_lengths(Search *search, const Node *node)
+{
+    Value *mask = search->candidate.input;
+    search->candidate = (PaddingInput){.input = mask};
+    search->found = counts_entries(input_of(node, GQA_LAST_KEYS), mask) &&
+                    sym_equal(content_of(input_of(node, GQA_TOTAL_LENGTH), 0), dim_of(mask, 1)) &&
+                    stream_gives_keys(&search->stream, node);
 }
 
 static void search_graph(Search *search, Graph *graph)
@@ -90,6 +134,8 @@ static void search_graph(Search *search, Graph *graph)
             search_attention(search, node, input_of(node, 0));
         else if (op_has(node->op, ATTENDS) && (mask || bias))
             search_attention(search, node, mask ? mask : bias);
+        if (!search->found && node->op == OP_GroupQueryAttention)
+            search_lengths(search, node);
         for (int i = 0; i < node->n_bodies; i++) {
             symbols_enter(search->model->symbols, node->bodies[i]);
             search_graph(search, node->bodies[i]);

@@ -4,6 +4,7 @@
 #include "io/io.h"
 #include "options.h"
 #include "rewrite/driver.h"
+#include "rules/rows/demand.h"
 
 typedef struct {
     TokenChoice choice;
@@ -29,9 +30,8 @@ static void find_paddings(Model *model, Reading *reading)
                      value_label(input_of(exit, i)));
         if (reading->axes[i] > 0)
             reading->paddings[i] = padding_input(model, input_of(exit, i), reading->axes[i]);
-        if (reading->paddings[i].input)
-            found = true;
-        else
+        found |= reading->paddings[i].input || is_kept_whole(model, i);
+        if (!reading->paddings[i].input)
             reading->axes[i] = -1;
     }
     if (!found)
@@ -48,7 +48,7 @@ static Reading read_model(Model *model, TokenChoice choice)
                        NEW_ARRAY(model->job, PaddingInput, exit->n_inputs)};
     bool has_tokens = false;
     for (int i = 0; i < exit->n_inputs; i++)
-        has_tokens |= reading.axes[i] >= 0 ||
+        has_tokens |= reading.axes[i] >= 0 || is_kept_whole(model, i) ||
                       (choice != TOKENS_UNPADDED && holds_one_token(input_of(exit, i)));
     if (!has_tokens)
         job_fail(model->job, ONNXFUSE_INVALID_OPTION,
@@ -57,6 +57,10 @@ static Reading read_model(Model *model, TokenChoice choice)
                  output_names(model));
     if (choice == TOKENS_UNPADDED)
         find_paddings(model, &reading);
+    for (int i = 0; choice == TOKENS_LAST && i < exit->n_inputs; i++) {
+        if (reading.axes[i] >= 0)
+            reading.paddings[i] = padding_input(model, input_of(exit, i), reading.axes[i]);
+    }
     return reading;
 }
 
@@ -88,42 +92,72 @@ static void plan_cut(Cutter *cutter, Graph *graph, int output, Cut cut)
     }
 }
 
-/* A decoder's mask begins with the cached tokens. */
-static Value *emit_kept_tokens(Match *m, const PaddingInput *padding, const Value *output)
+static Value *emit_positions(Match *m, const Sym *start, const Sym *end)
+{
+    return emit(m, OP_Range,
+                IN(emit_size(m, start), emit_size(m, end), constant_scalar(m, DT_INT64, 1)),
+                NO_ATTRS);
+}
+
+/* Which of the last `length` tokens are real: a decoder's mask begins with the cached ones. */
+static Value *emit_real_tokens(Match *m, const PaddingInput *padding, const Sym *length)
 {
     Value *mask = padding->input;
-    Shape shape = shape_of(output);
+    const Sym *end = dim_of(mask, 1);
     offer_sizes(m, mask);
-    if (!sym_equal(dim_of(mask, 1), shape.dim[1])) {
-        const Sym *end = dim_of(mask, 1);
-        Value *last = emit(m, OP_Range,
-                           IN(emit_size(m, sym_sub(end, shape.dim[1])), emit_size(m, end),
-                              constant_scalar(m, DT_INT64, 1)),
-                           NO_ATTRS);
-        mask = emit(m, OP_Gather, IN(mask, last), ATTRS(INT_ATTR("axis", 1)));
+    if (!sym_equal(end, length))
+        mask = emit(m, OP_Gather, IN(mask, emit_positions(m, sym_sub(end, length), end)),
+                    ATTRS(INT_ATTR("axis", 1)));
+    mask = padding->only_one_pads ? emit_binary(m, OP_Equal, emit_cast(m, mask, DT_INT64),
+                                                constant_scalar(m, DT_INT64, 1))
+                                  : emit_cast(m, mask, DT_BOOL);
+    return padding->zero_keeps ? emit_unary(m, OP_Not, mask) : mask;
+}
+
+static Value *emit_unpadded(Match *m, Value *output, const PaddingInput *padding)
+{
+    Shape shape = shape_of(output);
+    if (shape.rank < 2 || !dtype_is_numeric(output->type)) {
+        spoil(m);
+        return output;
     }
-    mask = emit_cast(m, mask, DT_BOOL);
-    if (padding->zero_keeps)
-        mask = emit(m, OP_Not, IN(mask), NO_ATTRS);
     if (shape.rank == 3)
         shape.dim[2] = size_of(m, 1);
-    return emit_reshape(m, mask, shape);
+    Value *kept = emit_reshape(m, emit_real_tokens(m, padding, shape.dim[1]), shape);
+    return output->type == DT_BOOL
+               ? emit(m, OP_And, IN(kept, output), NO_ATTRS)
+               : emit(m, OP_Where, IN(kept, output, constant_scalar(m, output->type, 0)), NO_ATTRS);
+}
+
+/* For each sequence the position of its last real token, or of its last if none is real. */
+static Value *emit_last_places(Match *m, const PaddingInput *padding, const Sym *batch,
+                               const Sym *length)
+{
+    Value *real = emit_cast(m, emit_real_tokens(m, padding, length), DT_INT64);
+    Value *ranks = emit_binary(m, OP_Add, emit_binary(m, OP_Mul, real, emit_size(m, length)),
+                               emit_positions(m, size_of(m, 0), length));
+    Value *places = emit(m, OP_ArgMax, IN(emit_cast(m, ranks, DT_FLOAT)),
+                         ATTRS(INT_ATTR("axis", 1), INT_ATTR("keepdims", 0)));
+    if (sym_equal(dim_of(places, 0), batch))
+        return places;
+    /* The mask's batch has a name of its own. This gives the places the output's. */
+    return emit(m, OP_Gather,
+                IN(emit_expand(m, places, SHAPE(batch)), emit_positions(m, size_of(m, 0), batch)),
+                NO_ATTRS);
 }
 
 static Value *emit_cut(Match *m, const Reading *reading, Value *output, const Cut *cut)
 {
-    const int64_t position = reading->choice == TOKENS_FIRST ? 0 : -1;
-    if (reading->choice != TOKENS_UNPADDED)
-        return emit(m, OP_Gather, IN(output, constant_ints(m, 1, &position)),
-                    ATTRS(INT_ATTR("axis", cut->axis)));
-    if (rank_of(output) < 2 || !dtype_is_numeric(output->type)) {
-        spoil(m);
-        return output;
+    Demand picked = {READ_POSITION, cut->axis,
+                     .position = reading->choice == TOKENS_FIRST ? 0 : -1};
+    if (reading->choice == TOKENS_UNPADDED)
+        return emit_unpadded(m, output, &cut->padding);
+    if (cut->padding.input && rank_of(output) >= 2 && static_dim(output, cut->axis) != 1) {
+        picked.batch_axis = !cut->axis;
+        picked.places = emit_last_places(m, &cut->padding, dim_of(output, picked.batch_axis),
+                                         dim_of(output, cut->axis));
     }
-    Value *kept = emit_kept_tokens(m, &cut->padding, output);
-    return output->type == DT_BOOL
-               ? emit(m, OP_And, IN(kept, output), NO_ATTRS)
-               : emit(m, OP_Where, IN(kept, output, constant_scalar(m, output->type, 0)), NO_ATTRS);
+    return emit_pick(m, output, &picked);
 }
 
 static bool rewrite(Match *m)
@@ -175,7 +209,8 @@ void keep_tokens(Model *model, const Target *target, TokenChoice choice)
     uint64_t done = outcome.tallies.count ? outcome.tallies.at[0].count : 0;
     if (done < count_graphs_due(&cutter, model->graph))
         job_fail(model->job, ONNXFUSE_INVALID_OPTION,
-                 "tokens=unpadded needs opset 11 or later, and outputs of a known shape and type");
+                 "tokens needs outputs of a known shape and type to follow the attention mask, and "
+                 "opset 11 or later, which the option opset=11 gives");
 }
 
 typedef struct {
@@ -204,7 +239,8 @@ static void list_token_axes(Job *job, void *context)
             listener->visit(listener->context,
                             &(OnnxfuseTokenAxis){model->proto->graph->output[i]->name,
                                                  (size_t)reading.axes[i], mask ? mask->name : NULL,
-                                                 reading.paddings[i].zero_keeps});
+                                                 reading.paddings[i].zero_keeps,
+                                                 reading.paddings[i].only_one_pads});
     }
 }
 

@@ -12,6 +12,7 @@ typedef enum { TOKENS_ALL, TOKENS_FIRST, TOKENS_LAST, TOKENS_UNPADDED } TokenCho
 /* token_axes.c: for each of the model's outputs its token axis, or -1. Needs the facts. */
 int *token_axes(Model *model);
 bool is_cache_output(const Value *output);
+bool is_kept_whole(const Model *model, int output);
 
 /* streams.c */
 typedef struct {
@@ -26,10 +27,13 @@ Stream stream_of(Model *model, Value *value, int token_axis);
  * call has found to be so may be missed. */
 bool stream_gives_keys(Stream *stream, const Node *attention);
 
+/* Whether those tokens are its last keys. A cache of fixed size has them anywhere. */
+bool stream_ends_keys(const Stream *stream, const Node *attention);
+
 /* padding_input.c: the [batch, keys] input by which attention masks the tokens of this output. */
 typedef struct {
-    Value *input; /* NULL if there is none */
-    bool zero_keeps;
+    Value *input;                   /* NULL if there is none */
+    bool zero_keeps, only_one_pads; /* as in OnnxfuseTokenAxis */
 } PaddingInput;
 
 PaddingInput padding_input(Model *model, Value *output, int token_axis);

@@ -74,10 +74,27 @@ Region region_measure(const Demands *demands, ReadKind kind)
     return region;
 }
 
-static Value *take_position(Match *m, Value *value, int axis, int64_t position)
+/* An operand that the texts share is repeated for each, if each has a position of its own. */
+static Value *take_position(Match *m, const Node *node, int index, const Demand *demand)
 {
-    return emit(m, OP_Gather, IN(value, constant_ints(m, 1, &position)),
-                ATTRS(INT_ATTR("axis", axis)));
+    Value *value = input_of(node, index);
+    Demand picked = *demand;
+    picked.axis = axis_source(node, index, demand->axis);
+    if (picked.axis < 0)
+        return value;
+    if (demand->places && demand->batch_axis != NO_AXIS)
+        picked.batch_axis = batch_source(node, index, demand);
+    if (demand->places && demand->batch_axis != NO_AXIS && picked.batch_axis < 0) {
+        Shape full = {.rank = MAX(rank_of(value), rank_of(node->outputs[0]))};
+        int gained = full.rank - rank_of(value);
+        for (int axis = 0; axis < full.rank; axis++)
+            full.dim[axis] = axis < gained ? size_of(m, 1) : dim_of(value, axis - gained);
+        picked.axis += gained;
+        picked.batch_axis = demand->batch_axis;
+        full.dim[picked.batch_axis] = dim_of(node->outputs[0], demand->batch_axis);
+        value = emit_expand(m, value, full);
+    }
+    return fused_as(m, emit_pick(m, value, &picked));
 }
 
 /* An operand may repeat over the batch or over the length; only over both is it left alone. */
@@ -102,10 +119,8 @@ static Value *take(Recompute *recompute, const Node *node, int index, const Dema
     Value *value = input_of(node, index), *reduced = map_pointer_get(&recompute->reduced, value);
     if (reduced || !value)
         return reduced;
-    if (demand->kind == READ_SELECTED)
-        return take_selected(m, node, index, demand);
-    int axis = axis_source(node, index, demand->axis);
-    return axis < 0 ? value : fused_as(m, take_position(m, value, axis, demand->position));
+    return demand->kind == READ_SELECTED ? take_selected(m, node, index, demand)
+                                         : take_position(m, node, index, demand);
 }
 
 static void record(Recompute *recompute, Value *value, Value *reduced, const Demand *demand)
@@ -150,7 +165,8 @@ static void bypass_pick(Recompute *recompute, Node *pick)
     if (!reduced || recompute->kind != READ_POSITION)
         return;
     claim(m, pick);
-    replace(m, result, pick->op == OP_Slice ? reduced : emit_reshape(m, reduced, shape_of(result)));
+    replace(m, result,
+            pick->op == OP_Gather ? emit_reshape(m, reduced, shape_of(result)) : reduced);
 }
 
 void region_recompute(const Demands *demands, const Region *region, ReadKind kind)

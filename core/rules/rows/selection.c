@@ -1,12 +1,23 @@
 /* The selected tokens at run time: one pair of indices for the whole graph, made from the masks'
  * values. So holes, left padding and rows of nothing but padding need no proof of their own. */
+#include "facts/poles.h"
 #include "rules/rows/demand.h"
 
 #define KEY_AXIS 3
+#define MAX_VISITS 32
 
 static Value *whole(Match *m, int64_t value)
 {
     return constant_scalar(m, DT_INT64, value);
+}
+
+static Value *at_own_positions(Match *m, const Selection *selection, Value *positions)
+{
+    Value *length = emit_size(m, selection->length);
+    Value *places = emit(m, OP_Range, IN(whole(m, 0), length, whole(m, 1)), NO_ATTRS);
+    positions =
+        emit_reshape(m, emit_cast(m, positions, DT_INT64), SHAPE(selection->batch, size_of(m, 1)));
+    return emit_binary(m, OP_Equal, places, emit_binary(m, OP_Mod, positions, length));
 }
 
 static Value *at_position(Match *m, const Selection *selection, int64_t position)
@@ -58,6 +69,7 @@ static Value *kept_by(Match *m, const Selection *selection, const Reader *reader
 {
     switch (reader->kind) {
     case READER_POSITION: return at_position(m, selection, reader->position);
+    case READER_PLACES: return at_own_positions(m, selection, reader->mask);
     case READER_PADDING: return kept_by_padding(m, reader->mask);
     case READER_BIAS: return kept_by_bias(m, reader->mask);
     case READER_STEPS: return kept_by_steps(m, *reader->attention);
@@ -84,7 +96,7 @@ static Value *emit_kept(Match *m, const Selection *selection)
 
 static void emit_indices(Match *m, Selection *selection)
 {
-    Value *kept = emit_kept(m, selection);
+    Value *kept = selection->kept = emit_kept(m, selection);
     Value *places = emit_transpose(m, emit_unary(m, OP_NonZero, kept), 2, (int[]){1, 0});
     selection->gather = emit_on_axes(m, OP_Unsqueeze, places, 1U << 0, (Attr){0});
 
@@ -102,7 +114,37 @@ Value *emit_packed_tokens(Match *m, Selection *selection, Value *all)
     return emit_binary(m, OP_GatherND, all, selection->gather);
 }
 
+/* A product or a norm makes a NaN of an infinity, and no later node hides a real token's NaN. */
+static bool may_be_infinite(const Value *value, int *visits)
+{
+    const Node *node = value ? value->producer : NULL;
+    if (!value || !dtype_is_float(value->type))
+        return false;
+    if (value->tensor)
+        return value->tensor->bytes <= SMALL_TENSOR_BYTES && value->reach == REACH_INFINITE;
+    if (!node || ++*visits > MAX_VISITS)
+        return true;
+    if (op_has(node->op, MULTIPLIES | ATTENDS) ||
+        (op_has(node->op, BOUNDED) && value == node->outputs[0]))
+        return false;
+    bool infinite =
+        has_pole(node) || node->op == OP_Exp || node->op == OP_Unknown || node->n_bodies;
+    for (int i = 0; !infinite && i < node->n_inputs; i++)
+        infinite = may_be_infinite(input_of(node, i), visits);
+    return infinite;
+}
+
+/* A copy of the token before costs nothing, but an infinite one times a mask's 0 is a NaN. */
 Value *emit_spread_tokens(Match *m, Selection *selection, Value *packed)
 {
-    return emit_binary(m, OP_GatherND, packed, selection->scatter);
+    Value *spread = emit_binary(m, OP_GatherND, packed, selection->scatter);
+    if (!may_be_infinite(packed, &(int){0}))
+        return spread;
+    Shape tokens = SHAPE(selection->batch, selection->length);
+    while (tokens.rank < rank_of(packed))
+        tokens.dim[tokens.rank++] = size_of(m, 1);
+    return emit(
+        m, OP_Where,
+        IN(emit_reshape(m, selection->kept, tokens), spread, constant_scalar(m, packed->type, 0)),
+        NO_ATTRS);
 }

@@ -181,3 +181,32 @@ bool stream_gives_keys(Stream *stream, const Node *attention)
     Value *keys = keys_of(stream, attention);
     return keys && trace(stream, keys, OUTSIDE);
 }
+
+static bool is_given(const Value *value, int *visits)
+{
+    while (value->producer && ++*visits <= MAX_VISITS &&
+           (op_has(value->producer->op, MOVES) || value->producer->op == OP_Cast))
+        value = input_of(value->producer, 0);
+    return !value->producer && !value->tensor;
+}
+
+static bool is_appended_to_cache(const Value *keys, int *visits)
+{
+    const Node *node = keys ? keys->producer : NULL;
+    if (!node || !op_has(node->op, ELEMENTWISE | MOVES | KNOWS_PLACES) || ++*visits > MAX_VISITS)
+        return false;
+    bool appended = node->op == OP_Concat && is_given(input_of(node, 0), &(int){0});
+    for (int i = 0; !appended && i < node->n_inputs; i++)
+        appended = op_input(node->op, i).role == INPUT_DATA &&
+                   is_appended_to_cache(input_of(node, i), visits);
+    return appended;
+}
+
+bool stream_ends_keys(const Stream *stream, const Node *attention)
+{
+    const Value *keys = keys_of(stream, attention);
+    bool as_many = attention->op == OP_Softmax
+                       ? sym_equal(dim_of(input_of(attention, 0), -1), stream->length)
+                       : sym_equal(dim_of(keys, -2), stream->length);
+    return as_many || input_with(attention, INPUT_CACHE) || is_appended_to_cache(keys, &(int){0});
+}

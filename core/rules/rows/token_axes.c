@@ -1,5 +1,7 @@
 /* Which outputs have a row for each token: those with an axis as long as attention's queries, or
  * in a model without attention as its ids. */
+#include "base/text.h"
+#include "options.h"
 #include "rules/rows/axes.h"
 #include "rules/rows/reading.h"
 
@@ -27,19 +29,35 @@ static void add_length(Lengths *lengths, const Sym *length)
         lengths->at[lengths->count++] = length;
 }
 
-/* Whether the value, only moved or cast on the way, comes to a use that passes the test. */
-static bool comes_to(const Value *value, bool (*test)(const Use *), int *visits)
+typedef bool UseTest(const Use *use);
+
+static bool only_moves(const Use *use)
+{
+    Op op = use->user->op;
+    return (op_has(op, MOVES) || op == OP_Cast || op == OP_Dropout) && role_of(use) == INPUT_DATA;
+}
+
+/* Also a scale, a rotation or a norm: all that comes between a projection and its attention. */
+static bool keeps_channels(const Use *use)
+{
+    Op op = use->user->op;
+    return only_moves(use) || (op_has(op, ELEMENTWISE | ROW_WISE | KNOWS_PLACES) &&
+                               !op_has(op, MULTIPLIES) && role_of(use) == INPUT_DATA);
+}
+
+/* Whether the value comes to a use that passes the test, by way of uses that let it pass. */
+static bool comes_to(const Value *value, UseTest *passes, UseTest *test, int *visits)
 {
     FOR_USES (use, value) {
-        const Node *user = use->user;
         if (test(use))
             return true;
+    }
+    FOR_USES (use, value) {
+        const Node *user = use->user;
         if (++*visits > MAX_VISITS)
             return false;
-        bool moves = (op_has(user->op, MOVES) || user->op == OP_Cast || user->op == OP_Dropout) &&
-                     role_of(use) == INPUT_DATA;
-        for (int i = 0; moves && i < user->n_outputs; i++) {
-            if (user->outputs[i] && comes_to(user->outputs[i], test, visits))
+        for (int i = 0; passes(use) && i < user->n_outputs; i++) {
+            if (user->outputs[i] && comes_to(user->outputs[i], passes, test, visits))
                 return true;
         }
     }
@@ -69,8 +87,9 @@ static void add_query_lengths(Lengths *lengths, const Graph *graph)
     FOR_NODES (node, graph) {
         const Value *result = output_of(node, 0);
         job_tick(graph->model->job);
-        if (op_has(node->op, ATTENDS) || (node->op == OP_Softmax && rank_of(result) >= 3 &&
-                                          comes_to(result, joins_two_activations, &(int){0})))
+        if (op_has(node->op, ATTENDS) ||
+            (node->op == OP_Softmax && rank_of(result) >= 3 &&
+             comes_to(result, only_moves, joins_two_activations, &(int){0})))
             add_length(lengths, dim_of(result, -2));
         for (int i = 0; i < node->n_bodies; i++)
             add_query_lengths(lengths, node->bodies[i]);
@@ -85,7 +104,8 @@ static Lengths token_lengths(const Graph *graph)
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const Value *input = graph->inputs.at[i];
         bool may_be_batch = attends && has_length(&lengths, dim_of(input, 0));
-        if (rank_of(input) == 2 && !may_be_batch && comes_to(input, picks_rows, &(int){0}))
+        if (rank_of(input) == 2 && !may_be_batch &&
+            comes_to(input, only_moves, picks_rows, &(int){0}))
             add_length(&lengths, dim_of(input, 1));
     }
     return lengths;
@@ -111,9 +131,16 @@ static bool counts_rows(const Value *value, int axis, int *visits)
     return false;
 }
 
+/* The output may be a copy of the keys in another layout, or from before their scale. */
 bool is_cache_output(const Value *output)
 {
-    return rank_of(output) > 3 || comes_to(output, takes_as_keys, &(int){0});
+    bool is_cache = rank_of(output) > 3;
+    for (int i = 0; !is_cache && output && i < MAX_VISITS; i++) {
+        const Node *node = output->producer;
+        is_cache = comes_to(output, keeps_channels, takes_as_keys, &(int){0});
+        output = node && node->n_inputs && only_moves(node->inputs) ? input_of(node, 0) : NULL;
+    }
+    return is_cache;
 }
 
 static int token_axis(const Lengths *lengths, const Value *output)
@@ -129,12 +156,18 @@ static int token_axis(const Lengths *lengths, const Value *output)
     return -1;
 }
 
+bool is_kept_whole(const Model *model, int output)
+{
+    return options_list(model->job->request.options, OPTION_KEEP_WHOLE,
+                        text_or_empty(model->graph->proto->output[output]->name));
+}
+
 int *token_axes(Model *model)
 {
     const Node *exit = model->graph->exit;
     Lengths lengths = token_lengths(model->graph);
     int *axes = NEW_ARRAY(model->job, int, exit->n_inputs);
     for (int i = 0; i < exit->n_inputs; i++)
-        axes[i] = token_axis(&lengths, input_of(exit, i));
+        axes[i] = is_kept_whole(model, i) ? -1 : token_axis(&lengths, input_of(exit, i));
     return axes;
 }

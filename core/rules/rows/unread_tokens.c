@@ -7,8 +7,11 @@
 /* The second is for a target whose fused attention cannot take fewer queries than keys. */
 enum { THROUGH_ATTENTION, UP_TO_ATTENTION };
 
-static const char *describe(Match *m, int64_t position)
+static const char *describe(Match *m, const Demand *demand)
 {
+    int64_t position = demand->position;
+    if (demand->places)
+        return "one for each sequence";
     if (position == 0 || position == -1)
         return position ? "last" : "first";
     return job_format(m->job, "position %lld", (long long)position);
@@ -29,8 +32,7 @@ static bool rewrite(Match *m)
     if (!region.n_products)
         return false;
     m->site = region.last_product;
-    note(m, (Note){"kept", describe(m, recomputed_for(&demands, m->site, READ_POSITION)->position),
-                   0});
+    note(m, (Note){"kept", describe(m, recomputed_for(&demands, m->site, READ_POSITION)), 0});
     region_recompute(&demands, &region, READ_POSITION);
     return true;
 }
