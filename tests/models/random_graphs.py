@@ -10,6 +10,7 @@ from collections import Counter
 
 import attention_graphs
 import attention_layouts
+import corners
 import numpy as np
 import onnx
 import oracle
@@ -33,6 +34,7 @@ class Generator:
         self.half = self.chance(0.1)
         self.g = Graph(self.pick(11, 13, 14, 17, 18, 20, 23), np.float16 if self.half else np.float32, seed)
         self.outputs = []
+        self.later_dice = random.Random(f"added {seed}")  # so that a new block leaves most seeds their graphs
         self.guard_share = self.pick(0, 0, 0.5, 1)
 
     def pick(self, *choices):
@@ -207,6 +209,8 @@ class Generator:
         blocks = [self.norm, self.activation, self.residual, self.rotary, self.views, self.shape_math, self.branch]
         for _ in range(1 if self.half else self.pick(1, 2, 3)):
             x = self.pick(*blocks, *[self.attention] * 5, *[self.laid_out_attention] * 2, self.length_first)(x)
+        if not self.half and self.later_dice.random() < 0.2:
+            x = self.later_dice.choice(list(corners.blocks(self.g.opset).values()))(self.g, x)
         return self.tied_head(x) if self.g.rng.random() < 0.1 else x
 
     def task_head(self, x):
@@ -215,6 +219,7 @@ class Generator:
             return x
         mask = self.g.input("batch length", self.pick(i64, np.int32), awkward_mask)
         head = self.pick(*self.pick(task_heads.ONE_TOKEN, task_heads.UNPADDED, task_heads.SEES_PADDING).values())
+        head = task_heads.last_real if self.later_dice.random() < 0.15 else head
         return head(self.g, self.linear(x), mask)
 
     def image_model(self):
@@ -290,12 +295,30 @@ def widened(model):
     return model
 
 
-def rounding_decides(wide_model, feed, outputs):
-    """Beside an added -65504, float16 keeps a row's scores or loses them by where the runtime rounds the sum."""
+def with_rounded_scores(model):
+    """The CPU provider computes a chain of float16 nodes in float32. This one rounds before each Softmax."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    bodies = [attribute.g for node in protos.nodes(model.graph) for attribute in node.attribute]
+    for graph in (*bodies, model.graph):
+        for index in reversed([i for i, node in enumerate(graph.node) if node.op_type == "Softmax"]):
+            softmax = graph.node[index]
+            scores, half, rounded = softmax.input[0], f"{softmax.output[0]}/half", f"{softmax.output[0]}/rounded"
+            softmax.input[0] = rounded
+            graph.node.insert(index, onnx.helper.make_node("Cast", [half], [rounded], to=onnx.TensorProto.FLOAT))
+            graph.node.insert(index, onnx.helper.make_node("Cast", [scores], [half], to=onnx.TensorProto.FLOAT16))
+    return model
+
+
+def rounding_decides(model, feed, outputs):
+    """Whether the float16 original itself depends on where a runtime rounds.
+
+    It does beside an added -65504, which keeps a row's scores or loses them, and in a difference of equal rows.
+    """
     wide_feed = {name: array.astype(np.float32) if array.dtype == np.float16 else array for name, array in feed.items()}
     return any(
         np.abs(exact - output).max(initial=0) > runtime.TOLERANCE[output.dtype] / 2 * np.abs(exact).max(initial=0)
-        for exact, output in zip(runtime.run(wide_model, [wide_feed])[0], outputs, strict=True)
+        for wide in (widened(model), with_rounded_scores(widened(model)))
+        for exact, output in zip(runtime.run(wide, [wide_feed])[0], outputs, strict=True)
         if output.dtype == np.float16
     )
 
@@ -309,11 +332,10 @@ def check(seed):
         runs = runtime.run(case.model, case.feeds)
     except runtime.ERRORS:
         return None
-    may_swallow = generator.half and any(node.op_type == "Softmax" for node in protos.nodes(case.model.graph))
     case.feeds = [
         feed
         for feed, outputs in zip(case.feeds, runs, strict=True)
-        if np.isfinite(outputs[0]).all() and not (may_swallow and rounding_decides(widened(case.model), feed, outputs))
+        if np.isfinite(outputs[0]).all() and not (generator.half and rounding_decides(case.model, feed, outputs))
     ]
     # A float32 output of a float16 model has float16's rounding in it.
     settings = {"target": generator.pick(*oracle.TARGETS), "tolerance": runtime.TOLERANCE[np.dtype(generator.g.dtype)]}

@@ -24,6 +24,12 @@ def masked_max(g, x, mask):
     return g.Where(g.Not(mask.cast(bool)).unsqueeze(2), -9, x).reduce("Max", 1, keepdims=0)
 
 
+def last_real(g, x, mask):
+    """As sentence-transformers pools a decoder: each sequence has its own position. Some count from the end."""
+    places = (mask.cast(i64).reduce("Sum", 1) - i64(1)).unsqueeze(2)
+    return g.GatherElements(x, places.expand(x.size(0), 1, x.size(2)), axis=1)
+
+
 ONE_TOKEN = {
     "first": lambda g, x, mask: g.Gather(x, i64(0), axis=1),
     "last": lambda g, x, mask: g.Gather(x, i64(-1), axis=1),
@@ -53,4 +59,4 @@ SEES_PADDING = {
     "all_but_first": lambda g, x, mask: x.slice(1, 1, END),
 }
 
-HEADS = ONE_TOKEN | UNPADDED | SEES_PADDING
+HEADS = ONE_TOKEN | UNPADDED | SEES_PADDING | {"last_real": last_real}

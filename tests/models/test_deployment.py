@@ -40,13 +40,15 @@ def bias_shapes(result, feeds):
 
 
 def guards(result):
-    return [protos.opset_of(function) for function in result.model.functions]
+    """The opset that each imports, or the number of inputs of its node."""
+    return [len(guard.node[0].input) if guard.node else protos.opset_of(guard) for guard in result.model.functions]
 
 
 @pytest.mark.parametrize(
     ("name", "flags", "needed", "guard"),
     [
-        ("bert.t433-eager", (), "1.21.1", [22]),
+        ("bert.t433-eager", (), "1.22", [9]),
+        ("bert.t433-eager", ("--runtime", "1.21.1"), "1.17", []),
         ("bert.t433-eager", ("--runtime", "1.21"), "1.17", []),
         ("bert.t433-eager", ("--target", "onnx", "--opset", 23), "1.23", []),
         ("bart-decoder.t457-sdpa", (), "1.21", [22]),
@@ -74,6 +76,16 @@ def test_a_site_that_needs_a_newer_release_is_left_with_the_reason():
     assert oracle.check(case, *oracle.EVERY_FUSION).ops["SkipSimplifiedLayerNormalization"]
     older = oracle.check(case, "--runtime", "1.19", *oracle.EVERY_FUSION)
     assert older.reasons("skip-layer-norm") == ["runtime"]
+
+
+@pytest.mark.parametrize(("runtime_flags", "fused"), [((), 1), (("--runtime", "1.30"), 2)])
+def test_older_cuda_releases_get_no_float16_skip_norm_on_a_growing_residual(runtime_flags, fused):
+    g = Graph(17, np.float16)
+    x = g.input("batch length 16")
+    first = g.LayerNormalization(x + x @ g.weight(16, 16), g.weight(16), g.weight(16))
+    case = g.case(g.LayerNormalization(first + first @ g.weight(16, 16), g.weight(16), g.weight(16)))
+    result = oracle.check(case, *runtime_flags, target="cuda")
+    assert (result.fused("skip-layer-norm"), result.reasons("skip-layer-norm")) == (fused, ["runtime"] * (2 - fused))
 
 
 def test_a_model_that_needs_more_by_itself_says_so():

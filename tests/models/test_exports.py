@@ -37,7 +37,8 @@ EXPECTED_ON_CUDA = {
 @pytest.mark.parametrize("target", oracle.TARGETS)
 @pytest.mark.parametrize("name", exports.NAMES)
 def test_export(name, target):
-    result = oracle.check(exports.load(name), *oracle.EVERY_FUSION, target=target)
+    newer = ("--runtime", "1.30") if "fp16" in name else ()  # before it, not every float16 skip norm is safe
+    result = oracle.check(exports.load(name), *oracle.EVERY_FUSION, *newer, target=target)
     family = name.split(".")[0]
     for_target = EXPECTED_ON_CUDA.get(family, {}) if target == "cuda" else {}
     expected = EXPECTED[family] | for_target

@@ -16,7 +16,7 @@ EXPECTED = {
     "rms-norm.flax": {"rms-norm": 2, "flat-gemm": 6},
     "spelled.flax": {"layer-norm": 1, "rms-norm": 1, "gelu": 1, "einsum": 5},
 }
-UNFUSED = {"Softmax", "Sqrt", "BatchNormalization", "GlobalAveragePool", "Erf", "Einsum", "Gemm"}
+UNFUSED = {"Softmax", "BatchNormalization", "GlobalAveragePool", "Erf", "Einsum", "Gemm"}
 
 
 @pytest.mark.parametrize("target", oracle.TARGETS)
@@ -26,3 +26,4 @@ def test_export(name, target):
     expected = EXPECTED[name] | {"attention": 1}
     assert {rule: result.fused(rule) for rule in expected} == expected
     assert not UNFUSED & set(result.ops)
+    assert result.ops["Sqrt"] == result.ops["IsNaN"]  # the one in the test for rows with no key

@@ -6,7 +6,7 @@ import random_graphs
 BATCH = 20
 
 
-@pytest.mark.parametrize("seed", [405, 1349, 4162, 21346])
+@pytest.mark.parametrize("seed", [405, 1349, 4162, 4520, 21346])
 def test_seeds_that_have_failed(seed):
     assert random_graphs.check(seed)
 

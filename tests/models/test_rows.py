@@ -7,7 +7,8 @@ import oracle
 import pytest
 import runtime
 import task_heads
-from builder import SIZES, Graph, awkward_mask, below
+import verifying
+from builder import CONTRIB, SIZES, Graph, awkward_mask, below
 
 PACKED = ("--force", "padded-tokens")  # these models are too narrow for it to pay
 UNFUSED = ("--disable", "attention")
@@ -211,6 +212,12 @@ def assert_cut(case, result, cut):
         runtime.assert_same_runs(expected, runtime.run(result.model, case.feeds, optimized))
 
 
+def last_real_tokens(output, mask=None):
+    real = np.ones(output.shape[:2], bool) if mask is None else mask[:, -output.shape[1] :] != 0
+    places = [max(np.flatnonzero(row), default=-1) for row in real]
+    return output[np.arange(len(output)), places][:, None]
+
+
 @pytest.mark.parametrize(
     ("name", "tokens"),
     [
@@ -218,6 +225,9 @@ def assert_cut(case, result, cut):
         ("vit.t457-sdpa", "first"),
         ("bart-encoder.t457-static", "first"),
         ("bart-merged.t457-sdpa", "last"),
+        ("distilbert.t433-eager", "last"),
+        ("t5-encoder.t457-eager", "last"),
+        ("llama.t517-dynamo20", "last"),
         ("gpt2.t433-eager", "last"),
         ("llama.t517-sdpa", "last"),
         ("t5-decoder.t517-sdpa", "last"),
@@ -226,7 +236,13 @@ def assert_cut(case, result, cut):
 def test_first_and_last_leave_one_token_and_whole_caches(name, tokens):
     case = loaded(name)
     result = oracle.optimize(case.model, "--tokens", tokens)
-    assert_cut(case, result, lambda output, _: output[:, :1] if tokens == "first" else output[:, -1:])
+    assert_cut(
+        case,
+        result,
+        lambda output, feed: (
+            output[:, :1] if tokens == "first" else last_real_tokens(output, feed.get("attention_mask"))
+        ),
+    )
     assert result.model.graph.output[0].type.tensor_type.shape.dim[1].dim_value == 1
     assert result.fused("unread-tokens") and result.report["options"]["tokens"] == tokens
     assert oracle.optimize(result.files, "--tokens", tokens).files == result.files
@@ -251,6 +267,70 @@ def test_unpadded_goes_by_what_the_mask_does():
     result = oracle.optimize(case.model, "--tokens", "unpadded", *PACKED)
     name = case.model.graph.input[1].name
     assert_cut(case, result, lambda output, feed: np.where(feed[name][..., None], np.float32(0), output))
+
+
+@pytest.mark.parametrize("flags", [("--disable", "lone-query"), UNFUSED])
+@pytest.mark.parametrize("masking", ["filled", "added_to_bias", "causal"])
+def test_a_position_for_each_sequence_spares_as_much_as_a_fixed_one(masking, flags):
+    case = encoder("last_real", masking=masking)
+    assert sorted(rows_multiplied(oracle.check(case, *flags).model, feed_with(case, MASK))) == [3] * 4 + [12] * 8
+    oracle.check(case, *PACKED, *flags)
+
+
+def right_padded(_, shape):
+    return np.arange(shape[1]) < np.arange(shape[0])[:, None] % shape[1] + 1
+
+
+def test_last_follows_the_lengths_of_grouped_query_attention():
+    g = Graph()
+    x, mask = g.input("batch length 16"), g.input("batch length", np.int64, right_padded)
+    last_keys = (mask.reduce("Sum", 1) - np.int64(1)).cast(np.int32)
+    operands = [x @ g.weight(16, 16) for _ in range(3)] + [None, None, last_keys, mask.size(1).cast(np.int32)]
+    y, *presents = g.GroupQueryAttention(*operands, num_heads=2, kv_num_heads=2, outputs=3, domain=CONTRIB)
+    case = g.case(y @ g.weight(16, 30), *presents)
+    result = oracle.optimize(case.model, "--tokens", "last", *verifying.WITH_LIBRARY)
+    assert_cut(case, result, lambda output, feed: last_real_tokens(output, feed[mask.name]))
+    assert result.fused("unread-tokens") and result.report["verification"]["status"] == "passed"
+
+
+def test_last_does_not_follow_the_mask_of_a_cache_of_fixed_size():
+    g = Graph()
+    x, cache = g.input("1 4 16"), g.input("1 6 16")
+    mask = g.input("1 6", np.int64, lambda *_: [[1, 1, 1, 1, 0, 0]])
+    written = g.ScatterElements(cache, np.broadcast_to(np.arange(4)[:, None], (1, 4, 16)), x, axis=1)
+    case = g.case(attend(g, x, written, mask) @ g.weight(16, 30))
+    assert_cut(case, oracle.optimize(case.model, "--tokens", "last"), lambda output, _: output[:, -1:])
+
+
+@pytest.mark.parametrize(("tokens", "pad"), [("unpadded", 0), ("unpadded", 1), ("last", 0), ("last", 1)])
+def test_the_ids_themselves_may_tell_the_padding(tokens, pad):
+    g = Graph()
+    ids = g.input("batch length", np.int64, below(4))
+    x = g.Gather(g.weight(4, 16), ids)
+    case = g.case(attend(g, x, x, g.Not(g.Equal(ids, np.int64(pad)))) @ g.weight(16, 16))
+    result = oracle.optimize(case.model, "--tokens", tokens, *verifying.WITH_LIBRARY)
+    cut = last_real_tokens if tokens == "last" else lambda output, real: output * real[..., None]
+    assert_cut(case, result, lambda output, feed: cut(output, feed[ids.name] != pad))
+    assert result.report["verification"]["status"] == "passed"
+
+
+BEFORE_THE_PRODUCT = {
+    "scaled": lambda g, k: k * 0.6,
+    "divided": lambda g, k: k / 3,
+    "rotated": lambda g, k: k * g.weight(16) + g.Concat(-k.slice(2, 8, 16), k.slice(2, 0, 8), axis=2) * g.weight(16),
+    "normalized": lambda g, k: g.LayerNormalization(k, g.weight(16)),
+}
+
+
+@pytest.mark.parametrize("change", BEFORE_THE_PRODUCT)
+@pytest.mark.parametrize("layout", [(0, 1, 2), (1, 0, 2)])
+def test_a_cache_of_rank_3_stays_whole(change, layout):
+    g = Graph()
+    x = g.input("batch length 16")
+    q, k, v = (x @ g.weight(16, 16) for _ in range(3))
+    y = g.Softmax(q @ BEFORE_THE_PRODUCT[change](g, k).transpose(0, 2, 1), axis=-1) @ v
+    case = g.case(y @ g.weight(16, 30), k.transpose(*layout), v.transpose(*layout))
+    assert_cut(case, oracle.optimize(case.model, "--tokens", "last"), lambda output, _: output[:, -1:])
 
 
 def attend(g, x, source, mask):
@@ -345,10 +425,12 @@ def test_a_width_that_equals_the_length_is_no_token_axis():
     assert_cut(case, oracle.optimize(case.model, "--tokens", "first"), lambda output, _: output[:, :1])
 
 
-def test_outputs_keeps_those_named_and_every_input():
+@pytest.mark.parametrize("spelling", ["--outputs={2}, {1}", "--outputs={1}|--outputs={2}", "--outputs= {2} ,,{1},{1}"])
+def test_outputs_keeps_those_named_and_every_input(spelling):
     case = encoder("states", "plain_mean", "masked_mean")
     names = [output.name for output in case.model.graph.output]
-    result = oracle.optimize(case.model, "--outputs", f"{names[2]}, {names[1]}")
+    result = oracle.optimize(case.model, *spelling.format(*names).split("|"), *verifying.WITH_LIBRARY)
+    assert result.report["verification"]["status"] == "passed"
     assert result.model.graph.output == case.model.graph.output[1:]
     assert result.model.graph.input == case.model.graph.input
     expected = [run[1:] for run in runtime.run(case.model, case.feeds)]
@@ -366,6 +448,12 @@ def test_the_report_hints_at_options_that_would_pay():
     result = oracle.optimize(case.model, "--outputs", pooled)
     assert (hints(result), result.sites("padded-tokens")[0]["percent_of_products"]) == ([], 100)
     assert hints(oracle.optimize(exports.load("llama.t517-sdpa").model)) == ["tokens=last"]
+
+
+def test_the_first_token_is_hinted_at_only_where_the_model_pools_by_it():
+    assert "tokens=first" in hints(oracle.optimize(exports.load("bert.t457-sdpa").model))
+    for name in ("whisper-encoder.t433-eager", "bart-encoder.t457-sdpa", "whisper-decoder.t517-dynamo20"):
+        assert "tokens=first" not in hints(oracle.optimize(exports.load(name).model))
 
 
 @pytest.mark.parametrize(

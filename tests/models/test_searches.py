@@ -61,7 +61,8 @@ def test_repair_keeps_what_overflows_float16():
     x = g.input("batch length 32")
     huge = g.Relu(x @ g.weight(32, 32, scale=100)) @ g.weight(32, 32, scale=100) + x
     y = g.LayerNormalization(huge, g.weight(32), g.weight(32)) @ g.weight(32, 32)
-    result = optimize(g.case(y).model, *WITH_LIBRARY, "--target", "cuda", "--precision", "fp16", "--repair", "on")
+    flags = "--target", "cuda", "--runtime", "1.30", "--precision", "fp16", "--repair", "on"
+    result = optimize(g.case(y).model, *WITH_LIBRARY, *flags)
     assert result.report["verification"]["status"] == "passed" and result.report["repair"]["repaired"]
     assert sorted(matrix["bits"] for matrix in result.report["matrices"] if matrix["bits"] < 32) == [16, 16]
 

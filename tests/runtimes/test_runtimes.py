@@ -4,6 +4,7 @@ RUNTIMES   folders that each hold one, and are named for an ONNX Runtime release
 FIXTURES   "few" or "all"
 """
 
+import contextlib
 import json
 import os
 import subprocess
@@ -11,12 +12,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import corners
 import exports
 import numpy as np
 import onnx
 import oracle
 import pytest
 import runtime
+from builder import Graph
 
 # Between them: a bias for each batch row and for each head, cross-attention, a cache, grouped heads and rotary.
 FEW = ["bart-decoder.t457-sdpa", "bert.t433-eager", "llama.t517-sdpa", "t5-encoder.t457-eager"]
@@ -130,12 +133,29 @@ def test_any_other_result_is_right_or_does_not_load(guest, name):
     fair = fair_feeds(guest, name)
     result = oracle.optimize(exports.load(name).model, *oracle.EVERY_FUSION)
     needed = result.report["min_runtime"]
-    if (guest.name, needed) == ("1.21.0", "1.21.1"):
-        pytest.skip("no model can be closed to 1.21.0 alone")
     try:
         assert_right(guest, result.model, *fair)
     except DoesNotLoad:
         assert release(needed) > release(guest.name)
+
+
+def parallel_norms(g, x):
+    """As in GPT-NeoX, two branches scale and shift the same normalized sum."""
+    total = x + x @ g.weight(16, 16) + g.weight(16)
+    centered = total - total.reduce("Mean", -1)
+    normalized = centered / g.Sqrt((centered**2).reduce("Mean", -1) + 1e-5)
+    return (normalized * g.weight(16) + g.weight(16)) * (normalized * g.weight(16) + g.weight(16))
+
+
+@pytest.mark.parametrize("block", [corners.empty_memory, parallel_norms])
+@each_of(RELEASES)
+def test_what_an_older_kernel_or_optimizer_cannot_take_is_avoided(guest, block):
+    g = Graph(14)
+    case = g.case(block(g, g.input("batch length 16")))
+    case.model.ir_version = 8
+    result = oracle.optimize(case.model, "--runtime", guest.name)
+    assert result.report["fusions"]
+    assert_right(guest, result.model, case.feeds, runtime.run(case.model, case.feeds), None)
 
 
 @pytest.mark.parametrize("precision", ["int8", "int4"])
@@ -149,12 +169,12 @@ def test_a_quantized_result_gives_what_it_gives_in_the_newest_release(guest, nam
 
 @each_of(RELEASES)
 def test_verification_says_that_its_library_is_too_old(guest):
-    if not guest.libraries or release(guest.name) >= release("1.21.1"):
+    if not guest.libraries or release(guest.name) >= release("1.22"):
         pytest.skip("the package has no library, or a new enough one")
     model, flags = exports.load("bert.t433-eager").model, ("--ort-library", *guest.libraries, *oracle.EVERY_FUSION)
     verification = oracle.optimize(model, *flags).report["verification"]
     assert verification["status"] == "inconclusive" and f"runtime={guest.name}" in verification["hint"]
-    assert verification["detail"] == f"ort_library is ONNX Runtime {guest.name}, and the result's min_runtime is 1.21.1"
+    assert verification["detail"] == f"ort_library is ONNX Runtime {guest.name}, and the result's min_runtime is 1.22"
     assert oracle.optimize(model, *flags, "--runtime", guest.name).report["verification"]["status"] == "passed"
 
 
@@ -164,3 +184,11 @@ def test_verification_says_that_its_library_is_too_old(guest):
 def test_a_standard_result_is_right_in_openvino(guest, name, flags):
     fair = fair_feeds(guest, name)
     assert_right(guest, oracle.optimize(exports.load(name).model, "--target", "onnx", *flags).model, *fair)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@each_of(OPENVINO)
+def test_a_default_result_is_right_in_openvino_or_does_not_load(guest, name):
+    fair = fair_feeds(guest, name)
+    with contextlib.suppress(DoesNotLoad):
+        assert_right(guest, oracle.optimize(exports.load(name).model).model, *fair)

@@ -1,0 +1,77 @@
+"""Inputs at the edge of the promise: empty ones, and those that make a NaN or an infinity on the way."""
+
+import corners
+import exports
+import numpy as np
+import oracle
+import pytest
+import runtime
+from builder import SIZES, Graph
+
+FORCED = ("--force", "attention,padded-tokens")
+
+
+def case_of(block, *arguments, opset=17, **settings):
+    g = Graph(opset)
+    case = g.case(block(g, g.input("batch length 16"), *arguments, **settings))
+    assert all(np.isfinite(run[0]).all() for run in runtime.run(case.model, case.feeds))
+    return case
+
+
+@pytest.mark.parametrize(("target", "opset"), [("cpu", 17), ("cuda", 17), ("onnx", 23)])
+@pytest.mark.parametrize("name", corners.blocks(17))
+def test_the_promise_holds(name, target, opset):
+    oracle.check(case_of(corners.blocks(opset)[name], opset=opset), *FORCED, target=target)
+
+
+@pytest.mark.parametrize("test", corners.TESTS_FOR_NONE)
+def test_a_batch_that_the_graph_tests_may_be_empty(test):
+    g = Graph()
+    boxes = g.input("batch 16")
+    count = corners.TESTS_FOR_NONE[test](g, boxes.size(0))
+    oracle.check(g.case(boxes @ g.weight(16, 4), count, sizes=[SIZES[0], SIZES[0] | {"batch": 0}]))
+
+
+def test_no_reshape_divides_by_the_rows_of_an_optional_input():
+    g = Graph()
+    x, images = g.input("batch length 16"), g.input("past keys 4")
+    flat = images.reshape(images.size(0), images.size(1) * np.int64(4))
+    oracle.check(g.case(x + flat.reduce("Sum", 0, 1)))
+
+
+@pytest.mark.parametrize("pole", corners.POLES)
+def test_an_epsilon_guards_a_pole(pole):
+    assert oracle.check(case_of(corners.pole_in_keys, pole), *FORCED).reasons("attention") == ["inexact"]
+    assert oracle.check(case_of(corners.pole_in_keys, pole, 1e-6), *FORCED).fused("attention") == 1
+
+
+@pytest.mark.parametrize(("fill", "dropped"), [(-1e9, False), (corners.LOWEST, True)])
+def test_keys_keep_their_bias_only_under_a_mask_that_rounds_the_scores(fill, dropped):
+    result = oracle.check(case_of(corners.coarse_mask, fill))
+    assert result.fused("attention") == 1
+    assert ("key-bias" in [entry["rule"] for entry in result.report["cleanups"]]) == dropped
+
+
+def test_only_a_kernel_that_needs_keys_is_kept_from_an_empty_memory():
+    case = case_of(corners.empty_memory, opset=23)
+    guards = [oracle.check(case, *flags).ops["If"] for flags in ((), ("--runtime", "1.30"))]
+    assert guards == [1, 0]
+    assert oracle.check(case, target="onnx").ops["If"] == 1
+    assert not oracle.optimize(case.model, "--target", "onnx", "--dim", "past=4").ops["If"]
+
+
+def test_stand_ins_are_zeroed_only_where_they_may_be_infinite():
+    assert oracle.check(case_of(corners.infinite_token, "logarithm"), *FORCED).ops["Where"] == 1
+    bert = oracle.optimize(exports.load("bert.t457-sdpa").model, "--force", "padded-tokens")
+    assert (
+        bert.fused("padded-tokens")
+        and bert.ops["Where"] == oracle.optimize(exports.load("bert.t457-sdpa").model).ops["Where"]
+    )
+
+
+def test_a_mask_that_could_cancel_a_fill_is_an_assumption():
+    assumptions = oracle.optimize(exports.load("gpt2.t433-eager").model).report["assumptions"]
+    assert [(entry["rule"], entry["count"]) for entry in assumptions if "only lowers" in entry["detail"]] == [
+        ("attention", 2)
+    ]
+    assert not oracle.optimize(exports.load("bert.t433-eager").model).report["assumptions"]
