@@ -93,6 +93,10 @@ OnnxfuseStatus onnxfuse_job_data_files(const OnnxfuseJob *job,
                                        void (*visit)(void *context, const char *location),
                                        void *context, OnnxfuseError *error);
 
+/* Writes `job->input` to `job->output` as it is, but for where its weights lie: that follows the
+ * options' `storage`, as for a result. */
+OnnxfuseStatus onnxfuse_copy(const OnnxfuseJob *job, OnnxfuseError *error);
+
 /* The rules as JSON text, {"rules": [{"name", "summary", "targets": ["cpu", ...]}]}, in the order
  * in which they run. The caller frees it with free(); NULL when out of memory. */
 char *onnxfuse_rules_json(void);
