@@ -262,6 +262,17 @@ static size_t count_status(const json_t *reports, const char *status)
     return count;
 }
 
+static bool any_misfit(const json_t *reports)
+{
+    for (size_t i = 0; i < json_array_size(reports); i++) {
+        json_auto_t *misfit =
+            verification_misfit(json_object_get(json_array_get(reports, i), "verification"));
+        if (misfit)
+            return true;
+    }
+    return false;
+}
+
 /* Each model by name, or where the line has no room for that, how many have each status. */
 static void summarize_verification(const json_t *reports, char *line, size_t size)
 {
@@ -278,6 +289,8 @@ static void summarize_verification(const json_t *reports, char *line, size_t siz
         for (size_t i = 0; i < COUNT(statuses); i++)
             text_append(models, sizeof models, "%s%zu %s", i ? ", " : "",
                         count_status(reports, statuses[i]), statuses[i]);
+        if (any_misfit(reports))
+            text_append(models, sizeof models, "; warning: given inputs did not fit");
     }
     text_append(line, size, "%s %s", heading, models);
 }
