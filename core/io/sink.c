@@ -16,6 +16,7 @@ struct Sink {
     const char *path;
     const char *folder;
     const char *temporary; /* NULL while there is nothing to remove */
+    const char *replaced;  /* where the file that was at `path` waits until this one is kept */
     int descriptor;
     uint64_t size, expected_size;
     bool kernel_copies; /* false once copy_file_range has refused these file systems */
@@ -28,8 +29,23 @@ static void discard(void *resource)
     Sink *sink = resource;
     if (sink->descriptor >= 0)
         close(sink->descriptor);
-    if (sink->temporary)
+    if (sink->temporary && (sink->temporary != sink->path || !sink->replaced))
         unlink(sink->temporary);
+    /* Between two links to one file, a rename leaves both. */
+    if (sink->replaced && rename(sink->replaced, sink->path) == 0)
+        unlink(sink->replaced);
+}
+
+/* A result is no more readable than its input, whose group it may not get. */
+static mode_t mode_for(const Sink *sink)
+{
+    const mode_t for_owner = S_IRUSR | S_IWUSR;
+    struct stat input, folder;
+    if (stat(sink->job->request.input, &input) != 0 || stat(sink->folder, &folder) != 0)
+        return for_owner;
+    gid_t group = folder.st_mode & S_ISGID ? folder.st_gid : getegid();
+    bool same_readers = (input.st_mode & S_IROTH) || input.st_gid == group;
+    return for_owner | (same_readers ? input.st_mode & DEFFILEMODE : 0);
 }
 
 Sink *sink_open(Job *job, const char *path, uint64_t expected_size)
@@ -51,7 +67,7 @@ Sink *sink_open(Job *job, const char *path, uint64_t expected_size)
     for (unsigned attempt = 0; sink->descriptor < 0; attempt++) {
         const char *name =
             job_format(job, "%s/.onnxfuse-%d-%u.tmp", sink->folder, gettid(), attempt);
-        sink->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        sink->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode_for(sink));
         if (sink->descriptor >= 0)
             sink->temporary = name;
         else if (errno != EEXIST)
@@ -168,8 +184,17 @@ void sink_finish(Sink *sink)
     close_checked(sink, sink->path);
 }
 
+/* By a second link, so that the name is never missing, where the file system has links. */
+static void set_old_file_aside(Sink *sink)
+{
+    const char *aside = job_format(sink->job, "%s.old", sink->temporary);
+    if (link(sink->path, aside) == 0 || (errno != ENOENT && rename(sink->path, aside) == 0))
+        sink->replaced = aside;
+}
+
 void sink_publish(Sink *sink)
 {
+    set_old_file_aside(sink);
     if (rename(sink->temporary, sink->path) != 0)
         job_fail_errno(sink->job, "write", sink->path);
     sink->temporary = sink->path;
@@ -183,5 +208,7 @@ void sink_publish(Sink *sink)
 
 void sink_keep(Sink *sink)
 {
-    sink->temporary = NULL;
+    if (sink->replaced)
+        unlink(sink->replaced);
+    sink->temporary = sink->replaced = NULL;
 }

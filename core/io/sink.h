@@ -17,7 +17,8 @@ void sink_pad_to(Sink *sink, uint64_t offset);
 
 /* Everything that can fail for lack of space happens here, before any file is published. */
 void sink_finish(Sink *sink);
-/* Gives the file its name. A job that fails before sink_keep still removes it. */
+/* Gives the file its name. A job that fails before sink_keep still removes it, and puts back
+ * the file that it replaced. */
 void sink_publish(Sink *sink);
 void sink_keep(Sink *sink);
 
