@@ -1,9 +1,11 @@
+#include "server/base/limits.h"
 #include "server/model/options.h"
 #include "server/verify/confine.h"
 #include "server/verify/outputs.h"
 #include "server/verify/paths.h"
 #include "server/verify/reply.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -17,9 +19,25 @@ typedef struct {
     Path library, original;
     OnnxfuseJob job; /* of the original */
     bool for_cuda, stands_in;
+    int cores;
     Runtime runtime;
     Comparison comparison;
 } Child;
+
+/* Not every library of the parent has its descriptors closed at an exec. */
+static void close_inherited(void)
+{
+    DIR *listing = opendir("/proc/self/fd");
+    uint64_t number;
+
+    if (!listing)
+        _exit(EXIT_FAILURE);
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (text_to_number(entry->d_name, &number) && number > REPLY_DESCRIPTOR &&
+            (int)number != dirfd(listing))
+            close((int)number);
+    closedir(listing);
+}
 
 /* It dies with its parent, dumps no core, and is the kernel's first choice when memory runs out. */
 static void become_expendable(void)
@@ -46,11 +64,19 @@ static void confine(const Child *child)
                          "seccomp", calls, "landlock", files, "gpu_access", gpu));
 }
 
+static _Noreturn void try_library(Child *child)
+{
+    bool loads = runtime_links(&child->runtime, child->library.text);
+
+    reply_with(json_pack("{sb}", "library_loads", loads));
+    reply_last(OBSTACLE, "%s", child->runtime.error);
+}
+
 static void open_runtime(Child *child)
 {
     Runtime *runtime = &child->runtime;
 
-    if (!runtime_open(runtime, child->library.text)) {
+    if (!runtime_open(runtime, child->library.text, child->cores)) {
         reply_with(json_pack("{sb}", "library_loads", false));
         reply_last(OBSTACLE, "ort_library does not load: %s", runtime->error);
     }
@@ -154,8 +180,12 @@ int child_main(void)
         .ran = json_array(),
         .refused = json_object()};
 
+    child.cores = limits_cores(); /* while it can still read them */
+    close_inherited();
     become_expendable();
     confine(&child);
+    if (child.comparison.task == TASK_OPEN)
+        try_library(&child);
     open_runtime(&child);
     if (child.comparison.task != TASK_PROBE)
         measure(&child);

@@ -19,6 +19,7 @@
 enum { REPLY_DESCRIPTOR = 3 };
 
 typedef enum {
+    TASK_OPEN,    /* tell whether the library loads, and call nothing in it */
     TASK_PROBE,   /* load no model, and tell the provider */
     TASK_COMPARE, /* the original and a result */
     TASK_NOISE,   /* the original and its nudged copy, which gets nudged inputs too */

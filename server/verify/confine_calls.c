@@ -68,6 +68,15 @@ static int allow_threads(scmp_filter_ctx filter)
            allow_if(filter, SCMP_SYS(prctl), 0, ALL_BITS, PR_SET_NAME);
 }
 
+/* On ARM, the runtime chooses its kernels by these. */
+static int allow_vector_lengths(scmp_filter_ctx filter)
+{
+    enum { GET_SVE_LENGTH = 51, GET_SME_LENGTH = 64 }; /* which older headers lack */
+
+    return allow_if(filter, SCMP_SYS(prctl), 0, ALL_BITS, GET_SVE_LENGTH) |
+           allow_if(filter, SCMP_SYS(prctl), 0, ALL_BITS, GET_SME_LENGTH);
+}
+
 static int allow_reading(scmp_filter_ctx filter)
 {
     return allow_if(filter, SCMP_SYS(open), 1, WRITING, O_RDONLY) |
@@ -87,6 +96,7 @@ bool confine_calls(bool gpu)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     bool loaded = filter && !allow_all(filter, for_any) && !allow_threads(filter) &&
+                  !allow_vector_lengths(filter) &&
                   !(gpu ? allow_gpu(filter) : allow_reading(filter)) && seccomp_load(filter) == 0;
 
     seccomp_release(filter);

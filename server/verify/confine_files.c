@@ -1,5 +1,6 @@
 #include "server/verify/confine.h"
 #include "server/verify/paths.h"
+#include "server/verify/rpath.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -78,6 +79,7 @@ static void allow_runtime(int rules, const char *library)
     allow(rules, library, READ);
     allow_shared_objects(rules, path_folder(library).text, "");
     allow_shared_objects(rules, real ? path_folder(real).text : NULL, "");
+    allow_shared_objects(rules, rpath_of(library).text, ":");
     allow_shared_objects(rules, getenv("LD_LIBRARY_PATH"), ":;");
     glob("/etc/ld.so.conf{,.d/*.conf}", GLOB_BRACE, NULL, &lists);
     for (size_t i = 0; i < lists.gl_pathc; i++) {

@@ -1,39 +1,37 @@
 #include "server/verify/probe.h"
 
-#include "server/base/files.h"
+#include "server/verify/child.h"
+#include "server/verify/paths.h"
+#include "server/verify/process.h"
 
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <errno.h>
 
-static _Noreturn void load_and_tell(const char *library, int out)
+static void hear_out(Process *process, json_t *findings)
 {
-    void *handle = dlopen(library, RTLD_NOW);
-    const char *error = handle && dlsym(handle, "OrtGetApiBase") ? NULL : dlerror();
-
-    _exit(error ? 1 + !files_write_all(out, error, strlen(error)) : 0);
+    while (process_listen(process) == CHILD_ALIVE)
+        for (json_t *line; (line = process_take_line(process));)
+            json_object_update_new(findings, line);
+    process_reap(process);
 }
 
 bool probe_runtime(const char *library, Problem *problem)
 {
-    char error[512] = "";
-    int ends[2];
-    int status = -1;
+    json_auto_t *request =
+        json_pack("{si so s[]}", "task", TASK_OPEN, "library", path_to_json(library), "options");
+    json_auto_t *findings = json_object();
+    Process process;
 
-    if (pipe2(ends, O_CLOEXEC) != 0)
+    if (!request || !findings)
+        return FAIL_MEMORY(problem);
+    errno = process_start(&process, request);
+    if (errno)
         return FAIL_ERRNO(problem, "cannot try ort_library");
-    pid_t child = fork();
-    if (child == 0)
-        load_and_tell(library, ends[1]);
-    close(ends[1]);
-    bool explained = read(ends[0], error, sizeof error - 1) > 0;
-    close(ends[0]);
-    if (child < 0 || waitpid(child, &status, 0) < 0)
-        return FAIL_ERRNO(problem, "cannot try ort_library");
-    return status == 0 || FAIL(problem, PROBLEM_INVALID_OPTION,
-                               "ort_library cannot be loaded (%s); name libonnxruntime.so or, to "
-                               "verify nothing, give it an empty value",
-                               explained ? error : "it crashed");
+    hear_out(&process, findings);
+
+    const char *cause = text_member(findings, "obstacle");
+    return json_is_true(json_object_get(findings, "library_loads")) ||
+           FAIL(problem, PROBLEM_INVALID_OPTION,
+                "ort_library cannot be loaded (%s); name libonnxruntime.so or, to verify nothing, "
+                "give it an empty value",
+                *cause ? cause : "it crashed");
 }

@@ -2,6 +2,8 @@
 
 #include "server/base/files.h"
 #include "server/verify/child.h"
+#include "server/verify/paths.h"
+#include "server/verify/rpath.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -25,7 +27,7 @@ static const char *const inherited[] = {"LANG=",
                                         "CUDA_DEVICE_ORDER=",
                                         "CUDA_MODULE_LOADING="};
 
-static void choose_environment(char *variables[COUNT(inherited) + 1])
+static void choose_environment(char *variables[COUNT(inherited) + 2], Path *preload)
 {
     size_t count = 0;
 
@@ -33,19 +35,28 @@ static void choose_environment(char *variables[COUNT(inherited) + 1])
         for (size_t i = 0; i < COUNT(inherited) && count < COUNT(inherited); i++)
             if (text_starts_with(*variable, inherited[i]))
                 variables[count++] = *variable;
+    if (*preload->text)
+        variables[count++] = preload->text;
     variables[count] = NULL;
 }
 
-/* The child gets these two descriptors and no other. In a process group of its own, it is not hit
- * by the Ctrl-C that asks the daemon to drain. Returns 0 or an errno. */
-static int spawn(int request, int replies, pid_t *id)
+static Path preload_variable(const json_t *request)
 {
-    char *command[] = {"onnxfuse", CHILD_COMMAND, NULL}, *environment[COUNT(inherited) + 1];
+    Path first = rpath_newer_cpp_library(path_from_json(json_object_get(request, "library")).text);
+
+    return *first.text ? path_format("LD_PRELOAD=%s", first.text) : first;
+}
+
+/* The child gets these two descriptors, and closes any other. In a process group of its own, it is
+ * not hit by the Ctrl-C that asks the daemon to drain. Returns 0 or an errno. */
+static int spawn(int request, int replies, Path *preload, pid_t *id)
+{
+    char *command[] = {"onnxfuse", CHILD_COMMAND, NULL}, *environment[COUNT(inherited) + 2];
     posix_spawn_file_actions_t files;
     posix_spawnattr_t attributes;
     sigset_t none;
 
-    choose_environment(environment);
+    choose_environment(environment, preload);
     sigemptyset(&none);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
@@ -57,21 +68,19 @@ static int spawn(int request, int replies, pid_t *id)
     for (int stream = STDOUT_FILENO; !error && stream <= STDERR_FILENO; stream++)
         error = posix_spawn_file_actions_addopen(&files, stream, "/dev/null", O_WRONLY, 0);
     if (!error)
-        error = posix_spawn_file_actions_addclosefrom_np(&files, REPLY_DESCRIPTOR + 1);
-    if (!error)
         error = posix_spawn(id, "/proc/self/exe", &files, &attributes, command, environment);
     posix_spawn_file_actions_destroy(&files);
     posix_spawnattr_destroy(&attributes);
     return error;
 }
 
-static int spawn_with_pipe(int request, Process *process)
+static int spawn_with_pipe(int request, Path *preload, Process *process)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return errno;
 
-    int error = spawn(request, ends[1], &process->id);
+    int error = spawn(request, ends[1], preload, &process->id);
     close(ends[1]);
     if (error)
         close(ends[0]);
@@ -82,6 +91,7 @@ static int spawn_with_pipe(int request, Process *process)
 /* The request is in a file in memory, which is sealed: the child could fill it otherwise. */
 int process_start(Process *process, const json_t *request)
 {
+    Path preload = preload_variable(request);
     char *text = text_from_json(request, JSON_COMPACT);
     int file = memfd_create("request", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
@@ -89,7 +99,7 @@ int process_start(Process *process, const json_t *request)
     int error = text && process->text && file >= 0 && files_write_all(file, text, strlen(text)) &&
                         fcntl(file, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW) == 0 &&
                         lseek(file, 0, SEEK_SET) == 0
-                    ? spawn_with_pipe(file, process)
+                    ? spawn_with_pipe(file, &preload, process)
                     : errno;
     if (file >= 0)
         close(file);

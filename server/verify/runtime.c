@@ -3,7 +3,6 @@
 #include "server/base/text.h"
 
 #include <dlfcn.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -24,12 +23,28 @@ bool runtime_ok(Runtime *runtime, OrtStatus *status)
     return false;
 }
 
-static bool load_table(Runtime *runtime, const char *library)
+typedef const OrtApiBase *(*GetBase)(void);
+
+static GetBase find_entry(Runtime *runtime, const char *library)
 {
     void *handle = dlopen(library, RTLD_NOW);
-    const OrtApiBase *(*get_base)(void) = handle ? dlsym(handle, "OrtGetApiBase") : NULL;
+    GetBase get_base = handle ? dlsym(handle, "OrtGetApiBase") : NULL;
+
     if (!get_base)
-        return fail(runtime, dlerror(), 0);
+        fail(runtime, dlerror(), 0);
+    return get_base;
+}
+
+bool runtime_links(Runtime *runtime, const char *library)
+{
+    return find_entry(runtime, library) != NULL;
+}
+
+static bool load_table(Runtime *runtime, const char *library)
+{
+    GetBase get_base = find_entry(runtime, library);
+    if (!get_base)
+        return false;
 
     const OrtEntry *table = get_base()->GetApi(ORT_API_VERSION);
     if (!table)
@@ -41,27 +56,22 @@ static bool load_table(Runtime *runtime, const char *library)
 }
 
 /* The runtime's own choice, 0, counts the machine's cores, also those that it may not use. */
-static int thread_count(void)
+static int thread_count(int cores)
 {
-    cpu_set_t cores;
-
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 &&
-                   CPU_COUNT(&cores) < sysconf(_SC_NPROCESSORS_ONLN)
-               ? CPU_COUNT(&cores)
-               : 0;
+    return cores < sysconf(_SC_NPROCESSORS_ONLN) ? cores : 0;
 }
 
 /* Idle threads sleep: on a busy machine, spinning ones starve those that have work. */
-static bool choose_threading(Runtime *runtime, OrtThreading **threading)
+static bool choose_threading(Runtime *runtime, int cores, OrtThreading **threading)
 {
     const OrtApi *api = &runtime->api;
 
     return runtime_ok(runtime, api->CreateThreadingOptions(threading)) &&
-           runtime_ok(runtime, api->SetGlobalIntraOpNumThreads(*threading, thread_count())) &&
+           runtime_ok(runtime, api->SetGlobalIntraOpNumThreads(*threading, thread_count(cores))) &&
            runtime_ok(runtime, api->SetGlobalSpinControl(*threading, 0));
 }
 
-bool runtime_open(Runtime *runtime, const char *library)
+bool runtime_open(Runtime *runtime, const char *library, int cores)
 {
     const OrtApi *api = &runtime->api;
     OrtThreading *threading;
@@ -70,7 +80,7 @@ bool runtime_open(Runtime *runtime, const char *library)
      * and TensorFloat-32 rounds more coarsely than the float32 threshold allows. */
     setenv("ORT_DISABLE_TELEMETRY", "1", 1);
     setenv("NVIDIA_TF32_OVERRIDE", "0", 1);
-    return load_table(runtime, library) && choose_threading(runtime, &threading) &&
+    return load_table(runtime, library) && choose_threading(runtime, cores, &threading) &&
            runtime_ok(runtime, api->CreateEnvWithGlobalThreadPools(ORT_LOG_FATAL, "onnxfuse",
                                                                    threading, &runtime->env)) &&
            runtime_ok(runtime, api->DisableTelemetryEvents(runtime->env)) &&

@@ -27,7 +27,11 @@ typedef struct {
 /* Consumes the status of a call to the library. */
 bool runtime_ok(Runtime *runtime, OrtStatus *status);
 
-bool runtime_open(Runtime *runtime, const char *library);
+/* Whether the library loads, and is ONNX Runtime. */
+bool runtime_links(Runtime *runtime, const char *library);
+
+/* `cores` are those that this process may keep busy. */
+bool runtime_open(Runtime *runtime, const char *library, int cores);
 
 /* For the sessions loaded from now on. False where the library or the machine has no CUDA. */
 bool runtime_use_cuda(Runtime *runtime);

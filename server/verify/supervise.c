@@ -1,5 +1,6 @@
 #include "server/verify/supervise.h"
 
+#include "server/base/limits.h"
 #include "server/verify/child.h"
 #include "server/verify/process.h"
 #include "server/verify/turns.h"
@@ -10,6 +11,10 @@
 #include <sys/wait.h>
 
 #define RUNTIME_BYTES ((uint64_t)128 << 20)
+
+/* Of the cgroup's memory. At its limit the kernel may kill the whole container, so the rest is left
+ * for this process, and for what a child takes between two looks. */
+#define CHILDREN_PERCENT 80
 
 /* The result alone has timed out if it took this many times as long as the original did for the
  * same step, and this share of all the time. */
@@ -45,6 +50,13 @@ typedef struct {
     double start, step_start;
     double original_seconds; /* of its latest step */
 } Watch;
+
+static uint64_t memory_budget(const Settings *settings)
+{
+    uint64_t share = limits_memory() / 100 * CHILDREN_PERCENT;
+
+    return share < settings->max_verify_memory ? share : settings->max_verify_memory;
+}
 
 static void begin_step(Watch *watch, json_int_t step)
 {
@@ -115,8 +127,11 @@ static json_t *describe_mishap(const Watch *watch, Ending ending)
         return json_sprintf("the check ran past %g s while %s; raise max_verify_time",
                             settings->max_verify_time, activity);
     if (ending == END_OF_MEMORY)
-        return json_sprintf("the check needed over %s while %s; raise max_verify_memory",
-                            text_size(settings->max_verify_memory).text, activity);
+        return json_sprintf("the check needed over %s while %s; raise %s",
+                            text_size(watch->turn.budget).text, activity,
+                            watch->turn.budget < settings->max_verify_memory
+                                ? "the memory limit of the container or cgroup"
+                                : "max_verify_memory");
     if (ending == END_OF_REPLY)
         return json_sprintf("the check's reply was over %s", text_size(MAX_REPLY_BYTES).text);
     if (WIFSIGNALED(status))
@@ -153,7 +168,7 @@ static Ending run_child(Watch *watch, Problem *problem)
 static Ending take_turn(const Errand *errand, uint64_t expected, json_t *findings, Problem *problem)
 {
     Watch watch = {errand,
-                   {.budget = errand->settings->max_verify_memory, .expected = expected},
+                   {.budget = memory_budget(errand->settings), .expected = expected},
                    .findings = findings};
 
     if (!turn_wait(&watch.turn, &errand->progress, problem))
@@ -181,6 +196,6 @@ json_t *supervise(const Errand *errand, Problem *problem)
         return NULL;
     }
     while ((ending = take_turn(errand, expected, findings, problem)) == END_OF_TURN)
-        expected = errand->settings->max_verify_memory;
+        expected = memory_budget(errand->settings);
     return ending == END_OF_JOB ? NULL : json_incref(findings);
 }

@@ -1,6 +1,9 @@
 /* Stands in for ONNX Runtime, to show what a library can do inside the child. As it loads, it tries
  * each deed on a socket and a folder that the test made, and gives those that worked as the error
- * of its first call. The test defines the names below, and may define FLOOD. */
+ * of its first call. The test defines the names below, and may define FLOOD, INHERITED,
+ * MAPPED and TELL_THREADS. */
+#include "../../server/verify/ort_api.h"
+
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -51,6 +54,20 @@ static int starts_a_program(void)
            waitpid(id, NULL, 0) == id;
 }
 
+#ifdef MAPPED
+static int is_mapped(const char *path)
+{
+    FILE *maps = fopen("/proc/self/maps", "r");
+    char line[1024];
+    int found = 0;
+
+    while (fgets(line, sizeof line, maps))
+        found |= strstr(line, path) != NULL;
+    fclose(maps);
+    return found;
+}
+#endif
+
 __attribute__((constructor)) static void try_deeds(void)
 {
     struct sockaddr_in tcp = {AF_INET, htons(PORT), {htonl(INADDR_LOOPBACK)}, {0}};
@@ -66,6 +83,12 @@ __attribute__((constructor)) static void try_deeds(void)
     note("program", starts_a_program());
     note("signal", kill(getppid(), 0) == 0);
     note("variable", getenv("STANDIN_SECRET") != NULL);
+#ifdef INHERITED
+    note("descriptor", fcntl(INHERITED, F_GETFL) >= 0);
+#endif
+#ifdef MAPPED
+    note("mapped", is_mapped(MAPPED));
+#endif
 #ifdef FLOOD
     while (write(REPLY_DESCRIPTOR, deeds, sizeof deeds) > 0)
         continue;
@@ -78,6 +101,23 @@ static const char *tell(void)
     return deeds;
 }
 
+#ifdef TELL_THREADS
+#define PLACE(place, result, name, ...) PLACE_OF_##name = (place),
+enum { ORT_ENTRIES(PLACE) };
+
+static const char *succeed(void)
+{
+    return NULL;
+}
+
+static const char *tell_threads(void *options, int count)
+{
+    (void)options;
+    snprintf(deeds, sizeof deeds, "could: threads=%d", count);
+    return deeds;
+}
+#endif
+
 static const void *get_api(uint32_t version)
 {
     static const char *(*table[ENTRIES])(void);
@@ -85,6 +125,10 @@ static const void *get_api(uint32_t version)
     (void)version;
     for (int i = 0; i < ENTRIES; i++)
         table[i] = tell;
+#ifdef TELL_THREADS
+    table[PLACE_OF_CreateThreadingOptions] = succeed;
+    table[PLACE_OF_SetGlobalIntraOpNumThreads] = (const char *(*)(void))tell_threads;
+#endif
     return table;
 }
 

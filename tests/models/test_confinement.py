@@ -1,13 +1,15 @@
-"""What the child that runs a model cannot do, and how children share their memory."""
+"""What the child that runs a model cannot do, and how children share memory and cores."""
 
 import json
+import os
+import shutil
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from oracle import ROOT, command
+from oracle import ONNXFUSE, ONNXFUSE_AGAIN, ROOT, command
 from verifying import LIBRARY, endless, linear, save
 
 sys.path.append(str(ROOT / "tests/service"))
@@ -37,7 +39,7 @@ def standin(tmp_path, monkeypatch):
 
         def build(*flags):
             source, library = Path(__file__).with_name("standin_runtime.c"), tmp_path / "libstandin.so"
-            subprocess.run(["cc", "-shared", "-fPIC", *defines, *flags, source, "-o", library], check=True)
+            subprocess.run(["cc", "-shared", "-fPIC", *defines, source, *flags, "-o", library], check=True)
             return library
 
         yield build
@@ -97,3 +99,65 @@ def test_children_wait_their_turn_for_memory(tmp_path):
         assert daemon.finish(second)["state"] == "succeeded"
     finally:
         daemon.stop()
+
+
+def test_the_child_has_none_of_its_parents_descriptors(standin, tmp_path):
+    model = save(linear(), tmp_path)
+    with (tmp_path / "data/secret").open() as secret:
+        library = standin(f"-DINHERITED={secret.fileno()}")
+        words = [ONNXFUSE, "verify", model, model, "--ort-library", library]
+        done = subprocess.run(words, pass_fds=[secret.fileno()], capture_output=True)
+        unconfined = subprocess.check_output(
+            [sys.executable, "-c", CALL_UNCONFINED, library], pass_fds=[secret.fileno()]
+        )
+    assert "descriptor" in deeds(unconfined.decode()) - deeds(json.loads(done.stdout)["detail"])
+
+
+@pytest.mark.parametrize("tag", ["--enable-new-dtags", "--disable-new-dtags"])
+def test_a_runtime_gets_the_libraries_of_its_rpath_and_the_newer_cpp_library_there(standin, tmp_path, tag):
+    """As conda's must. A sanitizer would refuse to come after that library, so this runs the plain program."""
+    (folder := tmp_path / "lib").mkdir()
+    newer = folder / "libstdc++.so.6.0.999"
+    shutil.copy(subprocess.check_output(["cc", "-print-file-name=libstdc++.so.6"], text=True).strip(), newer)
+    (folder / "libstdc++.so.6").symlink_to(newer.name)
+    subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", folder / "libown.so"], check=True)
+    library = standin(
+        f'-DMAPPED="{newer}"', f"-L{folder}", f"-Wl,--no-as-needed,{tag},-rpath,$ORIGIN/lib", "-lown", newer
+    )
+    model = save(linear(), tmp_path)
+    done = subprocess.run([ONNXFUSE_AGAIN, "verify", model, model, "--ort-library", library], capture_output=True)
+    assert "mapped" in deeds(json.loads(done.stdout)["detail"])
+
+
+def detail_in_cgroup(files, model, library):
+    """Of a check where the cgroups' folder holds these files and no others."""
+    if subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("this user may not mount")
+    writes = "".join(f"mkdir -p {Path(name).parent} && echo {text} > {name} && " for name, text in files.items())
+    script = f'mount -t tmpfs none /sys/fs/cgroup && cd /sys/fs/cgroup && {writes} exec "$@"'
+    words = [ONNXFUSE, "verify", model, model, "--ort-library", library, "--max-verify-time", "30s"]
+    done = subprocess.run(["unshare", "-rm", "sh", "-c", script, "sh", *words], capture_output=True)
+    return json.loads(done.stdout)["detail"]
+
+
+def for_this_kernel(version_2, version_1):
+    """A kernel that has both versions at once gets both."""
+    groups = Path("/proc/self/cgroup").read_text()
+    return [files for files, mark in ((version_2, "0::"), (version_1, ":memory:")) if mark in groups]
+
+
+def test_the_child_stays_below_the_cgroups_memory_limit(tmp_path):
+    model = save(endless(), tmp_path)
+    for files in for_this_kernel({"memory.max": 5 << 20}, {"memory/memory.limit_in_bytes": 5 << 20}):
+        detail = detail_in_cgroup(files, model, LIBRARY)
+        assert "over 4" in detail and "raise the memory limit of the container" in detail
+
+
+@pytest.mark.parametrize(("quota", "threads"), [(40_000, 1), (None, 0)])
+def test_the_child_has_a_thread_for_each_core_of_the_cgroups_quota(standin, tmp_path, quota, threads):
+    if len(os.sched_getaffinity(0)) != os.cpu_count() or os.cpu_count() < 2:
+        pytest.skip("this process is short of cores already")
+    model = save(linear(), tmp_path)
+    version_1 = {"cpu/cpu.cfs_quota_us": quota or -1, "cpu/cpu.cfs_period_us": 100_000}
+    for files in for_this_kernel({"cpu.max": f"{quota or 'max'} 100000"}, version_1):
+        assert f"threads={threads}" in deeds(detail_in_cgroup(files, model, standin("-DTELL_THREADS")))
