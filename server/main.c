@@ -38,6 +38,8 @@ int main(int argc, char **argv)
             return run(command, argv + 2);
     if (strcmp(name, CHILD_COMMAND) == 0)
         return child_main();
+    if (strcmp(name, SAVE_COMMAND) == 0)
+        return cli_save(argv + 2, argc - 2);
     if (strcmp(name, "--version") == 0) {
         puts("onnxfuse " ONNXFUSE_VERSION);
         return EXIT_DONE;

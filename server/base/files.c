@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <fts.h>
 #include <ftw.h>
 #include <stdarg.h>
@@ -10,6 +11,10 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* The core and the Python package name theirs alike. Shorter names are the client's marks. */
+#define SCRATCH_NAME ".onnxfuse-XXXXXX"
+#define IN_SCRATCH "*/.onnxfuse-[!/][!/][!/][!/][!/][!/]*"
 
 enum { MAX_RELATIVE_PATH = 1024, OPEN_FOLDERS = 8 };
 
@@ -36,6 +41,15 @@ Path path_folder(const char *path)
     return path_format("%.*s", (int)(path_name(path) - path), path);
 }
 
+Path path_without_final_slash(const char *path)
+{
+    size_t length = strlen(path);
+
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return path_format("%.*s", (int)length, path);
+}
+
 bool path_normalize(const char *path, Path *normal)
 {
     if (*path == '/' || strlen(path) > MAX_RELATIVE_PATH)
@@ -58,7 +72,8 @@ bool path_is_clutter(const char *path)
     Path steps = path_format("/%s/", path);
 
     return strstr(steps.text, "/__MACOSX/") || strstr(steps.text, "/._") ||
-           strstr(steps.text, "/.DS_Store/") || strstr(steps.text, "/.git/");
+           strstr(steps.text, "/.DS_Store/") || strstr(steps.text, "/.git/") ||
+           fnmatch(IN_SCRATCH, steps.text, 0) == 0;
 }
 
 bool file_list_add(FileList *list, const char *path, uint64_t size)
@@ -151,6 +166,19 @@ bool files_are_same(const char *a, const char *b)
 
     return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
            first.st_ino == second.st_ino;
+}
+
+bool files_is_regular(const char *path)
+{
+    struct stat status;
+
+    return path && stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool files_make_scratch(const char *folder, Path *scratch)
+{
+    *scratch = path_format("%s" SCRATCH_NAME, folder);
+    return mkdtemp(scratch->text) != NULL;
 }
 
 /* From the innermost outwards, since most are there. */

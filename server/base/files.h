@@ -21,10 +21,12 @@ const char *path_name(const char *path);
 /* The folder part with its final slash, or "". */
 Path path_folder(const char *path);
 
+Path path_without_final_slash(const char *path);
+
 /* Drops empty and "." steps. False for a path that is absolute, too long, or has a ".." step. */
 bool path_normalize(const char *path, Path *normal);
 
-/* What macOS and git leave among a user's files. */
+/* What macOS, git and a killed onnxfuse leave among a user's files. */
 bool path_is_clutter(const char *path);
 
 typedef struct {
@@ -48,6 +50,12 @@ void file_list_free(FileList *list);
 
 /* Whether both exist and are one file or folder, by whatever links. */
 bool files_are_same(const char *a, const char *b);
+
+/* Links are followed. False for NULL. */
+bool files_is_regular(const char *path);
+
+/* Makes a hidden folder that only this user can enter. `folder` is as path_folder gives it. */
+bool files_make_scratch(const char *folder, Path *scratch);
 
 /* Creates each missing folder on the way to the last slash of `path`. */
 bool files_make_parents(const char *path);

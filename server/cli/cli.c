@@ -21,6 +21,9 @@ static bool parse_flag(char ***words, Argument *flag, Problem *problem)
     snprintf(flag->name, sizeof flag->name, "%.*s", (int)length, name);
     for (char *dash = flag->name; (dash = strchr(dash, '-'));)
         *dash = '_';
+    const char *whole = ort_flags_complete(flag->name);
+    if (whole)
+        text_copy(flag->name, sizeof flag->name, whole);
     if (ort_flags_is_switch(flag->name)) {
         flag->value = "";
         return !name[length] ||

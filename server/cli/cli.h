@@ -66,4 +66,8 @@ int cli_rules(const Arguments *arguments);
 int cli_serve(const Arguments *arguments);
 int cli_verify(const Arguments *arguments);
 
+/* save.c: a command that only the Python package runs. */
+#define SAVE_COMMAND "save-result"
+int cli_save(char **words, int count);
+
 #endif

@@ -1,7 +1,9 @@
 /* onnxfuse optimize: one job, without the daemon. */
 #include "server/base/files.h"
+#include "server/base/permissions.h"
 #include "server/cli/cli.h"
 #include "server/cli/ort_flags.h"
+#include "server/cli/output_folder.h"
 #include "server/cli/overwrite.h"
 #include "server/model/options.h"
 #include "server/pipeline/folder.h"
@@ -117,61 +119,52 @@ static void tell_unpacked(const char *report)
     }
 }
 
-/* A name beside `path`, under which it is built before it takes its place. */
-static Path draft_of(const char *path)
-{
-    size_t length = strlen(path);
-
-    while (length > 1 && path[length - 1] == '/')
-        length--;
-    return path_format("%.*s.%ld.partial", (int)length, path, (long)getpid());
-}
-
-static bool optimize_folder(const Pipeline *pipeline, const Command *command,
-                            OnnxfuseResult *result, Problem *problem)
-{
-    Path draft = draft_of(command->output);
-    FileList existing = {0};
-    bool taken = access(command->output, F_OK) == 0 &&
-                 (!files_list(command->output, &existing, problem) || existing.count > 0);
-
-    file_list_free(&existing);
-    if (taken)
-        return FAIL(problem, PROBLEM_IO_ERROR, "'%s' exists; name a new or an empty folder",
-                    command->output);
-
-    bool ok = pipeline_run(pipeline, command->input, draft.text, result, problem) &&
-              (rename(draft.text, command->output) == 0 ||
-               FAIL_ERRNO(problem, "cannot create '%s'", command->output));
-    files_remove_tree(draft.text);
-    return ok;
-}
-
 static bool print_report(FILE *file, const char *report)
 {
     return fprintf(file, "%s%s", report, text_ends_with_any_case(report, "\n") ? "" : "\n") > 0 &&
            fflush(file) == 0;
 }
 
-static bool write_report(const char *path, const char *report, Problem *problem)
+static bool save_report(const char *path, const char *report)
 {
+    FILE *file = fopen(path, "we");
+    bool printed = file && print_report(file, report);
+
+    return file && fclose(file) == 0 && printed;
+}
+
+/* It names the model's parts, so it is as private as the input. */
+static bool replace_report(const Command *command, const char *report, Problem *problem)
+{
+    Path scratch;
+
+    if (!files_make_scratch(path_folder(command->report).text, &scratch))
+        return FAIL_ERRNO(problem, "cannot write the report '%s'", command->report);
+
+    Path draft = path_format("%s/report", scratch.text);
+    bool ok = save_report(draft.text, report);
+    if (ok) {
+        permissions_inherit(draft.text, command->report);
+        permissions_limit(draft.text, command->input);
+    }
+    ok = (ok && rename(draft.text, command->report) == 0) ||
+         FAIL_ERRNO(problem, "cannot write the report '%s'", command->report);
+    files_remove_tree(scratch.text);
+    return ok;
+}
+
+static bool write_report(const Command *command, const char *report, Problem *problem)
+{
+    const char *path = command->report;
+    struct stat status;
+
     if (strcmp(path, "-") == 0)
         return print_report(stdout, report) || FAIL_ERRNO(problem, "cannot write the report");
-
     /* A rename would replace a pipe, or a link such as /dev/stdout. */
-    struct stat status;
-    bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
-    Path draft = in_place ? path_format("%s", path) : draft_of(path);
-    FILE *file = fopen(draft.text, "we");
-    bool ok = file && print_report(file, report);
-
-    ok = file && fclose(file) == 0 && ok && (in_place || rename(draft.text, path) == 0);
-    if (ok)
-        return true;
-    problem_set_errno(problem, "cannot write the report '%s'", path);
-    if (!in_place)
-        unlink(draft.text);
-    return false;
+    if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return save_report(path, report) ||
+               FAIL_ERRNO(problem, "cannot write the report '%s'", path);
+    return replace_report(command, report, problem);
 }
 
 /* Found out before the job, so that a mistyped path costs no time and leaves no model behind. */
@@ -220,14 +213,14 @@ static bool run_job(Command *command, Problem *problem)
         return false;
     progress_limit_time(&pipeline.progress, command->settings.max_job_time);
     bool ok = stat(command->input, &status) == 0 && S_ISDIR(status.st_mode)
-                  ? optimize_folder(&pipeline, command, &result, problem)
+                  ? output_folder_run(&pipeline, command->input, command->output, &result, problem)
                   : pipeline_run(&pipeline, command->input, command->output, &result, problem);
     cli_clear_progress(&command->display);
 
     if (result.report && command->verbose)
         print_report(stderr, result.report);
     if (result.report && command->report) /* also where verification refused the model */
-        ok &= write_report(command->report, result.report, ok ? problem : &(Problem){0});
+        ok &= write_report(command, result.report, ok ? problem : &(Problem){0});
     if (ok && command->packs)
         tell_unpacked(result.report);
     if (ok)
@@ -259,8 +252,8 @@ static bool run_command(Command *command, Problem *problem)
     if (!prepare_packing(command, problem))
         return false;
     cli_catch_stop_signals();
-    bool ok = make_parents(draft_of(command->output).text, &made, problem) &&
-              (!report || make_parents(draft_of(report).text, &made, problem)) &&
+    bool ok = make_parents(path_without_final_slash(command->output).text, &made, problem) &&
+              (!report || make_parents(path_without_final_slash(report).text, &made, problem)) &&
               run_job(command, problem);
     for (size_t i = made.count; !ok && i--;)
         rmdir(made.entries[i].path); /* one that holds the report stays */

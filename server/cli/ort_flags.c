@@ -77,12 +77,21 @@ static bool is_placeholder(const char *value)
     return value && *value == 'N';
 }
 
+/* A provider also goes by its full name, such as CUDAExecutionProvider. */
+static bool names_value(const char *value, const char *known)
+{
+    size_t length = strlen(known);
+
+    return strncasecmp(value, known, length) == 0 &&
+           (!value[length] || strcasecmp(value + length, "ExecutionProvider") == 0);
+}
+
 /* Any row of that name, where `value` is NULL. */
 static const OrtFlag *find(const char *name, const char *value)
 {
     for (const OrtFlag *row = table; row < table + COUNT(table); row++)
-        if (strcmp(row->name, name) == 0 && (!value || !row->value || is_placeholder(row->value) ||
-                                             strcasecmp(row->value, value) == 0))
+        if (strcmp(row->name, name) == 0 &&
+            (!value || !row->value || is_placeholder(row->value) || names_value(value, row->value)))
             return row;
     return NULL;
 }
@@ -90,6 +99,22 @@ static const OrtFlag *find(const char *name, const char *value)
 bool ort_flags_has(const char *name)
 {
     return find(name, NULL) != NULL;
+}
+
+const char *ort_flags_complete(const char *start)
+{
+    static const char *const shared[] = {"input", "output", "verbose"};
+    const char *found = NULL;
+    bool is_unique = true;
+
+    for (size_t i = 0; i < COUNT(shared) + COUNT(table); i++) {
+        const char *name = i < COUNT(shared) ? shared[i] : table[i - COUNT(shared)].name;
+        if (!text_starts_with(name, start))
+            continue;
+        is_unique &= !found || strcmp(found, name) == 0;
+        found = name;
+    }
+    return is_unique ? found : NULL;
 }
 
 bool ort_flags_is_switch(const char *name)

@@ -4,6 +4,9 @@
 
 #include "server/cli/cli.h"
 
+/* As there, a flag may be shortened. NULL unless exactly one starts so. */
+const char *ort_flags_complete(const char *start);
+
 bool ort_flags_has(const char *name);
 bool ort_flags_is_switch(const char *name);
 

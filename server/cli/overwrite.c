@@ -3,7 +3,6 @@
 #include "server/pipeline/folder.h"
 
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* Whether two paths name one entry of one folder, which need not exist yet. */
@@ -31,18 +30,11 @@ static bool is_earlier_report(const char *path)
            (json_object_get(document, "fusions") || json_object_get(document, "models"));
 }
 
-static bool is_file(const char *path)
-{
-    struct stat status;
-
-    return path && stat(path, &status) == 0 && S_ISREG(status.st_mode);
-}
-
 /* The result is a new folder, so only the report can do harm. */
 static bool check_folder(const char *input, const char *report, Problem *problem)
 {
     FileList files = {0};
-    bool ok = !is_file(report) || is_earlier_report(report) ||
+    bool ok = !files_is_regular(report) || is_earlier_report(report) ||
               (files_list(input, &files, problem) && spare(report, input, &files, problem));
 
     file_list_free(&files);
@@ -58,7 +50,8 @@ static bool check_model(const Pipeline *pipeline, const char *input, const char 
     FileList files = {0};
 
     /* Listing the data files takes a pass over the model, which new names are spared. */
-    if (!is_file(report) && (in_place || !(is_file(output) || is_file(data.text))))
+    if (!files_is_regular(report) &&
+        (in_place || !(files_is_regular(output) || files_is_regular(data.text))))
         return true;
 
     bool ok = (file_list_add(&files, path_name(input), 0) || FAIL_MEMORY(problem)) &&
@@ -84,6 +77,6 @@ bool overwrite_check(const Pipeline *pipeline, const char *input, const char *ou
                     "the report '%s' would replace the result; choose another name", report);
     if (access(input, F_OK) != 0) /* the job says so */
         return true;
-    return is_file(input) ? check_model(pipeline, input, output, report, problem)
-                          : check_folder(input, report, problem);
+    return files_is_regular(input) ? check_model(pipeline, input, output, report, problem)
+                                   : check_folder(input, report, problem);
 }

@@ -1,10 +1,10 @@
 #include "server/pipeline/draft.h"
 
 #include "server/model/options.h"
+#include "server/pipeline/release.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 typedef struct {
     const Progress *progress;
@@ -18,8 +18,8 @@ static bool relay_progress(void *context, const char *stage, double fraction)
     return progress_report(relay->progress, stage, fraction, &relay->reason);
 }
 
-bool workshop_optimize(const Workshop *workshop, const json_t *options, const char *output,
-                       const Progress *progress, OnnxfuseResult *result)
+static bool workshop_optimize(const Workshop *workshop, const json_t *options, const char *output,
+                              const Progress *progress, OnnxfuseResult *result)
 {
     OnnxfuseOptions *parsed = options_parse(options, workshop->problem);
     if (!parsed)
@@ -47,22 +47,29 @@ bool workshop_optimize(const Workshop *workshop, const json_t *options, const ch
     return false;
 }
 
-/* Like the core, this replaces no device, pipe or folder. */
-static bool check_replaceable(const char *path, Problem *problem)
+static Release release_of(const Workshop *workshop, const Draft *draft)
 {
-    struct stat status;
+    return (Release){.settings = workshop->pipeline->settings,
+                     .draft = draft->path.text,
+                     .has_data = draft->made.external_data,
+                     .output = workshop->output,
+                     .original = workshop->input,
+                     .problem = workshop->problem};
+}
 
-    return stat(path, &status) != 0 || S_ISREG(status.st_mode) ||
-           FAIL(problem, PROBLEM_IO_ERROR, "cannot write '%s': it is not a regular file", path);
+bool draft_check_output(const Workshop *workshop, const Draft *draft)
+{
+    Release release = release_of(workshop, draft);
+
+    return release_check(&release);
 }
 
 bool workshop_open(Workshop *workshop)
 {
-    workshop->scratch = path_format("%s.onnxfuse-XXXXXX", path_folder(workshop->output).text);
     workshop->baseline = (Baseline){workshop->pipeline->settings, workshop->input,
                                     workshop->pipeline->feeds, .scratch = workshop->scratch.text};
-    return check_replaceable(workshop->output, workshop->problem) &&
-           (mkdtemp(workshop->scratch.text) ||
+    return draft_check_output(workshop, &(Draft){0}) &&
+           (files_make_scratch(path_folder(workshop->output).text, &workshop->scratch) ||
             FAIL_ERRNO(workshop->problem, "cannot write '%s'", workshop->output));
 }
 
@@ -72,7 +79,7 @@ void workshop_close(Workshop *workshop)
     files_remove_tree(workshop->scratch.text);
 }
 
-bool draft_make(Workshop *workshop, json_t *options, const Progress *progress, Draft *draft)
+bool draft_write(Workshop *workshop, json_t *options, const Progress *progress, Draft *draft)
 {
     /* It has the result's name, by which it refers to its external data. */
     *draft = (Draft){.options = options,
@@ -82,7 +89,12 @@ bool draft_make(Workshop *workshop, json_t *options, const Progress *progress, D
         return FAIL_MEMORY(workshop->problem);
     if (!files_make_parents(draft->path.text))
         return FAIL_ERRNO(workshop->problem, "cannot write '%s'", workshop->output);
-    if (!workshop_optimize(workshop, options, draft->path.text, progress, &draft->made))
+    return workshop_optimize(workshop, options, draft->path.text, progress, &draft->made);
+}
+
+bool draft_make(Workshop *workshop, json_t *options, const Progress *progress, Draft *draft)
+{
+    if (!draft_write(workshop, options, progress, draft))
         return false;
     draft->report = json_loads(draft->made.report, 0, NULL);
     free(draft->made.report);
@@ -137,19 +149,11 @@ Verdict draft_verdict(const Draft *draft)
     return status_of(draft_verification(draft));
 }
 
-static bool move_out(const Workshop *workshop, const Draft *draft, const char *suffix)
-{
-    Path path = path_format("%s%s", workshop->output, suffix);
-
-    return check_replaceable(path.text, workshop->problem) &&
-           (rename(PATH("%s%s", draft->path.text, suffix), path.text) == 0 ||
-            FAIL_ERRNO(workshop->problem, "cannot write '%s'", path.text));
-}
-
 bool draft_release(const Workshop *workshop, const Draft *draft)
 {
-    return (!draft->made.external_data || move_out(workshop, draft, ".data")) &&
-           move_out(workshop, draft, "");
+    Release release = release_of(workshop, draft);
+
+    return release_model(&release);
 }
 
 void draft_discard(Draft *draft)

@@ -1,4 +1,4 @@
-/* A result that waits in a folder of its own until verification lets it out. */
+/* A result that waits in a folder of its own until it is whole, and verification lets it out. */
 #ifndef SERVER_PIPELINE_DRAFT_H
 #define SERVER_PIPELINE_DRAFT_H
 
@@ -24,15 +24,14 @@ typedef struct {
     OnnxfuseResult made; /* but for its report */
 } Draft;
 
-/* Optimizes straight to `output`, unverified. */
-bool workshop_optimize(const Workshop *workshop, const json_t *options, const char *output,
-                       const Progress *progress, OnnxfuseResult *result);
-
 bool workshop_open(Workshop *workshop);
 void workshop_close(Workshop *workshop);
 
 /* Takes over `options`. Call draft_discard whatever it returns. */
 bool draft_make(Workshop *workshop, json_t *options, const Progress *progress, Draft *draft);
+
+/* The same, but leaves the report in `made`, as text for the caller to free. */
+bool draft_write(Workshop *workshop, json_t *options, const Progress *progress, Draft *draft);
 
 /* A timed check of the draft against the original, within max_verify_time from now. */
 Check draft_check(Workshop *workshop, const Draft *draft, const Progress *progress);
@@ -42,6 +41,9 @@ bool draft_verify(const Workshop *workshop, Draft *draft, const Check *check);
 
 json_t *draft_verification(const Draft *draft);
 Verdict draft_verdict(const Draft *draft);
+
+/* Whether draft_release would refuse the output, which is worth knowing before a long check. */
+bool draft_check_output(const Workshop *workshop, const Draft *draft);
 
 /* Moves the draft's files to the workshop's output. */
 bool draft_release(const Workshop *workshop, const Draft *draft);

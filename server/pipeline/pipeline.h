@@ -3,7 +3,8 @@
  *   pipeline.c  a file or a folder
  *   folder.c    each model of a folder, and the files beside them
  *   sequence.c  one model: optimize, verify, and then repair, blame or tune
- *   draft.c     the one call into the optimizer, which each of those steps uses */
+ *   draft.c     the one call into the optimizer, which each of those steps uses
+ *   release.c   the move from a draft to the output */
 #ifndef SERVER_PIPELINE_PIPELINE_H
 #define SERVER_PIPELINE_PIPELINE_H
 
@@ -19,9 +20,12 @@ typedef struct {
 
 /* `input` is a model, or an export folder, for which `output` is a folder that the caller removes
  * on failure. The caller frees result->report, which is there too where verification refused a
- * model. Nothing is synced to disk. */
+ * model. Only a result that replaces its input is synced to disk. */
 bool pipeline_run(const Pipeline *pipeline, const char *input, const char *output,
                   OnnxfuseResult *result, Problem *problem);
+
+/* Whether the results are run beside their originals. */
+bool pipeline_verifies(const Pipeline *pipeline);
 
 /* Whether verification refused the result, so that there is a report on it. */
 static inline bool pipeline_refused(const Problem *problem)

@@ -142,46 +142,73 @@ static bool admit(const Workshop *workshop, const Draft *draft)
     if (json_is_false(json_object_get(verification, "library_loads")))
         return FAIL(workshop->problem, PROBLEM_NOT_VERIFIED,
                     "%s; name libonnxruntime.so or, to verify nothing, use verify=off", detail);
-    return draft_verdict(draft) == VERDICT_PASSED || !option_is(workshop, "verify", "require") ||
+    if (draft_verdict(draft) == VERDICT_PASSED)
+        return true;
+    if (option_is(workshop, "verify", "require"))
+        return FAIL(workshop->problem, PROBLEM_NOT_VERIFIED,
+                    "verify is 'require', but verification was inconclusive: %s", detail);
+    return option_is(workshop, "precision", "keep") ||
            FAIL(workshop->problem, PROBLEM_NOT_VERIFIED,
-                "verify is 'require', but verification was inconclusive: %s", detail);
+                "the result is lossy, and verification was inconclusive: %.800s; to take it "
+                "unverified, use verify=off",
+                detail);
 }
 
-static bool run_verified(Workshop *workshop, OnnxfuseResult *result)
+static bool make_verified(Workshop *workshop, Draft *draft, OnnxfuseResult *result)
 {
     Plan plan = plan_progress(workshop);
-    Draft draft;
 
-    if (!workshop_open(workshop))
+    if (!draft_make(workshop, json_deep_copy(workshop->pipeline->options), &plan.optimizing,
+                    draft) ||
+        !draft_check_output(workshop, draft))
         return false;
-    bool ok =
-        draft_make(workshop, json_deep_copy(workshop->pipeline->options), &plan.optimizing, &draft);
+
     double start = progress_clock();
-    ok = ok && examine(workshop, &plan, &draft) &&
-         record(workshop, &draft, progress_clock() - start, result) && admit(workshop, &draft) &&
-         draft_release(workshop, &draft);
-    draft_discard(&draft);
-    workshop_close(workshop);
+    return examine(workshop, &plan, draft) &&
+           record(workshop, draft, progress_clock() - start, result) && admit(workshop, draft);
+}
+
+static bool make_unverified(Workshop *workshop, Draft *draft, OnnxfuseResult *result)
+{
+    const Pipeline *pipeline = workshop->pipeline;
+    bool ok = draft_write(workshop, json_deep_copy(pipeline->options), &pipeline->progress, draft);
+
+    *result = draft->made;
     return ok;
 }
 
-static bool run(Workshop *workshop, OnnxfuseResult *result)
+static bool may_go_unverified(const Workshop *workshop)
 {
     static const char *const need_runtime[][2] = {
         {"verify", "require"}, {"repair", "on"}, {"tune", "on"}};
-    const Pipeline *pipeline = workshop->pipeline;
     bool is_off = option_is(workshop, "verify", "off");
 
-    if (*pipeline->settings->ort_library && !is_off)
-        return run_verified(workshop, result);
     for (size_t i = 0; i < COUNT(need_runtime); i++)
         if (option_is(workshop, need_runtime[i][0], need_runtime[i][1]))
             return FAIL(workshop->problem, PROBLEM_NOT_VERIFIED, "%s is '%s', but %s",
                         need_runtime[i][0], need_runtime[i][1],
                         is_off ? "that runs the model, which verify=off forbids; leave one out"
                                : "no ort_library is set; set it to libonnxruntime.so");
-    return workshop_optimize(workshop, pipeline->options, workshop->output, &pipeline->progress,
-                             result);
+    return is_off || option_is(workshop, "precision", "keep") ||
+           !files_are_same(workshop->input, workshop->output) ||
+           FAIL(workshop->problem, PROBLEM_NOT_VERIFIED,
+                "a lossy result would replace its original, and no ort_library is set to verify "
+                "it; set that, choose another name, or use verify=off");
+}
+
+static bool run(Workshop *workshop, OnnxfuseResult *result)
+{
+    bool verifies = pipeline_verifies(workshop->pipeline);
+    Draft draft;
+
+    if ((!verifies && !may_go_unverified(workshop)) || !workshop_open(workshop))
+        return false;
+    bool ok = (verifies ? make_verified(workshop, &draft, result)
+                        : make_unverified(workshop, &draft, result)) &&
+              draft_release(workshop, &draft);
+    draft_discard(&draft);
+    workshop_close(workshop);
+    return ok;
 }
 
 bool sequence_run(const Pipeline *pipeline, const char *input, const char *output,

@@ -277,6 +277,13 @@ def test_the_daemon_verifies_uploads_and_hands_out_no_failure(tmp_path):
 # Inconclusive checks.
 
 
+def children_of(task):
+    try:
+        return (task / "children").read_text().split()
+    except (FileNotFoundError, ProcessLookupError):  # the thread has ended
+        return []
+
+
 def greedy():
     g = Graph()
     return onnx.shape_inference.infer_shapes(g.model(g.Sin(g.input("1").expand(2**27)).reduce("Max", 0)))
@@ -304,6 +311,34 @@ def never_finite():
 def test_what_proves_nothing_is_inconclusive(build, flags, detail):
     verification = verified(build(), *flags)
     assert verification["status"] == "inconclusive" and detail in verification["detail"]
+
+
+def test_a_lossy_result_that_nothing_has_verified_is_refused(tmp_path):
+    words = "optimize", save(linear(), tmp_path), "-o", tmp_path / "out.onnx", "--precision", "int8", *WITH_LIBRARY
+    done = command(*words, "--max-verify-memory", "1MiB", "--report", "-")
+    assert done.returncode == 1 and "use verify=off [not_verified]" in done.stderr
+    assert json.loads(done.stdout)["verification"]["status"] == "inconclusive"
+    assert os.listdir(tmp_path) == ["model.onnx"]
+    assert command(*words, "--max-verify-memory", "1MiB", "--verify", "off").returncode == 0
+
+
+def test_a_killed_check_fails_a_lossy_job_and_no_exact_one(tmp_path):
+    daemon = Daemon(tmp_path, ort_library=LIBRARY).start()
+
+    def children():
+        return [id for task in Path(f"/proc/{daemon.process.pid}/task").iterdir() for id in children_of(task)]
+
+    def killed(precision):
+        job_id = daemon.post(f"/jobs?precision={precision}", endless().SerializeToString()).json["id"]
+        os.kill(int(wait_for(children)[0]), signal.SIGKILL)
+        return daemon.finish(job_id)
+
+    try:
+        exact, lossy = killed("keep"), killed("int8")
+        assert exact["state"] == "succeeded" and "verification inconclusive" in exact["summary"]
+        assert daemon.get(lossy["links"]["model"]).problem == (422, "not_verified")
+    finally:
+        daemon.stop()
 
 
 def test_a_sampled_output_is_inconclusive(compare):

@@ -11,6 +11,7 @@ from harness import (
     PLAIN,
     PROGRAM,
     external_files,
+    make_tar,
     optimize,
     read_files,
     run,
@@ -176,3 +177,14 @@ def test_a_terminal_shows_progress_and_an_interrupt_cleans_up(tmp_path):
     assert process.wait(60) == -signal.SIGINT
     os.close(screen)
     assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_summary_says_that_nothing_was_verified(tmp_path, daemon, count):
+    models = {f"{number}.onnx": PLAIN.read_bytes() for number in range(count)}
+    write_files(tmp_path / "in", models)
+    write_files(tmp_path / "feeds", {"test_data_set_0/input_0.pb": b""})
+    said = run("optimize", "in", "-o", "a", "--feeds=feeds", cwd=tmp_path).stderr
+    assert said.endswith("; verification skipped: no ort_library is set; warning: given inputs were not used\n")
+    assert run("optimize", "in", "-o", "b", "--verify=off", cwd=tmp_path).stderr.endswith("skipped: verify is off\n")
+    assert "verification skipped" in daemon.finish(daemon.submit(make_tar(models)))["summary"]
