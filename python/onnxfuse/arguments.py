@@ -48,7 +48,7 @@ def save_with_data_file(
     for tensor in external_data_helper._get_all_tensors(model):
         if external_data_helper.uses_external_data(tensor) and tensor.HasField("raw_data"):
             external_data_helper.set_external_data(tensor, f"{path.name}.data")
-    onnx.save(model, path)
+    onnx.save(model, path, format="protobuf")
 
 
 def path_of(source: Source, folder: Path) -> Path:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from onnxfuse import program
 from onnxfuse.arguments import Inputs, Option, PathLike, Source, option_pairs, path_of, save_inputs
+from onnxfuse.doubts import warn_of_doubts
 from onnxfuse.progress import Watcher
 from onnxfuse.results import Report, Result
 
@@ -17,9 +18,11 @@ def flags_of(options: Mapping[str, Option], inputs: Inputs | None, scratch: Path
     return [f"--{name}={value}" for name, value in option_pairs({"feeds": feeds, **options})]
 
 
-def run_optimize(source: Path, destination: PathLike, flags: Iterable[str], progress: Watcher | bool | None) -> Result:
+def run_optimize(source: Path, destination: PathLike, flags: list[str], progress: Watcher | bool | None) -> Result:
     words = [*flags, "--report=-", f"--output={Path(destination)}", "--", str(source)]
-    return Result(Path(destination), *program.run("optimize", words, progress))
+    result = Result(Path(destination), *program.run("optimize", words, progress))
+    warn_of_doubts(result.report, has_inputs=any(flag.startswith("--feeds=") for flag in flags))
+    return result
 
 
 def optimize(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -11,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxfuse.arguments import SIZE_THRESHOLD, PathLike, Source, path_of, save_with_data_file
+from onnxfuse.doubts import check_may_replace_original
 from onnxfuse.local import run_optimize
-from onnxfuse.program import warn
+from onnxfuse.program import save, warn
 from onnxfuse.results import Error, Report, Result
 
 if TYPE_CHECKING:
@@ -58,23 +58,49 @@ def fusion_flags(options: Any, model_type: str) -> Iterator[str]:
             yield f"--disable_{name.removeprefix('enable_')}"
 
 
-class OptimizedModel:
-    """Each conversion optimizes the original again, so that must stay in place until the last.
+def files_of(model: Path) -> list[Path]:
+    import onnx
+    from onnx.external_data_helper import _get_all_tensors
 
-    Once a script has edited `model`, that is the original.
+    tensors = _get_all_tensors(onnx.load(model, format="protobuf", load_external_data=False))
+    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return [model, *(model.parent / name for name in names)]
+
+
+def stamp_of(file: Path) -> tuple[int, int, int] | None:
+    """Changes when the file does."""
+    try:
+        status = file.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+class OptimizedModel:
+    """Each conversion optimizes the original again.
+
+    Once a script has edited `model`, or the original's files have changed, the result so far is the original.
     """
 
     def __init__(self, source: Source, flags: list[str]) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="onnxfuse-")
         self._optimize(source, flags)
+        self._given = self._source
 
     def _optimize(self, source: Source, flags: list[str]) -> None:
         path = path_of(source, Path(tempfile.mkdtemp(dir=self._scratch.name), "source")).absolute()
-        self._result: Result = run_optimize(path, Path(self._scratch.name, "model.onnx"), flags, None)
+        stamp, output = stamp_of(path), Path(self._scratch.name, "model.onnx")
+        self._result: Result = run_optimize(path, output, flags, None)
         self._source, self._flags = path, flags
+        files = files_of(path) if self._has_data_file() else []
+        self._stamps = {file: stamp_of(file) for file in files} | {path: stamp}
 
     def _convert(self, flag: str) -> None:
-        self._optimize(self.model if self._is_edited() else self._source, [*self._flags, flag])
+        is_intact = all(stamp_of(file) == stamp for file, stamp in self._stamps.items())
+        self._optimize(self._source if is_intact and not self._is_edited() else self.model, [*self._flags, flag])
+
+    def _has_data_file(self) -> bool:
+        return Path(f"{self._result.path}.data").exists()
 
     def _has_lent_model(self) -> bool:
         return "model" in vars(self._result)
@@ -141,25 +167,24 @@ class OptimizedModel:
             raise Error("invalid_option", "external data is always one file; pass all_tensors_to_one_file=True")
         output = Path(output_path)
         output.parent.mkdir(parents=True, exist_ok=True)
-        has_data_file = Path(f"{self._result.path}.data").exists()
+        if output.exists() and self._given.exists() and output.samefile(self._given):
+            check_may_replace_original(self.report)
         has_own_layout = use_external_data_format and (size_threshold != SIZE_THRESHOLD or convert_attribute)
         if self._has_lent_model() or has_own_layout:  # a script that has had the proto may have edited it
             self._save_proto(output, use_external_data_format, size_threshold, convert_attribute)
-        elif use_external_data_format or has_data_file:  # the model holds its data file's name
-            run_optimize(self._source, output, [*self._flags, "--use_external_data_format", "--verify=off"], None)
         else:
-            shutil.copyfile(self._result.path, output)
+            save(self._result.path, output, self._result.path, "external" if use_external_data_format else "auto")
 
     def _save_proto(self, output: Path, external: bool, size_threshold: int, convert_attribute: bool) -> None:
         import onnx
 
         with tempfile.TemporaryDirectory(prefix=".onnxfuse-", dir=output.parent) as scratch:
+            draft = Path(scratch, output.name)
             if external:
-                save_with_data_file(self.model, Path(scratch, output.name), size_threshold, convert_attribute)
+                save_with_data_file(self.model, draft, size_threshold, convert_attribute)
             else:
-                onnx.save(self.model, Path(scratch, output.name))
-            for file in Path(scratch).iterdir():
-                file.replace(output.parent / file.name)
+                onnx.save(self.model, draft, format="protobuf")
+            save(draft, output, self._result.path, "move")
 
 
 def optimize_model(

@@ -83,3 +83,11 @@ def run(command: str, words: Iterable[str], progress: Watcher | bool | None) -> 
     if process.returncode != 0:
         raise error_of(process.returncode, last, json.loads(text) if text and process.returncode > 0 else None)
     return json.loads(text), last
+
+
+def save(draft: Path, output: Path, original: Path, how: str) -> None:
+    """Puts a model and its data file in place as `optimize` does; server/cli/save.c explains `how`."""
+    command = [str(word) for word in (PATH, "save-result", draft, output, original, how)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode != 0:
+        raise error_of(done.returncode, done.stderr.rstrip(), None)

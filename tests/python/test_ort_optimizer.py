@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from harness import EXPORTS, PLAIN, ROOT, run
+from harness import EXPORTS, PLAIN, ROOT, external_files, read_files, run, write_files
 
 import onnxfuse
 from onnxfuse.ort_optimizer import fusion_flags
@@ -98,6 +98,9 @@ def report_of(tmp_path, source, flags):
         ("--float16", "target", "onnx", "add --use_gpu"),
         ("--provider cuda", "target", "cpu", "only with --use_gpu"),
         ("--use_gpu --provider dml", "target", "onnx", ""),
+        ("--use_gpu --provider CUDAExecutionProvider", "target", "cuda", ""),
+        ("--use_gpu --provider TensorrtExecutionProvider", "target", "onnx", ""),
+        ("--use_gp --float --num_h 2", "precision", "fp16", "--num_heads is not needed"),
         ("--use_gpu --target onnx", "target", "onnx", ""),
         ("--use_gpu --float16 --precision FP16", "precision", "fp16", ""),
         ("--avoid packed --disable_packed_kv --avoid skip-bias", "avoid", "interleaved,packed,skip-bias", ""),
@@ -228,3 +231,29 @@ def test_a_script_converts_to_float16_and_is_told_what_cannot_be(tmp_path):
     ):
         with pytest.raises(onnxfuse.Error, match="invalid_option"):
             refused()
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_model_is_saved_and_converted_after_another_has_taken_its_path(tmp_path, assert_right, external):
+    source = write_files(tmp_path, {"export.onnx": PLAIN.read_bytes()}) / "export.onnx"
+    source.chmod(0o600)
+    model = onnxfuse.optimize_model(source)
+    source.write_bytes(RESNET.read_bytes())
+    model.save_model_to_file(tmp_path / "a.onnx", external)
+    assert_right(tmp_path / "a.onnx")
+    model.change_graph_inputs_to_int32()
+    model.save_model_to_file(tmp_path / "b.onnx", external)
+    assert_right(tmp_path / "b.onnx", np.int32)
+    assert {path.stat().st_mode & 0o077 for path in tmp_path.iterdir()} == {0}
+
+
+def test_saving_gives_the_bytes_of_the_command_and_spares_a_backup(tmp_path):
+    source = write_files(tmp_path / "in", external_files()) / "model.onnx"
+    assert run("optimize", source, "-o", tmp_path / "command/model.onnx").returncode == 0
+    model = onnxfuse.optimize_model(source)
+    model.save_model_to_file(source)
+    assert read_files(source.parent) == read_files(tmp_path / "command")
+    source.with_name("backup.onnx").write_bytes(source.read_bytes())
+    model.model.producer_name = "edited"
+    with pytest.raises(onnxfuse.Error, match="the weights of .*backup.onnx"):
+        model.save_model_to_file(source, True)

@@ -1,4 +1,7 @@
+import os
 import pickle
+import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -43,15 +46,33 @@ def test_real_inputs_are_what_is_verified_with(tmp_path, feed):
 
 def test_inputs_that_do_not_fit_are_told(tmp_path, feed):
     unfit = {name: array.astype(np.int32) for name, array in feed.items()}
-    result = onnxfuse.optimize(PLAIN, tmp_path / "out", inputs=unfit)
+    with pytest.warns(UserWarning, match="random ones were tried"):
+        result = onnxfuse.optimize(PLAIN, tmp_path / "out", inputs=unfit, verify=True)
     assert "random ones were tried (test_data_set_0: Unexpected input data type" in result.report["warnings"][0]
     assert "; warning: given inputs did not fit" in result.summary
     with pytest.warns(UserWarning, match=r"left out \(test_data_set_1: Unexpected input data type"):
         onnxfuse.verify(PLAIN, result.path, inputs=[feed, unfit])
     folder = write_files(tmp_path / "in", dict.fromkeys(("a.onnx", "b.onnx"), PLAIN.read_bytes()))
-    assert "(given inputs did not fit)" in onnxfuse.optimize(folder, tmp_path / "all", inputs=unfit).summary
+    with pytest.warns(UserWarning, match="[ab].onnx: the given inputs did not fit"):
+        assert "(given inputs did not fit)" in onnxfuse.optimize(folder, tmp_path / "all", inputs=unfit).summary
+        (folder / "a.onnx").rename(folder / f"{'a' * 200}.onnx")
+        assert "0 failed; warning: given inputs" in onnxfuse.optimize(folder, tmp_path / "long", inputs=unfit).summary
 
 
+def test_an_unverified_result_warns_and_a_lossy_one_raises(tmp_path, feed):
+    with pytest.warns(UserWarning, match="not verified: the check needed over") as caught:
+        onnxfuse.optimize(PLAIN, tmp_path / "out", max_verify_memory="1MiB")
+    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.raises(onnxfuse.Error, match="not_verified"):
+        onnxfuse.optimize(PLAIN, tmp_path / "out", max_verify_memory="1MiB", precision="int8")
+    with pytest.warns(UserWarning, match="the given inputs were not used: verify is off"):
+        onnxfuse.optimize(PLAIN, tmp_path / "out", verify=False, inputs=feed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        onnxfuse.optimize(PLAIN, tmp_path / "out", verify=False)
+
+
+@pytest.mark.filterwarnings("ignore:.*given inputs did not fit")
 def test_the_original_gets_its_race_however_little_time_tuning_has(tmp_path, feed):
     report = onnxfuse.optimize(
         PLAIN, tmp_path / "out", inputs=[feed, {"a": [0]}], tune=True, max_tune_time="1ms"
@@ -163,11 +184,67 @@ def test_the_client_refuses_what_cannot_work_before_any_job(serve, tmp_path, fee
     assert daemon.jobs() == []
 
 
-def test_the_client_gets_a_folder_back_as_a_local_job_makes_it(client, tmp_path):
-    source = write_files(tmp_path / "in", {**external_files("onnx é/"), "report.json": b"mine"})
+@pytest.mark.parametrize("reports", [[""], [".1"], ["", ".1", ".3"], ["/a", ".1/b"]], ids=" ".join)
+def test_the_client_gets_a_folder_back_as_a_local_job_makes_it(client, tmp_path, reports):
+    own = {f"report.json{ending}": ending.encode() for ending in reports}
+    source = write_files(tmp_path / "in", {**external_files("onnx é/"), **own, ".onnxfuse-a1b2c3/x.onnx": b"a draft"})
     for optimize, name in ((client.optimize, "served"), (onnxfuse.optimize, "local")):
         optimize(source, tmp_path / name, verify=False)
     assert read_files(tmp_path / "served") == read_files(tmp_path / "local")
+
+
+def test_an_archives_reports_keep_their_names(client, tmp_path):
+    own = {"report.json": b"first", "report.json.1": b"second"}
+    (tmp_path / "in.tar").write_bytes(make_tar({"model.onnx": PLAIN.read_bytes(), **own}))
+    assert own.items() <= read_files(client.optimize(tmp_path / "in.tar", tmp_path / "out", verify=False).path).items()
+
+
+def test_the_client_keeps_private_files_private_and_fills_a_linked_folder(client, tmp_path):
+    files = external_files()
+    source = write_files(tmp_path / "in", {"a.onnx": files["model.onnx"], "model.onnx.data": files["model.onnx.data"]})
+    write_files(source, {".env": b"a", "open": b"b"})
+    for name, mode in {"a.onnx": 0o644, "model.onnx.data": 0o640, ".env": 0o600, "open": 0o644}.items():
+        (source / name).chmod(mode)
+    (tmp_path / "linked").mkdir()
+    (tmp_path / "out").symlink_to("linked")
+    client.optimize(source, tmp_path / "out", verify=False)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in (tmp_path / "linked").iterdir()}
+    assert (modes["a.onnx.data"] & 0o007, modes[".env"], modes["open"]) == (0, 0o600, modes["a.onnx"])
+
+
+def test_a_daemon_without_a_runtime_is_told_and_its_lossy_result_spares_the_original(serve, tmp_path):
+    client, model = onnxfuse.Client(serve().url), write_files(tmp_path, {"a.onnx": PLAIN.read_bytes()}) / "a.onnx"
+    with pytest.warns(UserWarning, match="not verified: no ort_library is set"):
+        client.wait(client.submit(model))
+    with pytest.raises(onnxfuse.Error, match="not_verified"):
+        client.optimize(model, model, precision="int8")
+    assert model.read_bytes() == PLAIN.read_bytes()
+
+
+def test_the_client_raises_for_a_folder_that_it_cannot_read(tmp_path, monkeypatch):
+    source, scandir = write_files(tmp_path, {"a.onnx": PLAIN.read_bytes(), "closed/b.onnx": b""}), os.scandir
+
+    def refuse_one(path):  # root could read it, whatever its mode
+        if str(path).endswith("closed"):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refuse_one)
+    with pytest.raises(PermissionError, match="closed"):
+        onnxfuse.Client("http://127.0.0.1:0").submit(source)
+
+
+def test_the_client_outlasts_a_restart_or_names_its_job(serve, tmp_path, assert_right):
+    daemon = serve()
+    client = onnxfuse.Client(daemon.url)
+    job_id = client.submit(PLAIN, verify=False)
+    daemon.kill()
+    with pytest.raises(ConnectionError, match=job_id):
+        onnxfuse.Client(daemon.url, patience=0).wait(job_id)
+    (restart := threading.Timer(0.1, daemon.start)).start()
+    client.wait(job_id)
+    restart.join()
+    assert_right(client.download(job_id, tmp_path / "out.onnx"))
 
 
 def test_the_client_raises_what_the_daemon_refuses(client, tmp_path):

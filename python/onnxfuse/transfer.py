@@ -1,0 +1,125 @@
+"""A source as the body of a request, and the daemon's answer as the files that a local job would make."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import shutil
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from onnxfuse.arguments import Inputs, Source, path_of, save_inputs
+from onnxfuse.results import Error
+
+BLOCK_SIZE = 1 << 20
+PACKED = re.compile(rb"\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|P\*M\x18|BZh|PK\x03\x04|.{257}ustar", re.DOTALL)
+
+# The daemon reads inputs from beside each model, and sends them back with the result. These marks travel with them, so
+# that whichever client downloads the result can undo that.
+GIVEN_MARK = ".onnxfuse-given"  # a file in each set that came from `inputs`
+LONE_MARK = ".onnxfuse-lone"  # a file beside a model that came without a folder
+ASIDE_SUFFIX = ".onnxfuse-aside"  # hides a folder's own sets, and its numbered reports, from the daemon
+
+REPORT = "report.json"
+NUMBERED_REPORT = r"^report\.json\.\d+(?=/|$)"
+LEFT_OUT = re.compile(r"\.git|\.onnxfuse-.{6,}")  # the second is what a killed job leaves
+
+
+def blocks_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(BLOCK_SIZE):
+            yield block
+
+
+def fail(error: OSError) -> None:
+    raise error
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        folders[:] = [name for name in folders if not LEFT_OUT.fullmatch(name)]
+        found |= {os.path.relpath(Path(parent, name), folder): Path(parent, name) for name in names}
+    return found
+
+
+def set_aside(files: dict[str, Path], pattern: str) -> dict[str, Path]:
+    return {re.sub(pattern, rf"\g<0>{ASIDE_SUFFIX}", name): path for name, path in files.items()}
+
+
+def tar_of(files: dict[str, Path]) -> Iterator[bytes]:
+    """A tar that is made as it is sent."""
+    for name, path in files.items():
+        member = tarfile.TarInfo(name)
+        member.size = path.stat().st_size
+        yield member.tobuf()
+        yield from blocks_of(path)
+        yield bytes(-member.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def is_model_name(name: str) -> bool:
+    return name.lower().endswith(".onnx")
+
+
+def is_packed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return PACKED.match(file.read(tarfile.BLOCKSIZE)) is not None
+
+
+def given_files(inputs: Inputs, folder: Path) -> dict[str, Path]:
+    data_sets = list(save_inputs(inputs, folder).glob("test_data_set_*"))
+    if not data_sets:
+        raise Error("invalid_option", "inputs is empty; give at least one set, or leave it out")
+    for data_set in data_sets:
+        (data_set / GIVEN_MARK).touch()
+    return files_in(folder)
+
+
+def with_inputs(files: dict[str, Path], given: dict[str, Path]) -> dict[str, Path]:
+    """Puts the given sets beside each model, in place of the folder's own."""
+    homes = {os.path.dirname(name) for name in list(filter(is_model_name, files)) or files}
+    aside = set_aside(files, r"(^|/)test_data_set_\d+(?=/)")
+    return aside | {os.path.join(home, name): path for home in homes for name, path in given.items()}
+
+
+def as_folder(model: Path, scratch: Path) -> dict[str, Path]:
+    if is_packed(model):
+        raise Error("invalid_option", f"inputs cannot be added to '{model}', which is packed; unpack it first")
+    (scratch / LONE_MARK).touch()
+    return {model.name if is_model_name(model.name) else "model.onnx": model, LONE_MARK: scratch / LONE_MARK}
+
+
+def body_of(source: Source, inputs: Inputs | None, scratch: Path) -> Iterator[bytes]:
+    path = path_of(source, scratch / "source")
+    path.stat()  # a missing file is told before anything is sent
+    folder = path if path.is_dir() else scratch / "source"  # a large proto is saved as two files
+    files = set_aside(files_in(folder), NUMBERED_REPORT) if folder.exists() else {}
+    is_lone = not path.is_dir() and len(files) < 2
+    if inputs is None:
+        return blocks_of(path) if is_lone else tar_of(files)
+    return tar_of(with_inputs(as_folder(path, scratch) if is_lone else files, given_files(inputs, scratch / "feeds")))
+
+
+def restore_report(folder: Path, members: list[str]) -> None:
+    """Takes the daemon's report out. An uploaded one has kept its place in the tar, under the first free number."""
+    (folder / REPORT).unlink()
+    numbered = list(dict.fromkeys(found[0] for name in members if (found := re.match(NUMBERED_REPORT, name))))
+    first_free = next(name for number in itertools.count(1) if (name := f"{REPORT}.{number}") not in numbered[1:])
+    if first_free in numbered:
+        (folder / first_free).rename(folder / REPORT)
+
+
+def without_marks(folder: Path) -> Path:
+    """Undoes `set_aside`, `with_inputs` and `as_folder`, and returns the result."""
+    for mark in list(folder.rglob(f"test_data_set_*/{GIVEN_MARK}")):
+        shutil.rmtree(mark.parent)
+    for own in sorted(folder.rglob(f"*{ASIDE_SUFFIX}"), reverse=True):
+        own.rename(own.with_suffix(""))
+    if not (folder / LONE_MARK).exists():
+        return folder
+    (folder / LONE_MARK).unlink()
+    rest = list(folder.iterdir())
+    return rest[0] if len(rest) == 1 else folder
