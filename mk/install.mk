@@ -1,19 +1,20 @@
 # Installing and packaging.
 #
 # make install        honours PREFIX and DESTDIR
-# make wheel          dist/*.whl, with the libraries that it needs inside
+# make wheel          dist/*.whl for glibc 2.28, with the libraries that it needs inside; needs micromamba
 # make deb            dist/onnxfuse_*.deb
 # make test-install   installs the wheel, the repository's git URL and the .deb, and tries each
 # make test-recipes   docs/recipes.md with pretrained models; downloads 0.4 GB
 
-.PHONY: install release wheel deb test-install test-recipes suite-python
+.PHONY: install release packaging-tools wheel deb test-install test-recipes suite-python
 
 VERSION := $(shell sed -n 's/^\#define ONNXFUSE_VERSION "\(.*\)"/\1/p' core/onnxfuse.h)
 PACKAGING_VENV := .venv-packaging
 INSTALLED := $(DESTDIR)$(PREFIX)
 
 # What the wheel, the Debian package and the image carry.
-RELEASE := VARIANT=release CFLAGS="-O2 -fstack-protector-strong -D_FORTIFY_SOURCE=2" \
+RELEASE_VARIANT ?= release
+RELEASE := VARIANT=$(RELEASE_VARIANT) CFLAGS="-O2 -fstack-protector-strong -D_FORTIFY_SOURCE=2" \
            LDFLAGS="-s -Wl,-z,relro,-z,now"
 
 release:
@@ -35,27 +36,48 @@ install: all
 	$(BUILD)/onnxfuse manual | $(INSTALL_TEXT) $(INSTALLED)/share/man/man1/onnxfuse.1
 	$(BUILD)/onnxfuse completion | $(INSTALL_TEXT) $(INSTALLED)/share/bash-completion/completions/onnxfuse
 
-$(PACKAGING_VENV)/.installed: requirements-packaging.txt
-	@scripts/packages install test
+# What the wheel and the Debian package share, so that `make -j` does not make it twice at once.
+packaging-tools:
+	@scripts/packages install build test deb
+	@$(MAKE) $(SUBMAKE) $(GEN)/onnx.pb-c.h
+
+$(PACKAGING_VENV)/.installed: requirements-packaging.txt | packaging-tools
 	python3 -m venv $(PACKAGING_VENV)
 	$(PACKAGING_VENV)/bin/pip install --quiet -r $<
 	@touch $@
 
-wheel: $(PACKAGING_VENV)/.installed
-	@scripts/packages install build
+# The wheel is built against conda-forge's old glibc and its libraries, so that it runs on older
+# systems than this one. inih and Landlock's header are not there, and come from this system.
+WHEEL_GLIBC := 2.28
+WHEEL_BASE := $(CURDIR)/build/manylinux/base
+WHEEL_TOOLS = RELEASE_VARIANT=manylinux CC=$(WHEEL_BASE)/bin/$(shell uname -m)-conda-linux-gnu-gcc \
+              CPPFLAGS="-I$(WHEEL_BASE)/include -include mk/glibc-$(WHEEL_GLIBC).h" \
+              PKG_CONFIG_PATH=$(WHEEL_BASE)/lib/pkgconfig
+
+$(WHEEL_BASE)/.installed: requirements-wheel.txt | packaging-tools
+	@command -v micromamba >/dev/null || { echo "make wheel needs micromamba; see docs/install.md" >&2; exit 1; }
+	rm -rf build/manylinux
+	CONDA_OVERRIDE_GLIBC=$(WHEEL_GLIBC) micromamba create --quiet --yes --prefix $(WHEEL_BASE) \
+	    --override-channels --channel conda-forge --file $<
+	cp $$(pkg-config --variable=includedir inih)/ini.h $(WHEEL_BASE)/include
+	cp $$(pkg-config --variable=libdir inih)/libinih.a $(WHEEL_BASE)/lib
+	install -D -m 644 /usr/include/linux/landlock.h $(WHEEL_BASE)/include/linux/landlock.h
+	@touch $@
+
+wheel: $(PACKAGING_VENV)/.installed $(WHEEL_BASE)/.installed packaging-tools
 	rm -rf build/wheel dist/*.whl
-	JOBS=$(JOBS) $(PACKAGING_VENV)/bin/python -m build --wheel --outdir build/wheel
-	PATH="$(CURDIR)/$(PACKAGING_VENV)/bin:$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+	MAKEFLAGS= JOBS=$(JOBS) $(WHEEL_TOOLS) $(PACKAGING_VENV)/bin/python -m build --wheel --outdir build/wheel
+	PATH="$(CURDIR)/$(PACKAGING_VENV)/bin:$$PATH" auditwheel repair --wheel-dir dist \
+	    --plat manylinux_$(subst .,_,$(WHEEL_GLIBC))_$$(uname -m) build/wheel/*.whl
 
 # debhelper works in a folder of its own, so that the checkout stays clean.
-deb:
-	@scripts/packages install build deb
+deb: packaging-tools
 	rm -rf build/deb dist/*.deb
 	mkdir -p build/deb dist
 	cp -r debian build/deb
 	printf '%s\n\n  * Release %s.\n\n -- %s  %s\n' 'onnxfuse ($(VERSION)) stable; urgency=medium' $(VERSION) \
 	    "$$(sed -n 's/^Maintainer: //p' debian/control)" "$$(date -R)" > build/deb/debian/changelog
-	cd build/deb && DEB_RULES_REQUIRES_ROOT=no debian/rules binary SOURCE=$(CURDIR)
+	cd build/deb && MAKEFLAGS= JOBS=$(JOBS) DEB_RULES_REQUIRES_ROOT=no debian/rules binary SOURCE=$(CURDIR)
 
 test-install: wheel deb $(VENV)/.installed
 	$(PYTHON) $(SERVICE_PYTEST) tests/install

@@ -7,7 +7,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PROGRAM = "build/release/onnxfuse"
+PROGRAM = f"build/{os.environ.get('RELEASE_VARIANT', 'release')}/onnxfuse"
 
 
 class ProgramHook(BuildHookInterface[Any]):

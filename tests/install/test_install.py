@@ -21,7 +21,7 @@ int main(int count, char **words)
 }
 """
 # What every Linux with glibc has, and auditwheel therefore leaves out.
-SYSTEM_LIBRARIES = r"linux-vdso|.*ld-linux|lib(c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+)\.so"
+SYSTEM_LIBRARIES = r"linux-vdso|.*ld-linux|lib(c|m|dl|rt|pthread|resolv|z|gcc_s)\.so"
 
 
 @pytest.fixture
@@ -62,6 +62,17 @@ def test_the_wheel_carries_its_libraries(shell, tmp_path):
         line.split()[0] for line in shell("ldd", "onnxfuse/bin/onnxfuse").splitlines() if "onnxfuse.libs" not in line
     ]
     assert outside and all(re.match(SYSTEM_LIBRARIES, name) for name in outside), outside
+    assert not list(tmp_path.glob("onnxfuse.libs/libicu*"))
+    assert min(map(int, re.findall(r"manylinux_2_(\d+)", built("*.whl").name))) <= 28
+
+
+def test_the_wheel_and_the_debian_package_verify_with_conda_forges_runtime(shell, unpacked, tmp_path):
+    packages = "python=3.12", "pip", "onnxruntime=*=*cpu"
+    shell("micromamba", "create", "-y", "-p", tmp_path / "conda", "--override-channels", "-c", "conda-forge", *packages)
+    shell("conda/bin/python", "-m", "pip", "install", "--no-deps", built("*.whl"))
+    assert verdict(shell, "conda/bin/onnxfuse") == "passed"
+    home = "conda/lib/python3.12/site-packages"
+    assert verdict(shell, unpacked / "usr/bin/onnxfuse", ONNXFUSE_RUNTIME_HOME=home) == "passed"
 
 
 @pytest.fixture
@@ -80,8 +91,9 @@ def test_the_debian_package_has_its_parts(shell, unpacked):
     for part in ("share/man/man1/onnxfuse.1.gz", "share/bash-completion/completions/onnxfuse"):
         assert (unpacked / "usr" / part).stat().st_size > 0
     unit = (unpacked / "lib/systemd/system/onnxfuse.service").read_text()
-    program, settings = re.search(r"^ExecStart=/(\S+) serve --config /(\S+)$", unit, re.MULTILINE).groups()
-    assert (unpacked / program).exists() and (unpacked / settings).exists()
+    program, name = re.search(r"^ExecStart=/(\S+) serve --config \${CREDENTIALS_DIRECTORY}/(\S+)$", unit, re.M).groups()
+    settings = re.search(rf"^LoadCredential={name}:/(\S+)$", unit, re.M)[1]
+    assert (unpacked / program).exists() and (unpacked / settings).stat().st_mode & 0o777 == 0o600
     assert "libmicrohttpd12" in shell("dpkg-deb", "--field", built("*.deb"), "Depends")
 
 
