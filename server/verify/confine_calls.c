@@ -58,10 +58,11 @@ static int answer(scmp_filter_ctx filter, int call, uint32_t error)
     return seccomp_rule_add(filter, SCMP_ACT_ERRNO(error), call, 0);
 }
 
-/* A filter cannot see the flags of clone3, and ENOSYS makes glibc use clone. */
+/* A filter cannot see the flags of clone3, and ENOSYS makes glibc use clone. The wheel's
+ * headers are too old to have its number. */
 static int allow_threads(scmp_filter_ctx filter)
 {
-    return answer(filter, SCMP_SYS(clone3), ENOSYS) |
+    return answer(filter, seccomp_syscall_resolve_name("clone3"), ENOSYS) |
            allow_if(filter, SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD) |
            allow_if(filter, SCMP_SYS(tgkill), 0, ALL_BITS, (uint64_t)getpid()) |
            allow_if(filter, SCMP_SYS(prlimit64), 0, ALL_BITS, 0) |
