@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnxfuse.arguments import SIZE_THRESHOLD, PathLike, Source, path_of, save_with_data_file
+from onnxfuse.arguments import SIZE_THRESHOLD, PathLike, Source, option_pairs, path_of, save_with_data_file
 from onnxfuse.doubts import check_may_replace_original
 from onnxfuse.local import run_optimize
 from onnxfuse.program import save, warn
@@ -199,12 +199,13 @@ def optimize_model(
     verbose: bool = False,
     *,
     provider: str | None = None,
+    verify: bool | None = None,
 ) -> OptimizedModel:
     """Takes the arguments of ONNX Runtime's function. `model_type`, `num_heads` and `hidden_size` are not needed."""
     switches = {"use_gpu": use_gpu, "only_onnxruntime": only_onnxruntime}
-    values = {"opt_level": opt_level, "provider": provider}
+    values = {"opt_level": opt_level, "provider": provider, "verify": verify}
     flags = [f"--{name}" for name, is_on in switches.items() if is_on]
-    flags += [f"--{name}={value}" for name, value in values.items() if value is not None]
+    flags += [f"--{name}={value}" for name, value in option_pairs(values)]
     if optimization_options is not None:
         flags += fusion_flags(optimization_options, model_type)
     optimized = OptimizedModel(input, flags)

@@ -149,9 +149,9 @@ static bool admit(const Workshop *workshop, const Draft *draft)
                     "verify is 'require', but verification was inconclusive: %s", detail);
     return option_is(workshop, "precision", "keep") ||
            FAIL(workshop->problem, PROBLEM_NOT_VERIFIED,
-                "the result is lossy, and verification was inconclusive: %.800s; to take it "
+                "the result is lossy, and verification was inconclusive: %.700s%s%s; to take it "
                 "unverified, use verify=off",
-                detail);
+                detail, *hint ? "; " : "", hint);
 }
 
 static bool make_verified(Workshop *workshop, Draft *draft, OnnxfuseResult *result)

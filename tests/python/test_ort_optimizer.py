@@ -257,3 +257,14 @@ def test_saving_gives_the_bytes_of_the_command_and_spares_a_backup(tmp_path):
     model.model.producer_name = "edited"
     with pytest.raises(onnxfuse.Error, match="the weights of .*backup.onnx"):
         model.save_model_to_file(source, True)
+
+
+def test_a_float16_result_that_cannot_be_verified_takes_verify_false(monkeypatch):
+    monkeypatch.setenv("ONNXFUSE_MAX_VERIFY_MEMORY", "1MiB")
+    with pytest.warns(UserWarning, match="not verified"):
+        model = onnxfuse.optimize_model(PLAIN, use_gpu=True)
+    with pytest.raises(onnxfuse.Error, match="not_verified"):
+        model.convert_float_to_float16()
+    model = onnxfuse.optimize_model(PLAIN, use_gpu=True, verify=False)
+    model.convert_float_to_float16()
+    assert model.report["options"]["precision"] == "fp16"
