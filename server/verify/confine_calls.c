@@ -58,14 +58,24 @@ static int answer(scmp_filter_ctx filter, int call, uint32_t error)
     return seccomp_rule_add(filter, SCMP_ACT_ERRNO(error), call, 0);
 }
 
-/* A filter cannot see the flags of clone3, and ENOSYS makes glibc use clone. */
+/* A filter cannot see the flags of clone3, and ENOSYS makes glibc use clone. The wheel's
+ * headers are too old to have its number. */
 static int allow_threads(scmp_filter_ctx filter)
 {
-    return answer(filter, SCMP_SYS(clone3), ENOSYS) |
+    return answer(filter, seccomp_syscall_resolve_name("clone3"), ENOSYS) |
            allow_if(filter, SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD) |
            allow_if(filter, SCMP_SYS(tgkill), 0, ALL_BITS, (uint64_t)getpid()) |
            allow_if(filter, SCMP_SYS(prlimit64), 0, ALL_BITS, 0) |
            allow_if(filter, SCMP_SYS(prctl), 0, ALL_BITS, PR_SET_NAME);
+}
+
+/* On ARM, the runtime chooses its kernels by these. */
+static int allow_vector_lengths(scmp_filter_ctx filter)
+{
+    enum { GET_SVE_LENGTH = 51, GET_SME_LENGTH = 64 }; /* which older headers lack */
+
+    return allow_if(filter, SCMP_SYS(prctl), 0, ALL_BITS, GET_SVE_LENGTH) |
+           allow_if(filter, SCMP_SYS(prctl), 0, ALL_BITS, GET_SME_LENGTH);
 }
 
 static int allow_reading(scmp_filter_ctx filter)
@@ -87,6 +97,7 @@ bool confine_calls(bool gpu)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     bool loaded = filter && !allow_all(filter, for_any) && !allow_threads(filter) &&
+                  !allow_vector_lengths(filter) &&
                   !(gpu ? allow_gpu(filter) : allow_reading(filter)) && seccomp_load(filter) == 0;
 
     seccomp_release(filter);
