@@ -1,4 +1,4 @@
-/* Reading jobs. */
+/* Reading jobs, and what they take. */
 #include "server/jobs/records/script.h"
 
 #include <stdlib.h>
@@ -12,6 +12,20 @@ bool records_get(Records *records, JobId id, Job *job, Problem *problem)
 
 #define SELECT_JOBS "SELECT" BRIEF_ROW "FROM jobs WHERE"
 #define BY_FINISH "AND deleted = 0 ORDER BY finished_at, sequence LIMIT {limit}"
+#define DELIVERED " stage = 'delivered' "
+
+/* In the order of finishing, even if the clock was set back since. A job from before that finished
+ * in the future, or was created after one that arrived later; it goes ahead of all later arrivals.
+ * Only the first arrivals are looked at, so that a long table is not sorted. */
+#define OLDEST(condition)                                                                     \
+    "SELECT" BRIEF_ROW                                                                        \
+    "FROM jobs JOIN (SELECT sequence AS arrival, CASE WHEN finished_at > {now} "              \
+    "OR created_at > min(created_at) OVER later THEN min(finished_at) OVER later ELSE "       \
+    "finished_at "                                                                            \
+    "END AS turn FROM (SELECT sequence, created_at, finished_at FROM jobs WHERE deleted = 0 " \
+    "AND" condition                                                                           \
+    "ORDER BY sequence LIMIT 1000) AS arrivals WINDOW later AS (ORDER BY sequence "           \
+    "DESC)) AS turns ON sequence = arrival ORDER BY turn, sequence LIMIT {limit}"
 
 static const char *const listings[] = {
     [LIST_NEWEST_FIRST] = SELECT_JOBS SHOWN "AND sequence < {cursor} AND state = "
@@ -19,7 +33,9 @@ static const char *const listings[] = {
                                             "ORDER BY sequence DESC LIMIT {limit}",
     [LIST_OLDEST_FIRST] =
         SELECT_JOBS SHOWN "AND sequence > {cursor} ORDER BY sequence LIMIT {limit}",
-    [LIST_FINISHED_OLDEST_FIRST] = SELECT_JOBS " finished_at > 0 " BY_FINISH,
+    [LIST_OLDEST_RESULTS] = OLDEST(" state = 'succeeded' "),
+    [LIST_OLDEST_FAILURES] = OLDEST(" state IN ('failed', 'cancelled') "),
+    [LIST_OLDEST_DELIVERED] = OLDEST(DELIVERED),
     [LIST_EXPIRED] = SELECT_JOBS " finished_at BETWEEN 1 AND {now} - {keep_jobs} " BY_FINISH,
     [LIST_LAPSED] = SELECT_JOBS LAPSED "ORDER BY sequence LIMIT {limit}",
     [LIST_TO_PRUNE] = "UPDATE jobs SET lease_until = {now} + {grace} WHERE sequence IN (SELECT "
@@ -69,4 +85,29 @@ bool records_totals(Records *records, Totals *totals, Problem *problem)
     totals->queued = (uint64_t)row_integer(json_array_get(rows, 0), "queued");
     totals->stored_bytes = (uint64_t)row_integer(json_array_get(rows, 0), "bytes");
     return ok;
+}
+
+bool records_usage(Records *records, Usage *usage, Problem *problem)
+{
+    json_auto_t *rows = NULL;
+    bool ok = script_run(
+        records, SQL_READ,
+        "SELECT CAST(sum(bytes) FILTER (WHERE state = 'succeeded') AS BIGINT) AS results, "
+        "CAST(sum(bytes) FILTER (WHERE state <> 'succeeded') AS BIGINT) AS failures, "
+        "CAST(sum(bytes) FILTER (WHERE attached = 1 AND" DELIVERED ") AS BIGINT) AS delivered "
+        "FROM jobs WHERE finished_at > 0",
+        json_object(), &rows, problem);
+    const json_t *row = json_array_get(rows, 0);
+
+    *usage = (Usage){.results = (uint64_t)row_integer(row, "results"),
+                     .failures = (uint64_t)row_integer(row, "failures"),
+                     .delivered = (uint64_t)row_integer(row, "delivered")};
+    return ok;
+}
+
+/* A finished job shows no stage, so that column is free to say it. */
+bool records_mark_delivered(Records *records, JobId id, Problem *problem)
+{
+    return script_run(records, SQL_WRITE, "UPDATE jobs SET" DELIVERED "WHERE id = {id}",
+                      row_of_id(id), NULL, problem);
 }

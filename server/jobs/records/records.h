@@ -83,7 +83,9 @@ bool records_get(Records *records, JobId id, Job *job, Problem *problem);
 typedef enum {
     LIST_NEWEST_FIRST,
     LIST_OLDEST_FIRST,
-    LIST_FINISHED_OLDEST_FIRST,
+    LIST_OLDEST_RESULTS, /* this and the next two in the order in which they finished */
+    LIST_OLDEST_FAILURES,
+    LIST_OLDEST_DELIVERED,
     LIST_EXPIRED, /* finished longer ago than keep_jobs */
     LIST_LAPSED,
     LIST_TO_PRUNE /* these are leased to the caller, so that replicas share the work */
@@ -110,6 +112,15 @@ typedef struct {
 } Totals;
 
 bool records_totals(Records *records, Totals *totals, Problem *problem);
+
+/* The parts of stored_bytes. Unlike that sum, these cost a look at each record. */
+typedef struct {
+    uint64_t results, failures;
+    uint64_t delivered; /* of the results, those that records_mark_delivered was told of */
+} Usage;
+
+bool records_usage(Records *records, Usage *usage, Problem *problem);
+bool records_mark_delivered(Records *records, JobId id, Problem *problem);
 
 /* Small named values that outlive the daemon. A missing one reads as NULL. */
 bool records_get_note(Records *records, const char *name, json_t **value, Problem *problem);
