@@ -136,7 +136,7 @@ bool exchange_answer(Exchange *exchange)
     return reply_problem(request);
 }
 
-static void log_request(const Exchange *exchange, bool delivered)
+static void log_request(const Exchange *exchange)
 {
     const Request *request = &exchange->request;
     const struct sockaddr *client =
@@ -156,7 +156,7 @@ static void log_request(const Exchange *exchange, bool delivered)
         json_pack("{so so si sf sI sb ss ss* ss* ss*}", "method", text_to_json(exchange->method),
                   "path", text_to_json(exchange->path), "status", (int)status, "seconds",
                   round((clock_seconds() - exchange->started_at) * 1e4) / 1e4, "received",
-                  (json_int_t)request->received_size, "complete", delivered, "client",
+                  (json_int_t)request->received_size, "complete", request->delivered, "client",
                   endpoint_of(client).host, "job", *request->job.text ? request->job.text : NULL,
                   "code", exchange->failed ? problem_name(request->problem.code) : NULL, "detail",
                   is_fault ? request->problem.detail : NULL));
@@ -179,9 +179,10 @@ void exchange_end(Exchange *exchange, bool delivered)
 {
     Request *request = &exchange->request;
 
+    request->delivered = delivered;
     release_route(request);
     jobs_release(request->jobs, &request->hold);
-    log_request(exchange, delivered);
+    log_request(exchange);
     if (exchange->refused_early && delivered)
         linger(request_socket(request));
     free(exchange);

@@ -18,7 +18,7 @@ typedef struct {
     const char *method;
     const char *path; /* "{id}" stands for a job's ID */
     bool (*answer)(Request *request);
-    bool open; /* needs no token */
+    bool open; /* to anyone: it shows no job, or has a secret of its own */
 
     /* For a route with a body. `begin` runs before any of it is read. `end` runs when the request
      * is over, however it went, if `state` was set. */
@@ -37,6 +37,7 @@ struct Request {
     Hold hold;
     uint64_t declared_size, received_size;
     unsigned status; /* 0 until it is answered */
+    bool delivered;  /* once it is over: whether the whole answer went out */
     Problem problem;
 
     struct {

@@ -4,17 +4,24 @@
 #include "server/http/routes.h"
 #include "server/jobs/access.h"
 #include "server/jobs/admission.h"
+#include "server/jobs/expiry.h"
 #include "server/model/options.h"
 #include "server/model/unpack.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/statvfs.h>
+
+enum {
+    COPIES_ON_DISK = 3, /* of an upload: itself, its unpacked files and its result */
+    ROOM_STEP = 1 << 20 /* also what a job needs besides, for its record */
+};
 
 typedef struct {
     Job job;
     bool reserved; /* until the job is submitted */
+    bool sends_result;
+    uint64_t room_made; /* for a body of this size */
     Intake intake;
     Form *form; /* NULL for a raw body */
 } Upload;
@@ -29,17 +36,21 @@ static bool write_file(void *intake, const void *data, size_t size, Problem *pro
     return intake_write(intake, data, size, problem);
 }
 
-static bool check_free_space(Request *request)
+static void make_room(Request *request, Upload *upload, uint64_t size)
 {
-    struct statvfs disk;
+    upload->room_made = size + ROOM_STEP;
+    expiry_make_room(request->jobs, request->declared_size, COPIES_ON_DISK * size + ROOM_STEP);
+}
 
-    if (statvfs(request->settings->data_dir, &disk) != 0 || disk.f_blocks == 0 ||
-        request->declared_size <= disk.f_bavail * disk.f_frsize)
-        return true;
-    return FAIL(&request->problem, PROBLEM_DISK_FULL,
+static bool check_free_space(Request *request, Upload *upload)
+{
+    make_room(request, upload, request->declared_size);
+
+    uint64_t room = data_dir_free_bytes(&request->jobs->data_dir);
+    return request->declared_size <= room ||
+           FAIL(&request->problem, PROBLEM_DISK_FULL,
                 "the upload has %s, and the disk has only %s free; delete jobs, or add space",
-                text_size(request->declared_size).text,
-                text_size(disk.f_bavail * disk.f_frsize).text);
+                text_size(request->declared_size).text, text_size(room).text);
 }
 
 static bool open_body(Request *request, Upload *upload)
@@ -68,7 +79,7 @@ static bool begin_upload(Request *request, bool attached)
                 job_path(request->settings, upload->job.id, JOB_UPLOAD).text);
     upload->intake.will_be_synced = !attached && !request->jobs->shared;
     if (!ok || !request_query(request, upload->job.options) ||
-        !options_check(upload->job.options, problem) || !check_free_space(request))
+        !options_check(upload->job.options, problem) || !check_free_space(request, upload))
         return false;
     upload->reserved = jobs_reserve(request->jobs, &upload->job, &request->hold, problem);
     return upload->reserved && open_body(request, upload);
@@ -88,6 +99,8 @@ bool receive_upload(Request *request, const char *data, size_t size)
 {
     Upload *upload = request->state;
 
+    if (request->received_size > upload->room_made) /* a chunked body, of no declared size */
+        make_room(request, upload, request->received_size + request->received_size / 8);
     if (!upload->form)
         return intake_write(&upload->intake, data, size, &request->problem);
     return form_receive(upload->form, data, size, &request->problem);
@@ -101,6 +114,10 @@ void end_upload(Request *request)
     intake_end(&upload->intake, NULL);
     if (upload->reserved)
         jobs_abandon(request->jobs, upload->job.id, &request->hold);
+    if (request->delivered && upload->sends_result)
+        expiry_note_delivery(request->jobs, upload->job.id);
+    if (request->problem.code == PROBLEM_DISK_FULL && (upload->reserved || *request->job.text))
+        expiry_make_room(request->jobs, 0, UINT64_MAX); /* it needed more than its size told */
     job_clear(&upload->job);
     free(upload);
 }
@@ -138,7 +155,7 @@ static bool await_outcome(Request *request, Job *job)
     return require_success(request, job);
 }
 
-static bool reply_optimized(Request *request, const Job *job)
+static bool reply_optimized(Request *request, Upload *upload, const Job *job)
 {
     const char *type =
         request_choose_type(request, (const char *[]){MEDIA_MODEL, MEDIA_JSON, MEDIA_TAR, NULL});
@@ -148,10 +165,12 @@ static bool reply_optimized(Request *request, const Job *job)
     reply_header(request, MHD_HTTP_HEADER_LINK, "</jobs/%s/report>; rel=\"describedby\"", id);
     if (strcmp(type, MEDIA_JSON) == 0)
         return reply_json(request, MHD_HTTP_OK, job_to_json(job, request->settings));
-    if (strcmp(type, MEDIA_TAR) == 0 || !job->file)
-        return reply_result(request, job, true, NULL);
-    if (!job_has_data_file(job, request->settings))
-        return reply_result(request, job, false, NULL);
+
+    bool as_tar = strcmp(type, MEDIA_TAR) == 0 || !job->file;
+    if (as_tar || !job_has_data_file(job, request->settings)) {
+        upload->sends_result = reply_result(request, job, as_tar, NULL);
+        return upload->sends_result;
+    }
 
     reply_header(request, MHD_HTTP_HEADER_LINK, "</jobs/%s/model>; rel=\"alternate\"; type=\"%s\"",
                  id, MEDIA_TAR);
@@ -165,7 +184,7 @@ bool answer_optimize(Request *request)
 {
     Job job = {0};
     bool ok = submit(request, request->state) && await_outcome(request, &job) &&
-              reply_optimized(request, &job);
+              reply_optimized(request, request->state, &job);
 
     job_clear(&job);
     return ok;

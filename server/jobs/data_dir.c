@@ -16,12 +16,12 @@ static Path path_of(const DataDir *dir, const char *name)
     return path_format("%s/%s", dir->settings->data_dir, name);
 }
 
-static uint64_t free_bytes(const DataDir *dir)
+uint64_t data_dir_free_bytes(const DataDir *dir)
 {
     struct statvfs disk;
 
     if (fstatvfs(dir->lock, &disk) != 0 || disk.f_blocks == 0)
-        return UINT64_MAX; /* the file system does not say */
+        return UINT64_MAX;
     return disk.f_files > 0 && disk.f_favail == 0 ? 0 : disk.f_bavail * disk.f_frsize;
 }
 
@@ -66,7 +66,7 @@ bool data_dir_open(DataDir *dir, const Settings *settings, Problem *problem)
     *dir = (DataDir){.settings = settings, .lock = -1, .reserve_is_spent = true};
     if (!lock(dir, problem))
         return false;
-    if (free_bytes(dir) < LEAST_ROOM)
+    if (data_dir_free_bytes(dir) < LEAST_ROOM)
         data_dir_spend_reserve(dir);
     return has_database(dir) || data_dir_each_job(dir, refuse_job_without_record, dir, problem);
 }
@@ -89,7 +89,7 @@ bool data_dir_is_intact(const DataDir *dir, Problem *problem)
 
 bool data_dir_has_room(const DataDir *dir, Problem *problem)
 {
-    return free_bytes(dir) >= LEAST_ROOM ||
+    return data_dir_free_bytes(dir) >= LEAST_ROOM ||
            FAIL(problem, PROBLEM_UNAVAILABLE,
                 "the disk of data_dir is full; delete jobs, or add space");
 }
@@ -102,7 +102,7 @@ void data_dir_spend_reserve(DataDir *dir)
 
 void data_dir_restore_reserve(DataDir *dir)
 {
-    if (!dir->reserve_is_spent || free_bytes(dir) < LEAST_ROOM + RESERVE)
+    if (!dir->reserve_is_spent || data_dir_free_bytes(dir) < LEAST_ROOM + RESERVE)
         return;
 
     int file = open(path_of(dir, "reserve").text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);

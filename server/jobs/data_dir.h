@@ -20,6 +20,9 @@ void data_dir_close(DataDir *dir);
 bool data_dir_is_intact(const DataDir *dir, Problem *problem);
 bool data_dir_has_room(const DataDir *dir, Problem *problem);
 
+/* UINT64_MAX where the file system does not say. */
+uint64_t data_dir_free_bytes(const DataDir *dir);
+
 /* The reserve is a file that gives way on a full disk, since even a start or a deletion must write.
  * It is restored once there is room. */
 void data_dir_spend_reserve(DataDir *dir);

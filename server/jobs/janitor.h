@@ -4,8 +4,8 @@
 
 #include "server/jobs/system.h"
 
-/* A chore for a ticker, whose context is the Jobs. Reclaims lapsed jobs; deletes finished ones that
- * are older than keep_jobs, and the oldest while all exceed max_stored; and prunes. */
+/* A chore for a ticker, whose context is the Jobs. Reclaims lapsed jobs, expires finished ones, and
+ * prunes. */
 void janitor_make_round(void *jobs);
 
 /* Removes the blobs that a finished job no longer needs, and then the record of a deleted one. If
