@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "io/lookalike.h"
 #include "io/sniff.h"
 
 static const char *entry_value(Job *job, const Onnx__Tensor *tensor, const char *key)
@@ -78,6 +79,22 @@ static bool is_inside(const char *path, const char *folder)
     return folder && strncmp(path, folder, length) == 0 && (path[length] == '/' || length == 1);
 }
 
+static _Noreturn void fail_missing(Job *job, const char *folder, const char *location)
+{
+    const char *lookalike = lookalike_path(job, folder, location);
+    if (lookalike)
+        job_fail(job, ONNXFUSE_MISSING_DATA,
+                 "the model keeps its weights in the file '%.200s', but the file that came with it "
+                 "is '%.200s'. On Linux, letter case, the kind of slash and the Unicode form of an "
+                 "accent all count: give the file the name that the model has for it",
+                 location, lookalike);
+    job_fail(job, ONNXFUSE_MISSING_DATA,
+             "the model keeps its weights in the file '%.200s', which is missing. Put it beside "
+             "the model; over HTTP, send both: curl -F model=@model.onnx -F 'data=@%.200s', or a "
+             "tar or zip of their folder",
+             location, location);
+}
+
 static const Source *open_location(ExternalFiles *files, const char *location)
 {
     Model *model = files->model;
@@ -87,12 +104,7 @@ static const Source *open_location(ExternalFiles *files, const char *location)
     if (!path && errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG)
         job_fail_errno(job, "open", location);
     if (!path)
-        job_fail(
-            job, ONNXFUSE_MISSING_DATA,
-            "the model keeps its weights in the file '%.200s', which is missing. Put it beside "
-            "the model; over HTTP, send both: curl -F model=@model.onnx -F 'data=@%.200s', or a "
-            "tar or zip of their folder",
-            location, location);
+        fail_missing(job, folder, location);
     /* The Hugging Face cache links both the model and its data into one folder of blobs. */
     if (!is_inside(path, resolved(job, folder)) &&
         !is_inside(path, folder_of(job, resolved(job, model->file->path))))

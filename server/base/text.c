@@ -36,6 +36,13 @@ bool text_ends_with_any_case(const char *text, const char *suffix)
     return length >= strlen(suffix) && strcasecmp(text + length - strlen(suffix), suffix) == 0;
 }
 
+bool text_is_utf8(const char *text)
+{
+    json_auto_t *string = json_string(text); /* which takes nothing else, in any locale */
+
+    return string != NULL;
+}
+
 const char *text_after(const char *text, const char *prefix)
 {
     return text_starts_with(text, prefix) ? text + strlen(prefix) : NULL;

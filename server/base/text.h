@@ -17,6 +17,7 @@ void text_copy(char *to, size_t size, const char *from);
 void text_append(char *to, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with_any_case(const char *text, const char *suffix);
+bool text_is_utf8(const char *text);
 
 /* What follows `prefix` in `text`, or NULL where it does not start so. */
 const char *text_after(const char *text, const char *prefix);

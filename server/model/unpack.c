@@ -5,6 +5,7 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -146,12 +147,53 @@ static bool unpack_entry(Unpacker *unpacker, struct archive_entry *entry, const 
            read_content(unpacker, true);
 }
 
+static bool has_format(const Unpacker *unpacker, int format)
+{
+    return (archive_format(unpacker->archive) & ARCHIVE_FORMAT_BASE_MASK) == format;
+}
+
+static bool decode_code_page(const char *name, Path *decoded, Problem *problem)
+{
+    iconv_t converter = iconv_open("UTF-8", "CP437");
+    char *in = (char *)name, *out = decoded->text;
+    size_t in_left = strlen(name), out_left = sizeof decoded->text - 1;
+
+    if ((intptr_t)converter == -1)
+        return FAIL(problem, PROBLEM_INVALID_PATH,
+                    "the name '%.300s' is in a code page that the daemon's C library lacks; pack "
+                    "it with names in UTF-8",
+                    name);
+    iconv(converter, &in, &in_left, &out, &out_left); /* one that does not fit is refused later */
+    iconv_close(converter);
+    *out = '\0';
+    return true;
+}
+
+/* A zip's names are in code page 437 unless they say otherwise. But zip tools on Linux and macOS
+ * write UTF-8 and do not say so, which rules out giving libarchive one character set for all. It
+ * turns Windows' backslashes into slashes only in the names that it can read. */
+static bool mend_zip_name(Unpacker *unpacker, struct archive_entry *entry)
+{
+    const char *name = archive_entry_pathname(entry);
+    Path decoded;
+
+    if (!has_format(unpacker, ARCHIVE_FORMAT_ZIP) || !name || text_is_utf8(name))
+        return true;
+    if (!decode_code_page(name, &decoded, unpacker->problem))
+        return false;
+    for (char *slash = decoded.text; !strchr(name, '/') && (slash = strchr(slash, '\\'));)
+        *slash = '/';
+    if (!*path_name(decoded.text))
+        archive_entry_set_filetype(entry, AE_IFDIR);
+    archive_entry_copy_pathname(entry, decoded.text);
+    return true;
+}
+
 /* libarchive stops at a tar's first zeros or at its last byte alike, and before the checksum of the
  * compression around it. */
 static bool check_end(Unpacker *unpacker)
 {
-    bool is_tar =
-        (archive_format(unpacker->archive) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR;
+    bool is_tar = has_format(unpacker, ARCHIVE_FORMAT_TAR);
     uint64_t end = (uint64_t)archive_read_header_position(unpacker->archive);
     const void *block;
     la_ssize_t size = is_tar || stream_is_compressed(unpacker->stream);
@@ -182,7 +224,8 @@ static bool unpack_entries(Unpacker *unpacker, Packing *packing)
         if (bare && !stream_is_compressed(unpacker->stream))
             return true;
         *packing = bare ? PACKING_COMPRESSED : PACKING_ARCHIVE;
-        if (!unpack_entry(unpacker, entry, bare ? UNNAMED_MODEL : archive_entry_pathname(entry)))
+        if (!mend_zip_name(unpacker, entry) ||
+            !unpack_entry(unpacker, entry, bare ? UNNAMED_MODEL : archive_entry_pathname(entry)))
             return false;
     }
     if (!unpacker->intake->files)

@@ -9,6 +9,7 @@ import subprocess
 import tarfile
 import time
 
+import onnx
 import pytest
 from harness import (
     DECODER,
@@ -69,6 +70,44 @@ def test_an_archive_comes_back_with_its_layout_and_companions(daemon, tmp_path, 
     files, report = result_files(daemon.post("/optimize", (tmp_path / "packed").read_bytes()))
     assert files == {prefix + name: content for name, content in {**expected, **COMPANIONS}.items()}
     assert "before" in report
+
+
+def zip_without_utf8_flag(files, encoding):
+    """zipfile flags each name that is not ASCII, so it packs stand-ins, which are then swapped."""
+    names = {f"<{number}>".ljust(len(name.encode(encoding)), "_"): name for number, name in enumerate(files)}
+    packed = make_zip({stand_in: files[name] for stand_in, name in names.items()})
+    for stand_in, name in names.items():
+        packed = packed.replace(stand_in.encode(), name.encode(encoding))
+    return packed
+
+
+@pytest.mark.parametrize("encoding", ["cp437", "utf-8"])
+@pytest.mark.parametrize("slash", ["\\", "/"])
+def test_a_zip_keeps_its_accents_and_folders_however_it_spells_them(daemon, expected, encoding, slash):
+    folder = f"modèle{slash}été{slash}"
+    upload = zip_without_utf8_flag({folder: b"", **external_files(folder)}, encoding)
+    files, _ = result_files(daemon.post("/optimize", upload))
+    assert files == {f"modèle/été/{name}": content for name, content in expected.items()}
+
+
+@pytest.mark.parametrize(
+    ("location", "saved", "is_named"),
+    [
+        ("weights.data", "Weights.DATA", True),
+        ("mod\u00e8le.data", "mode\u0300le.data", True),
+        ("E\u0301te\u0301/w.data", "\u00e9t\u00e9/w.data", True),
+        (".\\weights\\0.data", "weights/0.data", True),
+        ("weights/0.data", "weights/1.data", False),
+    ],
+)
+def test_a_data_file_that_only_another_system_would_find_is_named(daemon, location, saved, is_named):
+    model = onnx.load(EXTERNAL, load_external_data=False)
+    for tensor in model.graph.initializer:
+        for entry in tensor.external_data:
+            entry.value = location if entry.key == "location" else entry.value
+    upload = {"a/model.onnx": model.SerializeToString(), f"a/{saved}": external_files()["model.onnx.data"]}
+    answer = daemon.post("/optimize", *make_form(upload))
+    assert (answer.problem, f"'{saved}'" in answer.json["detail"]) == ((422, "missing_data"), is_named)
 
 
 def test_curl_sends_a_form_and_tar_reads_the_answer(daemon, tmp_path, expected):
