@@ -1,5 +1,7 @@
 #include "server/registry/one_call.h"
 
+#include "server/base/trust.h"
+
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <math.h>
@@ -136,6 +138,7 @@ static void configure(Attempt *attempt, CURL *curl)
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, attempt);
+    trust_authorities(curl);
     set_credentials(attempt, curl);
     set_body(attempt, curl);
 }
@@ -220,11 +223,16 @@ static bool judge(const Attempt *attempt, CURLcode code, Answer *answer, Problem
         return false;
     }
     if (code != CURLE_OK && !overlong) {
+        bool is_untrusted =
+            code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+
         answer->transient = code != CURLE_UNSUPPORTED_PROTOCOL && code != CURLE_URL_MALFORMAT &&
-                            code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_WRITE_ERROR &&
+                            !is_untrusted && code != CURLE_WRITE_ERROR &&
                             code != CURLE_TOO_MANY_REDIRECTS;
-        return FAIL(problem, PROBLEM_REGISTRY_ERROR, "%s",
-                    *attempt->error ? attempt->error : curl_easy_strerror(code));
+        return FAIL(problem, PROBLEM_REGISTRY_ERROR, "%s%s",
+                    *attempt->error ? attempt->error : curl_easy_strerror(code),
+                    is_untrusted ? "; for a private authority, name its PEM file in SSL_CERT_FILE"
+                                 : "");
     }
     if (status / 100 == 2)
         return !attempt->of->call->sink || check_download(attempt, answer, problem);

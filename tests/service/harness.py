@@ -89,6 +89,15 @@ def read_tar(content):
         return {member.name: archive.extractfile(member).read() for member in archive}
 
 
+def make_certificate(folder):
+    """The files of one for 127.0.0.1 that is its own authority, and of its key."""
+    cert, key = folder / "cert.pem", folder / "cert.key"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
+    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    return cert, key
+
+
 def slow_archive(megabytes, name="._clutter"):
     """A small tar.gz with a model, and a file of zeros that takes a while to get through."""
     zeros = tarfile.TarInfo(name)
