@@ -3,6 +3,7 @@
 #include "server/base/files.h"
 #include "server/base/log.h"
 #include "server/settings_file.h"
+#include "server/settings_text.h"
 #include "server/verify/probe.h"
 
 #include <ctype.h>
@@ -12,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-typedef enum { TEXT, SECRET, URL, NUMBER, SIZE, TIME } Kind;
+typedef enum { TEXT, SECRET, URL, SWITCH, NUMBER, SIZE, TIME } Kind;
 
 typedef struct {
     const char *name;
@@ -40,6 +41,8 @@ static const Setting table[] = {
     {DAEMON(data_dir, TEXT), "onnxfuse-data", "where jobs and results are kept", 0, 0},
     {DAEMON(workers, NUMBER), "0", "jobs run at once; 0 is one per core, up to 8", 0, 1024},
     {DAEMON(token, SECRET), "", "bearer token that clients must send", 0, 0},
+    {DAEMON(allow_anonymous, SWITCH), "off", "serve anyone beyond loopback, with no token", 0, 0},
+    {DAEMON(allowed_hosts, TEXT), "", "further names to answer to without a token", 0, 0},
     {DAEMON(tls_cert, TEXT), "", "PEM certificate chain; turns HTTPS on", 0, 0},
     {DAEMON(tls_key, TEXT), "", "PEM private key", 0, 0},
     {DAEMON(max_upload, SIZE), "64GiB", "largest request body", 1, HUGE_SIZE},
@@ -87,6 +90,7 @@ static const struct {
     [TEXT] = {"TEXT", "text"},
     [SECRET] = {"TEXT", "text"},
     [URL] = {"URL", "an http or https URL with no user, query or fragment"},
+    [SWITCH] = {"on|off", "on or off"},
     [NUMBER] = {"N", "a whole number"},
     [SIZE] = {"SIZE", "a size such as 500MB or 16GiB"},
     [TIME] = {"TIME", "a time such as 30s, 15m, 24h or 7d"},
@@ -105,10 +109,19 @@ static const struct {
     {TIME, "h", 3600},     {TIME, "d", 86400},
 };
 
+static ShortName file_name_of(const Setting *secret)
+{
+    ShortName name;
+
+    snprintf(name.text, sizeof name.text, "%s_file", secret->name);
+    return name;
+}
+
 static const Setting *find_setting(const char *name)
 {
     for (size_t i = 0; i < COUNT(table); i++)
-        if (strcmp(table[i].name, name) == 0)
+        if (strcmp(table[i].name, name) == 0 ||
+            (table[i].kind == SECRET && strcmp(file_name_of(&table[i]).text, name) == 0))
             return &table[i];
     return NULL;
 }
@@ -153,19 +166,18 @@ static bool set_amount(void *field, const Setting *setting, const char *value, P
     return true;
 }
 
-/* What a shell would have taken off, but an env file, a unit file or a word processor leaves on. */
-static bool has_stray_ends(const char *value, size_t length)
+static bool set_switch(bool *field, const Setting *setting, const char *value, Problem *problem)
 {
-    static const char *const strays[] = {"\"", "'", "“", "”", "‘", "’", " ", "\t", "\u00a0"};
+    static const char *const words[] = {"off", "on", "false", "true", "no", "yes", "0", "1"};
 
-    for (size_t i = 0; i < COUNT(strays); i++) {
-        size_t size = strlen(strays[i]);
-        bool first = length >= size && memcmp(value, strays[i], size) == 0;
-        bool last = length >= size && memcmp(value + length - size, strays[i], size) == 0;
-        if (first || last)
+    for (size_t i = 0; i < COUNT(words); i++) {
+        if (strcasecmp(words[i], value) == 0) {
+            *field = i % 2;
             return true;
+        }
     }
-    return false;
+    return FAIL(problem, PROBLEM_INVALID_OPTION, "%s takes %s", setting->name,
+                kinds[SWITCH].example);
 }
 
 static bool is_text(const Setting *setting)
@@ -219,6 +231,17 @@ static bool fail_unknown(const char *name, Problem *problem)
                 "there is no such setting; 'onnxfuse serve --help' lists them");
 }
 
+static bool set_from_file(char **field, const Setting *setting, const char *path, Problem *problem)
+{
+    char *secret = read_secret(path, problem);
+    bool ok = secret && set_text(field, setting, secret, problem);
+
+    if (!secret)
+        problem_prefix(problem, file_name_of(setting).text);
+    free(secret);
+    return ok;
+}
+
 /* A secret can land in any setting by a slip, so no message repeats a value. */
 bool settings_set(Settings *settings, const char *name, const char *value, Problem *problem)
 {
@@ -227,11 +250,21 @@ bool settings_set(Settings *settings, const char *name, const char *value, Probl
     if (!setting)
         return FAIL(problem, PROBLEM_INVALID_OPTION,
                     "there is no setting '%s'; 'onnxfuse serve --help' lists them", name);
-    if (strcmp(name, "token") == 0)
+    if (needs_a_shell(value))
+        return FAIL(problem, PROBLEM_INVALID_OPTION,
+                    "%s has a ~ or a $ that nothing has expanded; write the value out%s", name,
+                    setting->kind == SECRET ? ", or read it from a file" : "");
+    if (strcmp(setting->name, "token") == 0)
         settings->token_was_given = true;
+
+    void *field = field_of(settings, setting);
+    if (strcmp(name, setting->name) != 0 && *value)
+        return set_from_file(field, setting, value, problem);
     if (is_text(setting))
-        return set_text(field_of(settings, setting), setting, value, problem);
-    return set_amount(field_of(settings, setting), setting, value, problem);
+        return set_text(field, setting, value, problem);
+    if (setting->kind == SWITCH)
+        return set_switch(field, setting, value, problem);
+    return set_amount(field, setting, value, problem);
 }
 
 static bool take_pair(void *settings, const char *name, const char *value, Problem *problem)
@@ -241,31 +274,57 @@ static bool take_pair(void *settings, const char *name, const char *value, Probl
     if (!setting)
         return fail_unknown(name, problem);
     if (setting->kind == SECRET && **(char **)field_of(settings, setting))
-        return FAIL(problem, PROBLEM_INVALID_OPTION, "%s is set twice; remove one line", name);
+        return FAIL(problem, PROBLEM_INVALID_OPTION, "%s is set twice; remove one line",
+                    setting->name);
     return settings_set(settings, name, value, problem);
 }
 
-static ShortName variable_of(const Setting *setting)
+static ShortName variable_of(const char *name)
 {
     ShortName variable = {VARIABLE_PREFIX};
 
-    for (const char *letter = setting->name; *letter; letter++)
+    for (const char *letter = name; *letter; letter++)
         text_append(variable.text, sizeof variable.text, "%c", toupper(*letter));
     return variable;
 }
 
+static bool read_variable(Settings *settings, const char *name, Problem *problem)
+{
+    ShortName variable = variable_of(name);
+    const char *value = getenv(variable.text);
+
+    if (!value || settings_set(settings, name, value, problem))
+        return true;
+    problem_prefix(problem, variable.text);
+    return false;
+}
+
+static bool read_secret_variable(Settings *settings, const Setting *setting, Problem *problem)
+{
+    ShortName file = file_name_of(setting);
+
+    if (!getenv(variable_of(file.text).text))
+        return read_variable(settings, setting->name, problem);
+    if (getenv(variable_of(setting->name).text))
+        return FAIL(problem, PROBLEM_INVALID_OPTION, "%s and %s are both set; remove one",
+                    variable_of(setting->name).text, variable_of(file.text).text);
+    return read_variable(settings, file.text, problem);
+}
+
 static bool read_environment(Settings *settings, Problem *problem)
 {
-    for (size_t i = 0; i < COUNT(table); i++) {
-        ShortName variable = variable_of(&table[i]);
-        const char *value = getenv(variable.text);
-
-        if (value && !settings_set(settings, table[i].name, value, problem)) {
-            problem_prefix(problem, variable.text);
+    for (const Setting *setting = table; setting < table + COUNT(table); setting++)
+        if (setting->kind == SECRET ? !read_secret_variable(settings, setting, problem)
+                                    : !read_variable(settings, setting->name, problem))
             return false;
-        }
-    }
     return true;
+}
+
+static bool is_variable_of(const Setting *setting, const char *variable)
+{
+    return strcmp(variable, variable_of(setting->name).text) == 0 ||
+           (setting->kind == SECRET &&
+            strcmp(variable, variable_of(file_name_of(setting).text).text) == 0);
 }
 
 /* No error, as Kubernetes and Docker give a service named onnxfuse variables of their own. */
@@ -278,7 +337,7 @@ static void warn_of_unknown_variables(void)
                      strstr(name.text, "_SERVICE_") || strstr(name.text, "_PORT");
 
         for (size_t i = 0; !known && i < COUNT(table); i++)
-            known = strcmp(name.text, variable_of(&table[i]).text) == 0;
+            known = is_variable_of(&table[i], name.text);
         if (!known)
             log_event(LOG_WARNING, "unknown_variable",
                       json_pack("{so ss}", "name", text_to_json(name.text), "detail",
@@ -342,7 +401,11 @@ bool settings_check(const Settings *settings, Problem *problem)
     if (!*settings->data_dir)
         fault = "data_dir is empty";
     else if (settings->token_was_given && !*settings->token && !is_loopback(settings->listen))
-        fault = "token is given, but empty; give it a value or, to serve anyone, leave it out";
+        fault = "token is given, but empty; give it a value, or leave it out";
+    else if (*settings->token && settings->allow_anonymous)
+        fault = "set token or allow_anonymous, not both";
+    else if (strchr(settings->allowed_hosts, '/'))
+        fault = "allowed_hosts takes names such as fuse.example.com, not URLs";
     else if (!*settings->tls_cert != !*settings->tls_key)
         fault = "set both tls_cert and tls_key, or neither";
     else if (!*settings->database_url != !*settings->object_store)
@@ -360,15 +423,25 @@ bool settings_check(const Settings *settings, Problem *problem)
     return !*settings->ort_library || probe_runtime(settings->ort_library, problem);
 }
 
+static json_t *describe(const char *name, const char *placeholder, const char *help,
+                        const char *fallback)
+{
+    return json_pack("{ss ss ss ss}", "name", name, "placeholder", placeholder, "help", help,
+                     "default", fallback);
+}
+
 json_t *settings_describe(bool jobs_only)
 {
     json_t *list = json_array();
 
-    for (const Setting *setting = table; setting < table + COUNT(table); setting++)
-        if (!jobs_only || setting->governs_jobs)
-            json_array_append_new(list,
-                                  json_pack("{ss ss ss ss}", "name", setting->name, "placeholder",
-                                            kinds[setting->kind].placeholder, "help", setting->help,
-                                            "default", setting->fallback));
+    for (const Setting *setting = table; setting < table + COUNT(table); setting++) {
+        if (jobs_only && !setting->governs_jobs)
+            continue;
+        json_array_append_new(list, describe(setting->name, kinds[setting->kind].placeholder,
+                                             setting->help, setting->fallback));
+        if (setting->kind == SECRET)
+            json_array_append_new(
+                list, describe(file_name_of(setting).text, "FILE", "the same, from a file", ""));
+    }
     return list;
 }

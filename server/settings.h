@@ -12,7 +12,8 @@
 
 /* Text is never NULL, sizes are in bytes and times in seconds. */
 typedef struct {
-    char *listen, *data_dir, *token, *tls_cert, *tls_key;
+    char *listen, *data_dir, *token, *allowed_hosts, *tls_cert, *tls_key;
+    bool allow_anonymous;
     uint64_t workers, registry_workers;
     uint64_t max_upload, max_unpacked, max_files, max_nodes, max_job_memory;
     uint64_t max_queue, max_connections, min_client_rate, max_stored;
@@ -35,6 +36,7 @@ typedef struct {
 bool settings_load(Settings *settings, const char *file, Problem *problem);
 void settings_free(Settings *settings);
 
+/* For each secret there is also the name NAME_file, whose value is a file that holds it. */
 bool settings_set(Settings *settings, const char *name, const char *value, Problem *problem);
 
 /* Whether `name` is a setting that also governs `onnxfuse optimize`. */

@@ -1,13 +1,12 @@
 #include "server/settings_file.h"
 
 #include "server/base/files.h"
+#include "server/settings_text.h"
 
 #include <ctype.h>
 #include <ini.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 typedef struct {
     FILE *file;

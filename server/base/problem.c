@@ -14,6 +14,7 @@ static const struct {
     [PROBLEM_BAD_REQUEST] = {"bad_request", 400, "Malformed request"},
     [PROBLEM_INVALID_OPTION] = {"invalid_option", 400, "Invalid option"},
     [PROBLEM_UNAUTHORIZED] = {"unauthorized", 401, "Missing or wrong credentials"},
+    [PROBLEM_FORBIDDEN] = {"forbidden", 403, "The request is from or for another site"},
     [PROBLEM_NOT_FOUND] = {"not_found", 404, "Not found"},
     [PROBLEM_METHOD_NOT_ALLOWED] = {"method_not_allowed", 405, "Method not allowed"},
     [PROBLEM_TAR_REQUIRED] = {"tar_required", 406, "The result is several files"},

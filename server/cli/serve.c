@@ -4,6 +4,7 @@
 #include "server/base/ticker.h"
 #include "server/cli/cli.h"
 #include "server/http/listener.h"
+#include "server/http/own_token.h"
 #include "server/http/server.h"
 #include "server/jobs/events.h"
 #include "server/jobs/health.h"
@@ -31,6 +32,7 @@ typedef struct {
     Ticker *leases, *health, *janitor, *mlflow_poll;
     HttpServer *http;
     sigset_t stop_signals;
+    bool makes_token;
 } Daemon;
 
 /* Before any thread starts, so that all inherit it. */
@@ -60,13 +62,26 @@ static void prepare_process(sigset_t *stop_signals)
     }
 }
 
-static bool start(Daemon *daemon, const Settings *settings, Problem *problem)
+/* Before any store is opened, so that a start that is refused has migrated nothing. */
+static bool open_port(Daemon *daemon, const Settings *settings, Problem *problem)
+{
+    if (!listener_open(&daemon->listener, settings->listen, problem))
+        return false;
+    daemon->makes_token =
+        !daemon->listener.loopback && !*settings->token && !settings->allow_anonymous;
+    return !daemon->makes_token || !*settings->database_url ||
+           FAIL(problem, PROBLEM_INVALID_OPTION,
+                "replicas that listen beyond loopback need one token for all; set token or, to "
+                "serve anyone, allow_anonymous");
+}
+
+static bool start(Daemon *daemon, Settings *settings, Problem *problem)
 {
     Jobs *jobs = &daemon->jobs;
     bool polls = *settings->mlflow_url && settings->mlflow_poll_interval > 0;
 
     return jobs_open(jobs, settings, problem) && events_mark_start(jobs, problem) &&
-           listener_open(&daemon->listener, settings->listen, problem) &&
+           (!daemon->makes_token || own_token_load(settings, problem)) &&
            (daemon->http = http_start(jobs, daemon->listener.socket, problem)) &&
            (daemon->workers = workers_start(jobs, problem)) &&
            (daemon->leases = ticker_start(leases_renew, jobs, leases_pause(settings), problem)) &&
@@ -78,11 +93,16 @@ static bool start(Daemon *daemon, const Settings *settings, Problem *problem)
 
 static void announce(const Daemon *daemon, const Settings *settings)
 {
-    if (!*settings->token && (settings->token_was_given || !daemon->listener.loopback))
+    if (daemon->makes_token)
+        log_event(LOG_INFO, "own_token",
+                  json_pack("{so ss}", "token", text_to_json(settings->token), "detail",
+                            "no token is set, so clients must send this one, as "
+                            "'Authorization: Bearer TOKEN'"));
+    else if (!*settings->token && (settings->token_was_given || !daemon->listener.loopback))
         log_event(LOG_WARNING, "no_token",
                   json_pack("{ss+}", "detail",
                             settings->token_was_given ? "token is given, but empty"
-                                                      : "listening beyond loopback without a token",
+                                                      : "allow_anonymous is on",
                             ": whoever can connect can submit, read and delete jobs"));
     log_event(LOG_INFO, "listening",
               json_pack("{ss+ ss so sI}", "url", *settings->tls_key ? "https://" : "http://",
@@ -127,12 +147,20 @@ static void stop(Daemon *daemon)
     jobs_close(&daemon->jobs);
 }
 
-static int serve(const Settings *settings)
+static int fail(const Problem *problem)
+{
+    return cli_fail(problem, problem->code == PROBLEM_INVALID_OPTION ? EXIT_USAGE : EXIT_FAILED);
+}
+
+static int serve(Settings *settings)
 {
     Daemon daemon = {0};
     Problem problem;
 
     prepare_process(&daemon.stop_signals);
+    if (!open_port(&daemon, settings, &problem))
+        return fail(&problem);
+
     bool ok = start(&daemon, settings, &problem);
     if (ok) {
         announce(&daemon, settings);
@@ -142,8 +170,7 @@ static int serve(const Settings *settings)
     }
     stop(&daemon);
     if (!ok)
-        return cli_fail(&problem,
-                        problem.code == PROBLEM_INVALID_OPTION ? EXIT_USAGE : EXIT_FAILED);
+        return fail(&problem);
     log_event(LOG_INFO, "stopped", NULL);
     return EXIT_DONE;
 }

@@ -1,6 +1,6 @@
 #include "server/http/routes.h"
 
-#include "server/base/crypto.h"
+#include "server/http/admit.h"
 
 #include <string.h>
 
@@ -50,21 +50,6 @@ static bool path_matches(const char *pattern, const char *path, JobId *id)
     return true;
 }
 
-static bool check_token(Request *request)
-{
-    static const char scheme[] = "Bearer ";
-    const char *header = request_header(request, MHD_HTTP_HEADER_AUTHORIZATION);
-    const char *token = NULL;
-
-    if (header && strncasecmp(header, scheme, strlen(scheme)) == 0)
-        token = header + strlen(scheme) + strspn(header + strlen(scheme), " ");
-    if (!*request->settings->token || crypto_secret_equals(token, request->settings->token))
-        return true;
-    reply_header(request, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer realm=\"onnxfuse\"");
-    return FAIL(&request->problem, PROBLEM_UNAUTHORIZED, "%s",
-                token ? "the token is wrong" : "send the header 'Authorization: Bearer TOKEN'");
-}
-
 bool routes_admit(Request *request, const char *method, const char *path)
 {
     const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
@@ -88,7 +73,7 @@ bool routes_admit(Request *request, const char *method, const char *path)
         return FAIL(&request->problem, PROBLEM_METHOD_NOT_ALLOWED, "'%.200s' takes %s, not %.20s",
                     path, allowed, method);
     }
-    if (!request->route->open && !check_token(request))
+    if (!request->route->open && !admit_client(request))
         return false;
     request->job = id;
     return *id.text || !strstr(request->route->path, "{id}") ||

@@ -4,7 +4,7 @@
 
 #include "server/http/request.h"
 
-/* Finds the request's route and checks its token. */
+/* Finds the request's route and checks that this client may use it. */
 bool routes_admit(Request *request, const char *method, const char *path);
 
 /* upload.c */

@@ -13,9 +13,10 @@ static Response delete_job(const char *job)
 /* A client that waits on POST /optimize. `job` gets its job's path. */
 static int start_waiting_client(Bytes body, const char *state, const char **job)
 {
-    int client = raw_open(format("POST /optimize HTTP/1.1\r\nHost: a\r\nConnection: close\r\n"
-                                 "Content-Length: %zu\r\n\r\n",
-                                 body.size));
+    int client =
+        raw_open(format("POST /optimize HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+                        "Content-Length: %zu\r\n\r\n",
+                        body.size));
     json_t *listed;
 
     raw_send(client, body);
@@ -245,8 +246,8 @@ static void finishes_an_upload_that_began_before_the_drain(void **state)
 {
     (void)state;
     start_daemon(LIST("--drain-timeout=1m"));
-    int client = raw_open(
-        format("POST /optimize HTTP/1.1\r\nHost: a\r\nContent-Length: %zu\r\n\r\n", model().size));
+    int client = raw_open(format(
+        "POST /optimize HTTP/1.1\r\nHost: localhost\r\nContent-Length: %zu\r\n\r\n", model().size));
 
     AWAIT(count_job_folders() == 1);
     signal_daemon(SIGTERM);

@@ -9,7 +9,7 @@
 static const char *answer_to_headers(const char *headers)
 {
     return raw_read_to_end(
-        raw_open(format("POST /jobs HTTP/1.1\r\nHost: a\r\n%s\r\n\r\n", headers)));
+        raw_open(format("POST /jobs HTTP/1.1\r\nHost: localhost\r\n%s\r\n\r\n", headers)));
 }
 
 static void needs_the_token_for_all_but_the_probes(void **state)
@@ -55,7 +55,7 @@ static void gets_a_refusal_to_a_client_that_sends_before_it_reads(void **state)
     start_daemon(LIST("--max-upload=1KiB"));
     Bytes body = endless_job();
     int client = raw_open(
-        format("POST /jobs HTTP/1.1\r\nHost: a\r\nContent-Length: %zu\r\n\r\n", body.size));
+        format("POST /jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: %zu\r\n\r\n", body.size));
 
     raw_send(client, body);
     assert_contains(raw_read_to_end(client), "HTTP/1.1 413");
@@ -80,7 +80,8 @@ static void frees_the_place_of_an_upload_that_is_cut(void **state)
 {
     (void)state;
     start_daemon(LIST("--max-queue=1"));
-    int client = raw_open("POST /jobs HTTP/1.1\r\nHost: a\r\nContent-Length: 1000\r\n\r\nhalf");
+    int client =
+        raw_open("POST /jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\nhalf");
 
     AWAIT(count_job_folders() == 1);
     assert_problem(post("/jobs", model()), 429, "queue_full");
@@ -122,7 +123,7 @@ static void cuts_off_idle_and_trickling_clients(void **state)
     assert_string_equal(raw_read_to_end(raw_open("")), "");
     for (const char *const *start =
              LIST("GET /healthz HTTP/1.1\r\nX-Slow: ",
-                  "POST /jobs HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000\r\n\r\n");
+                  "POST /jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000\r\n\r\n");
          *start; start++) {
         int client = raw_open(*start);
         AWAIT(send(client, "x", 1, 0) < 0);
@@ -143,7 +144,7 @@ static void turns_away_connections_past_the_limit(void **state)
 {
     (void)state;
     start_daemon(LIST("--max-connections=1"));
-    int first = raw_open("POST /jobs HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n"
+    int first = raw_open("POST /jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4\r\n"
                          "Connection: close\r\n\r\n");
 
     AWAIT(count_job_folders() == 1);

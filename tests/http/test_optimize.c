@@ -135,9 +135,9 @@ static void keeps_a_connection_open_after_an_error(void **state)
 {
     (void)state;
     start_daemon(NULL);
-    const char *answers =
-        raw_read_to_end(raw_open("GET /nowhere HTTP/1.1\r\nHost: a\r\n\r\n"
-                                 "GET /healthz HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n"));
+    const char *answers = raw_read_to_end(
+        raw_open("GET /nowhere HTTP/1.1\r\nHost: localhost\r\n\r\n"
+                 "GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"));
 
     assert_contains(answers, "HTTP/1.1 404");
     assert_contains(answers, "HTTP/1.1 200");

@@ -51,7 +51,7 @@ def test_idle_connections_give_way(serve):
 def test_a_probe_gets_past_another_clients_busy_connections(serve):
     daemon = serve(max_connections=1)
     with connect(daemon) as busy:
-        busy.sendall(b"POST /jobs HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n")
+        busy.sendall(b"POST /jobs HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n")
         assert b" 100 " in busy.recv(99)
         assert daemon.get("/healthz").status == 200
         busy.sendall(b"junk")
@@ -62,7 +62,7 @@ def test_a_probe_gets_past_another_clients_busy_connections(serve):
 def test_two_lengths_must_agree(daemon, second, status):
     with connect(daemon) as client:
         client.sendall(
-            b"POST /jobs HTTP/1.1\r\nHost: a\r\ncontent-length: %d\r\nContent-Length: 4\r\n\r\njunk" % second
+            b"POST /jobs HTTP/1.1\r\nHost: localhost\r\ncontent-length: %d\r\nContent-Length: 4\r\n\r\njunk" % second
         )
         assert client.recv(12)[9:] == status
 

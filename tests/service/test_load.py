@@ -72,7 +72,7 @@ class Client:
 
     def do_hang_up(self, chance):
         host, port = self.daemon.settings["listen"].split(":")
-        whole = b"POST /optimize HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(MODEL) + MODEL
+        whole = b"POST /optimize HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(MODEL) + MODEL
         with socket.create_connection((host, port)) as connection:
             connection.sendall(whole[: chance.choice([10, 5000, len(whole)])])
         return "hung up", {"hung up"}

@@ -6,10 +6,20 @@ import json
 import re
 import sqlite3
 import ssl
-import subprocess
 
 import pytest
-from harness import PLAIN, ROOT, make_tar, read_files, read_tar, run, slow_archive, wait_for, write_files
+from harness import (
+    PLAIN,
+    ROOT,
+    make_certificate,
+    make_tar,
+    read_files,
+    read_tar,
+    run,
+    slow_archive,
+    wait_for,
+    write_files,
+)
 
 ENDLESS = 30_000  # megabytes
 
@@ -161,10 +171,7 @@ def test_a_full_disk_fails_that_job_alone(cramped, optimized_plain):
 
 
 def test_tls(serve, tmp_path, optimized_plain):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
-    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    cert, key = make_certificate(tmp_path)
     daemon = serve(tls_cert=cert, tls_key=key, max_upload="8MiB")
     assert daemon.url.startswith("https://")
     with pytest.raises((OSError, http.client.HTTPException)):
@@ -177,18 +184,6 @@ def test_tls(serve, tmp_path, optimized_plain):
 
     done = run("serve", "--listen=127.0.0.1:0", "--data-dir", tmp_path / "other", "--tls-cert", key, "--tls-key", key)
     assert (done.returncode, "PEM" in done.stderr) == (1, True)
-
-
-def test_listening_wide_without_a_token_is_warned_of(serve):
-    alone = ["unshare", "-rn"]  # a network of its own, which nothing can reach
-    if subprocess.run([*alone, "true"], capture_output=True).returncode:
-        pytest.skip("this user may not make a network namespace")
-    for settings, warned in [({"listen": ":0"}, True), ({"listen": ":0", "token": "t"}, False)]:
-        assert ("no_token" in [entry["event"] for entry in serve(launcher=alone, **settings).log()]) == warned
-
-
-def test_an_empty_token_on_loopback_is_warned_of(serve):
-    assert "no_token" in [entry["event"] for entry in serve(token="").log()]
 
 
 def test_the_log_has_a_line_of_json_for_each_request_and_job(serve):
