@@ -1,5 +1,6 @@
 # docker build -t onnxfuse .
 # docker run --read-only -v onnxfuse:/data -p 127.0.0.1:8080:8080 onnxfuse
+# Unless ONNXFUSE_TOKEN or ONNXFUSE_TOKEN_FILE is set, the daemon makes a token and prints it.
 ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS build

@@ -14,7 +14,7 @@ x-replica: &replica
     ONNXFUSE_DATABASE_URL: postgresql://onnxfuse@postgres/onnxfuse
     PGPASSWORD: ${POSTGRES_PASSWORD:?set it to a long random string}
     ONNXFUSE_OBJECT_STORE: s3://onnxfuse
-    ONNXFUSE_S3_ENDPOINT: http://s3:9000
+    ONNXFUSE_S3_ENDPOINT: http://s3:8333
     AWS_ACCESS_KEY_ID: onnxfuse
     AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?set it to a long random string}
     ONNXFUSE_WORKERS: "2"
@@ -49,20 +49,32 @@ services:
       test: [CMD, pg_isready, --host=127.0.0.1, --username=onnxfuse]
       interval: 2s
       retries: 30
-  s3:
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+  s3: # SeaweedFS
+    image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    entrypoint: [sh, -c, "mkdir -p /data/onnxfuse && exec minio server /data"] # the folder is the bucket
+    entrypoint: [weed, server]
+    command:
+      - -dir=/data
+      - -ip=127.0.0.1 # for the servers behind S3, which ask for no key
+      - -s3
+      - -s3.ip.bind=0.0.0.0
+      - -s3.port.iceberg=0
+      - -volume.max=0 # as many as the disk holds
+      - -volume.preStopSeconds=0
+      - -master.volumeSizeLimitMB=1024
     environment:
-      MINIO_ROOT_USER: onnxfuse
-      MINIO_ROOT_PASSWORD: ${S3_SECRET}
+      AWS_ACCESS_KEY_ID: onnxfuse
+      AWS_SECRET_ACCESS_KEY: ${S3_SECRET}
     volumes:
-      - blobs:/data
-    healthcheck:
-      test: [CMD, mc, ready, local]
+      - objects:/data
+    healthcheck: # also makes the bucket, where it is missing
+      test: >-
+        wget -q -O /dev/null http://127.0.0.1:8333/healthz &&
+        { wget -q -O /dev/null http://127.0.0.1:8888/buckets/onnxfuse/ ||
+        { echo s3.bucket.create -name onnxfuse | weed shell -master=127.0.0.1:9333; false; }; }
       interval: 2s
       retries: 30
 
 volumes:
   records:
-  blobs:
+  objects:

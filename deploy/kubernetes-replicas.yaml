@@ -76,7 +76,6 @@ spec:
             requests:
               cpu: "1"
               memory: 512Mi
-              ephemeral-storage: 100Gi
             limits:
               cpu: "2"
               memory: 8Gi # above the sum of those
@@ -89,8 +88,8 @@ spec:
             failureThreshold: 150
           livenessProbe:
             httpGet: {path: /healthz, port: http}
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
+          readinessProbe: # not /readyz: in an outage of a store, clients need a 503, and their jobs' states
+            httpGet: {path: /healthz, port: http}
             periodSeconds: 2
           securityContext:
             readOnlyRootFilesystem: true
@@ -101,8 +100,14 @@ spec:
             - name: scratch
               mountPath: /data
       volumes:
-        - name: scratch
-          emptyDir: {}
+        - name: scratch # from the default storage class, since a node's own disk is too small
+          ephemeral:
+            volumeClaimTemplate:
+              spec:
+                accessModes: [ReadWriteOnce]
+                resources:
+                  requests:
+                    storage: 100Gi
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -75,8 +75,8 @@ spec:
             failureThreshold: 150
           livenessProbe:
             httpGet: {path: /healthz, port: http}
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
+          readinessProbe: # not /readyz: on a full disk, clients must still fetch and delete jobs
+            httpGet: {path: /healthz, port: http}
             periodSeconds: 2
           securityContext:
             readOnlyRootFilesystem: true

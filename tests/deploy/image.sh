@@ -6,11 +6,12 @@ set -eu
 
 work=$(mktemp -d)
 daemon=
-trap '[ -z "$daemon" ] || kill "$daemon"; rm -rf --one-file-system "$work"' EXIT
+alone=
+trap '[ -z "$daemon" ] || kill "$daemon"; [ -z "$alone" ] || umount "$work/net"; rm -rf --one-file-system "$work"' EXIT
 export BUILDAH_ISOLATION=chroot BUILDAH_FORMAT=docker
 
 store() {
-    buildah --root "$work/root" --runroot "$work/run" --storage-driver vfs "$@"
+    $alone buildah --root "$work/root" --runroot "$work/run" --storage-driver vfs "$@"
 }
 
 if [ -z "${BASE:-}" ]; then
@@ -32,24 +33,31 @@ command=$(setting '{{range .Docker.Config.Entrypoint}}{{.}} {{end}}{{range .Dock
 health=$(setting '{{index .Docker.Config.Healthcheck.Test 1}}')
 container=$(store from localhost/onnxfuse)
 
+# The image listens on every address, so it runs in a network of its own, which nothing can reach.
+touch "$work/net"
+unshare --net="$work/net" ip link set lo up
+alone="nsenter --net=$work/net"
+unset http_proxy
+
 inside() {
-    store run -e ONNXFUSE_LISTEN="127.0.0.1:${port:-0}" "$container" -- sh -c "$1"
+    store run "$container" -- sh -c "$1"
 }
 
 inside "echo \$\$; exec $command" >"$work/pid" 2>"$work/log" &
 for _ in $(seq 100); do
-    port=$(sed -n 's|.*"url":"http://127.0.0.1:\([0-9]*\)".*|\1|p' "$work/log")
-    [ -z "$port" ] || break
+    ! grep -q '"event":"listening"' "$work/log" || break
     sleep 0.2
 done
 daemon=$(cat "$work/pid")
-[ -n "$port" ] || { cat "$work/log"; exit 1; }
+token=$(sed -n 's|.*"token":"\([0-9a-f]*\)".*|\1|p' "$work/log")
+[ -n "$token" ] || { cat "$work/log"; exit 1; }
 
 set -x
 [ "$(stat -c %u "/proc/$daemon")" = 10001 ]
 inside "$health"
 model=tests/fixtures/exports/bert.t457-sdpa/model.onnx
-curl -sS --fail-with-body --data-binary "@$model" "127.0.0.1:$port/optimize" -o "$work/served.onnx"
+[ "$($alone curl -sS -o /dev/null -w '%{http_code}' 127.0.0.1:8080/jobs)" = 401 ]
+$alone curl -sS --fail-with-body --oauth2-bearer "$token" --data-binary "@$model" 127.0.0.1:8080/optimize -o "$work/served.onnx"
 cp "$model" "/proc/$daemon/root/data/in.onnx"
 inside 'onnxfuse optimize /data/in.onnx -o /data/out.onnx --verify require'
 cmp "$work/served.onnx" "/proc/$daemon/root/data/out.onnx"

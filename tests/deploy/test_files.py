@@ -12,6 +12,7 @@ import yaml
 from harness import PLAIN, PROGRAM, ROOT, run
 
 DEPLOY = ROOT / "deploy"
+MANIFESTS = ["kubernetes.yaml", "kubernetes-replicas.yaml"]
 
 
 def check(*command, **options):
@@ -63,13 +64,27 @@ def test_the_compose_files(name, service):
     check_settings(yaml.safe_load(resolved)["services"][service]["environment"])
 
 
-@pytest.mark.parametrize("name", ["kubernetes.yaml", "kubernetes-replicas.yaml"])
+def container_of(name):
+    _, workload, *_ = yaml.safe_load_all((DEPLOY / name).read_text())
+    return workload["spec"]["template"]["spec"]["containers"][0]
+
+
+@pytest.mark.parametrize("name", MANIFESTS)
 def test_the_kubernetes_manifests(name):
     manifests = list(yaml.safe_load_all((DEPLOY / name).read_text()))
     for manifest in manifests:
         kubernetes_validate.validate(manifest, kubernetes_validate.utils.latest_version(), strict=True)
-    container = manifests[1]["spec"]["template"]["spec"]["containers"][0]
+    container = container_of(name)
     check_settings({entry["name"]: entry["value"] for entry in container["env"]})
+
+
+@pytest.mark.parametrize("name", MANIFESTS)
+def test_a_pod_that_takes_no_jobs_stays_in_its_service(serve, small_disk, name):
+    daemon = small_disk(serve)
+    with pytest.raises(OSError, match="No space"):
+        (daemon.disk / "filler").write_bytes(bytes(9 << 20))
+    assert daemon.get("/readyz").status == 503
+    assert daemon.get(container_of(name)["readinessProbe"]["httpGet"]["path"]).status == 200
 
 
 def test_the_systemd_unit(tmp_path):
