@@ -11,7 +11,8 @@ bool expiry_run(Jobs *jobs, bool *more, Problem *problem);
 /* The client that waited for this job has its result, so ours is only a copy. */
 void expiry_note_delivery(Jobs *jobs, JobId id);
 
-/* Deletes such copies until `wanted` bytes are free; but none, if even `least` is out of reach. */
+/* Deletes such copies if fewer than `wanted` bytes are free, unless even `least` is out of reach.
+ */
 void expiry_make_room(Jobs *jobs, uint64_t least, uint64_t wanted);
 
 #endif

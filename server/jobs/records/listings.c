@@ -14,18 +14,19 @@ bool records_get(Records *records, JobId id, Job *job, Problem *problem)
 #define BY_FINISH "AND deleted = 0 ORDER BY finished_at, sequence LIMIT {limit}"
 #define DELIVERED " stage = 'delivered' "
 
-/* In the order of finishing, even if the clock was set back since. A job from before that finished
- * in the future, or was created after one that arrived later; it goes ahead of all later arrivals.
- * Only the first arrivals are looked at, so that a long table is not sorted. */
-#define OLDEST(condition)                                                                     \
-    "SELECT" BRIEF_ROW                                                                        \
-    "FROM jobs JOIN (SELECT sequence AS arrival, CASE WHEN finished_at > {now} "              \
-    "OR created_at > min(created_at) OVER later THEN min(finished_at) OVER later ELSE "       \
-    "finished_at "                                                                            \
-    "END AS turn FROM (SELECT sequence, created_at, finished_at FROM jobs WHERE deleted = 0 " \
-    "AND" condition                                                                           \
-    "ORDER BY sequence LIMIT 1000) AS arrivals WINDOW later AS (ORDER BY sequence "           \
-    "DESC)) AS turns ON sequence = arrival ORDER BY turn, sequence LIMIT {limit}"
+/* A job that finished before the clock was set back has finished in the future, or was created
+ * after one that arrived later. Its turn comes ahead of all later arrivals. */
+#define TURN                                                                     \
+    " CASE WHEN finished_at > {now} OR created_at > min(created_at) OVER later " \
+    "THEN min(finished_at) OVER later ELSE finished_at END AS turn "
+
+/* In the order of finishing. Only the first arrivals count, so that a long table is not sorted. */
+#define OLDEST(condition)                                                                        \
+    "WITH arrivals AS (SELECT sequence, created_at, finished_at FROM jobs "                      \
+    "WHERE deleted = 0 AND" condition "ORDER BY sequence LIMIT 1000), "                          \
+    "turns AS (SELECT sequence," TURN "FROM arrivals WINDOW later AS (ORDER BY sequence DESC)) " \
+    "SELECT" BRIEF_ROW "FROM jobs JOIN turns USING (sequence) "                                  \
+    "ORDER BY turn, sequence LIMIT {limit}"
 
 static const char *const listings[] = {
     [LIST_NEWEST_FIRST] = SELECT_JOBS SHOWN "AND sequence < {cursor} AND state = "
