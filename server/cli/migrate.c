@@ -1,6 +1,7 @@
 /* onnxfuse migrate: copies a data directory into PostgreSQL and S3. A job's blob goes first, and
  * then its record with a mark that it has been copied, so it can be interrupted at any point. */
 #include "server/cli/cli.h"
+#include "server/jobs/pairing.h"
 #include "server/jobs/system.h"
 
 #include <curl/curl.h>
@@ -95,6 +96,7 @@ static int migrate(const Settings *shared)
     bool ok = jobs_open(&migration.from, &local, &problem) &&
               (migration.blobs = blobs_in_bucket(&local, shared, &problem)) &&
               (migration.records = records_open(shared, &problem)) &&
+              pairing_check(shared, migration.records, migration.blobs, &problem) &&
               records_copy_registry_state(migration.from.records, migration.records, &problem) &&
               copy_jobs(&migration, &problem);
 

@@ -85,6 +85,9 @@ bool jobs_wait(Jobs *jobs, Hold *hold, int socket, double seconds, Job *job, Pro
                &(Problem){0});
     if (job->state != JOB_SUCCEEDED) /* it may never have met a worker */
         jobs->blobs->clear_scratch(jobs->blobs, hold->id);
+    if (ok && job->crashes > 0) /* another replica took this one for dead */
+        return FAIL(problem, PROBLEM_UNAVAILABLE,
+                    "the job was given up while the daemon or its database stalled; send it again");
     return ok;
 }
 

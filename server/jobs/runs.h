@@ -22,7 +22,7 @@ typedef struct Run {
     JobId id;
     int64_t attempt;
     Lane lane;
-    bool suspect; /* it ran when a daemon died; it now runs alone, so no other takes the blame */
+    bool suspect; /* see records_suspect; no job of its lane starts beside it */
     Stop stop;
     ShortText stage;
     double progress;

@@ -2,6 +2,7 @@
 
 #include "server/base/clock.h"
 #include "server/base/log.h"
+#include "server/jobs/pairing.h"
 #include "server/jobs/recovery.h"
 
 static void take_notice(void *context, const Notice *notice)
@@ -36,12 +37,14 @@ bool jobs_open(Jobs *jobs, const Settings *settings, Problem *problem)
     jobs->blobs = jobs->shared ? blobs_in_bucket(settings, settings, problem)
                                : blobs_in_folder(settings, problem);
     jobs->records = jobs->blobs ? records_open(settings, problem) : NULL;
-    if (!jobs->records || !recover(jobs, problem))
+    if (!jobs->records ||
+        (jobs->shared && !pairing_check(settings, jobs->records, jobs->blobs, problem)) ||
+        !recover(jobs, problem))
         return false;
     data_dir_restore_reserve(&jobs->data_dir);
     jobs->health.records_back_at = jobs->shared ? clock_seconds() : 0;
     return !jobs->shared ||
-           (jobs->notices = notices_start(settings->database_url, take_notice, jobs, problem));
+           (jobs->notices = notices_start(jobs->records, take_notice, jobs, problem));
 }
 
 void jobs_close(Jobs *jobs)
@@ -74,6 +77,26 @@ void jobs_stop(Jobs *jobs)
     jobs->stopped = true;
     runs_stop(&jobs->runs);
     holds_wake(&jobs->holds, NULL);
+}
+
+void jobs_hurry(Jobs *jobs)
+{
+    if (jobs->blobs)
+        patience_hurry(&jobs->blobs->patience);
+    if (jobs->records)
+        records_hurry(jobs->records);
+    jobs_stop(jobs);
+    notices_stop(jobs->notices); /* now, while the other threads wait too */
+    jobs->notices = NULL;
+}
+
+bool jobs_can_go_on(Jobs *jobs, Problem *problem)
+{
+    if (jobs->blobs->locked_out)
+        return FAIL(problem, PROBLEM_UNAVAILABLE,
+                    "the credentials in AWS_ACCESS_KEY_ID and AWS_SESSION_TOKEN have expired; "
+                    "start the daemon with new ones");
+    return data_dir_is_intact(&jobs->data_dir, problem);
 }
 
 void jobs_notice(Jobs *jobs, const Job *job)

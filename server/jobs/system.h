@@ -49,6 +49,13 @@ bool jobs_are_in_hand(Jobs *jobs);
 /* Interrupts what runs, and releases workers and waiters. */
 void jobs_stop(Jobs *jobs);
 
+/* The same, for a daemon that has waited long enough: a database or an object store that hangs now
+ * holds it up for a few seconds at most. */
+void jobs_hurry(Jobs *jobs);
+
+/* False where only a new start can help: data_dir is gone, or fixed credentials have expired. */
+bool jobs_can_go_on(Jobs *jobs, Problem *problem);
+
 /* Tells this replica's workers and waiters of the state that a job has just been given. */
 void jobs_notice(Jobs *jobs, const Job *job);
 

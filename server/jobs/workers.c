@@ -47,7 +47,7 @@ static void take_turn(Jobs *jobs, const Claim *claim)
 
     run.id = job.id;
     run.attempt = job.attempt;
-    run.suspect = job.crashes > 0;
+    run.suspect = records_suspect(jobs->records, &job);
     runs_end_turn(&jobs->runs, claim->lane, claimed ? &run : NULL);
     if (claimed)
         attempt_job(jobs, &job, &run);

@@ -6,11 +6,14 @@
 
 #include "server/jobs/blobs/reader.h"
 #include "server/jobs/job.h"
+#include "server/jobs/patience.h"
 
 typedef struct Blobs Blobs;
 
 struct Blobs {
     const Settings *settings; /* whose data_dir has the files to save */
+    Patience patience;
+    atomic_bool locked_out; /* a probe has found the credentials expired for good */
 
     /* May set job->manifest, for fetch_upload. */
     bool (*save_upload)(Blobs *blobs, Job *job, const Progress *progress, Problem *problem);

@@ -2,6 +2,7 @@
  * attached job stays on its replica, since the job ends if that does. */
 #include "server/jobs/blobs/blobs.h"
 #include "server/jobs/blobs/s3_objects.h"
+#include "server/jobs/blobs/s3_probes.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -150,8 +151,10 @@ static bool probe(Blobs *blobs, Problem *problem)
 {
     Bucket *bucket = (Bucket *)blobs;
 
-    if (!s3_probe(bucket->s3, problem))
+    if (!s3_probe(bucket->s3, problem)) {
+        blobs->locked_out = s3_is_locked_out(bucket->s3);
         return false;
+    }
     return !atomic_exchange(&bucket->writing_failed, false) ||
            note_write(blobs, s3_probe_writing(bucket->s3, problem), problem);
 }
@@ -165,13 +168,11 @@ static void close_bucket(Blobs *blobs)
 Blobs *blobs_in_bucket(const Settings *settings, const Settings *bucket_settings, Problem *problem)
 {
     Bucket *bucket = malloc(sizeof *bucket);
-    S3 *s3 = bucket || FAIL_MEMORY(problem) ? s3_open(bucket_settings, problem) : NULL;
-
-    if (!s3 || !s3_probe(s3, problem) || !s3_probe_writing(s3, problem)) {
-        s3_close(s3);
-        free(bucket);
+    if (!bucket) {
+        (void)FAIL_MEMORY(problem);
         return NULL;
     }
+
     *bucket = (Bucket){.blobs = {.settings = settings,
                                  .save_upload = save_upload,
                                  .fetch_upload = fetch_upload,
@@ -181,7 +182,10 @@ Blobs *blobs_in_bucket(const Settings *settings, const Settings *bucket_settings
                                  .prune = prune,
                                  .clear_scratch = clear_scratch,
                                  .probe = probe,
-                                 .close = close_bucket},
-                       .s3 = s3};
-    return &bucket->blobs;
+                                 .close = close_bucket}};
+    bucket->s3 = s3_open(bucket_settings, &bucket->blobs.patience, problem);
+    if (bucket->s3 && s3_probe_at_start(bucket->s3, problem))
+        return &bucket->blobs;
+    close_bucket(&bucket->blobs);
+    return NULL;
 }

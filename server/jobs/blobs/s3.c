@@ -1,100 +1,46 @@
 #include "server/jobs/blobs/s3.h"
 
 #include "server/base/clock.h"
+#include "server/jobs/blobs/aws.h"
+#include "server/jobs/blobs/credentials.h"
+#include "server/jobs/blobs/s3_address.h"
 
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <libxml/parser.h>
-#include <libxml/xpath.h>
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define FIRST_PAUSE 0.1
+#define LONGEST_PAUSE 4.0
+#define BUSY_SECONDS 20.0 /* for so long a store that asks us to slow down is tried again */
 
-enum {
-    TRIES = 4,
-    CONNECT_SECONDS = 5,
-    SILENT_SECONDS = 60,
-    HASTY_SECONDS = 5,
-    MAX_ANSWER = 1 << 20,
-    MAX_IDLE = 16,
-    MAX_STORE_URL = 900, /* a key has 1,024 bytes at most */
-};
+enum { TRIES = 4, SILENT_SECONDS = 60, MAX_IDLE = 16 };
 
 struct S3 {
-    Path base;   /* the bucket's URL */
-    Path prefix; /* empty, or with a final slash */
+    S3Address address;
     Path signing;
-    const char *key_id, *secret, *token, *ca_bundle; /* "" where unset */
+    Credentials credentials;
+    Patience *patience;
+    atomic_bool locked_out;
 
     pthread_mutex_t lock;
     CURL *idle[MAX_IDLE]; /* kept for their connections */
     size_t idle_count;
 };
 
-static const char *variable(const char *name, const char *fallback)
-{
-    const char *value = getenv(name);
-
-    return value && *value ? value : fallback;
-}
-
-/* Only characters that need no encoding, which servers do not all sign alike. */
-static bool locate(S3 *s3, const Settings *settings, const char *region, Problem *problem)
-{
-    const char *bucket = text_after(settings->object_store, "s3://");
-    int length = bucket ? (int)strcspn(bucket, "/") : 0;
-
-    if (!length || bucket[strspn(bucket, LETTERS_AND_DIGITS "-._/")] || strstr(bucket, "//") ||
-        strstr(bucket, "/.") || strlen(bucket) > MAX_STORE_URL)
-        return FAIL(problem, PROBLEM_INVALID_OPTION,
-                    "object_store takes s3://BUCKET or s3://BUCKET/PREFIX, in letters, digits, "
-                    "'-', '.', '_' and '/'");
-
-    const char *prefix = bucket + length + (bucket[length] == '/');
-    s3->prefix =
-        path_format("%s%s", prefix, *prefix && prefix[strlen(prefix) - 1] != '/' ? "/" : "");
-    if (*settings->s3_endpoint)
-        s3->base = path_format("%s/%.*s", settings->s3_endpoint, length, bucket);
-    else if (memchr(bucket, '.', (size_t)length)) /* AWS's certificates cover no such host */
-        s3->base = path_format("https://s3.%s.amazonaws.com/%.*s", region, length, bucket);
-    else
-        s3->base = path_format("https://%.*s.s3.%s.amazonaws.com", length, bucket, region);
-    return true;
-}
-
-static bool read_environment(S3 *s3, const Settings *settings, Problem *problem)
-{
-    const char *region = variable("AWS_REGION", variable("AWS_DEFAULT_REGION", "us-east-1"));
-
-    s3->key_id = variable("AWS_ACCESS_KEY_ID", "");
-    s3->secret = variable("AWS_SECRET_ACCESS_KEY", "");
-    s3->token = variable("AWS_SESSION_TOKEN", "");
-    s3->ca_bundle = variable("AWS_CA_BUNDLE", "");
-    s3->signing = path_format("aws:amz:%s:s3", region);
-    if (!*s3->key_id || !*s3->secret)
-        return FAIL(problem, PROBLEM_INVALID_OPTION,
-                    "object_store needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the "
-                    "environment");
-    if (strpbrk(s3->key_id, "\r\n") || strpbrk(s3->secret, "\r\n") || strpbrk(s3->token, "\r\n"))
-        return FAIL(problem, PROBLEM_INVALID_OPTION,
-                    "an AWS_* variable has a line break, as from a file; take it off");
-    if (region[strspn(region, LETTERS_AND_DIGITS "-_")])
-        return FAIL(problem, PROBLEM_INVALID_OPTION, "AWS_REGION takes a name such as eu-west-1");
-    return locate(s3, settings, region, problem);
-}
-
-S3 *s3_open(const Settings *settings, Problem *problem)
+S3 *s3_open(const Settings *settings, Patience *patience, Problem *problem)
 {
     S3 *s3 = calloc(1, sizeof *s3);
 
-    if (!(s3 || FAIL_MEMORY(problem)) || !read_environment(s3, settings, problem)) {
+    if (!(s3 || FAIL_MEMORY(problem)) || !s3_locate(settings, &s3->address, problem) ||
+        !credentials_init(&s3->credentials, problem)) {
         free(s3);
         return NULL;
     }
+    s3->signing = path_format("aws:amz:%s:s3", aws_region());
+    s3->patience = patience;
     xmlInitParser();
     pthread_mutex_init(&s3->lock, NULL);
     return s3;
@@ -107,9 +53,29 @@ void s3_close(S3 *s3)
     free(s3);
 }
 
+bool s3_may_be_path_style(const S3 *s3)
+{
+    return *s3->address.path_style_url.text;
+}
+
+void s3_use_path_style(S3 *s3)
+{
+    s3->address.url = s3->address.path_style_url;
+}
+
+bool s3_is_locked_out(const S3 *s3)
+{
+    return s3->locked_out;
+}
+
+bool s3_answered(const S3Answer *answer, const char *error_code)
+{
+    return strcmp(answer->error_code.text, error_code) == 0;
+}
+
 Path s3_key(const S3 *s3, const char *name)
 {
-    return path_format("%s%s", s3->prefix.text, name);
+    return path_format("%s%s", s3->address.prefix.text, name);
 }
 
 static CURL *take_handle(S3 *s3)
@@ -132,8 +98,30 @@ static void give_handle_back(S3 *s3, CURL *curl)
         curl_easy_cleanup(curl);
 }
 
+/* A call, over all its tries. */
+typedef struct {
+    S3 *s3;
+    const S3Call *call;
+    double began;
+    int tries;
+
+    /* Of the last try. */
+    long status;
+    curl_off_t retry_after;
+} Effort;
+
+static bool may_go_on(const Effort *effort, Problem *problem)
+{
+    const S3Call *call = effort->call;
+
+    return (!call->progress ||
+            progress_report(call->progress, call->sink ? "download" : "store", 0, problem)) &&
+           patience_lasts(effort->s3->patience, effort->began, problem);
+}
+
 /* One try at a call. */
 typedef struct {
+    const Effort *effort;
     const S3Call *call;
     CURL *curl;
     struct curl_slist *headers;
@@ -144,21 +132,12 @@ typedef struct {
     Problem local; /* a reason to stop that lies on this side */
 } Try;
 
-static long status_of(CURL *curl)
-{
-    long status = 0;
-
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-    return status;
-}
-
 static size_t on_data(char *data, size_t one, size_t size, void *context)
 {
     Try *try = context;
 
-    (void)one;
-    if (!try->call->sink || status_of(try->curl) / 100 != 2)
-        return ftell(try->body) < MAX_ANSWER ? fwrite(data, 1, size, try->body) : 0;
+    if (!try->call->sink || aws_status(try->curl) / 100 != 2)
+        return aws_collect(data, one, size, try->body);
     if (size > try->call->size - try->moved)
         return FAIL(&try->local, PROBLEM_IO_ERROR, "the object store does not honour ranges");
     memcpy(try->call->sink + try->moved, data, size);
@@ -183,11 +162,9 @@ static size_t on_read(char *buffer, size_t one, size_t size, void *context)
 static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
 {
     Try *try = context;
-    const S3Call *call = try->call;
 
     (void)a, (void)b, (void)c, (void)d;
-    return call->progress &&
-           !progress_report(call->progress, call->sink ? "download" : "store", 0, &try->local);
+    return !may_go_on(try->effort, &try->local);
 }
 
 static void add_header(Try *try, const char *start, const char *rest)
@@ -223,24 +200,19 @@ static void set_body(Try *try, CURL *curl)
     }
 }
 
-static void configure(const S3 *s3, Try *try, CURL *curl)
+static void configure(const S3 *s3, const Keys *keys, Try *try, CURL *curl)
 {
     const S3Call *call = try->call;
 
+    aws_configure(curl);
     curl_easy_setopt(curl, CURLOPT_URL,
-                     PATH("%s/%s%s%s", s3->base.text, call->key, call->query ? "?" : "",
+                     PATH("%s/%s%s%s", s3->address.url.text, call->key, call->query ? "?" : "",
                           call->query ? call->query : ""));
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
-    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, s3->signing.text);
-    curl_easy_setopt(curl, CURLOPT_USERNAME, s3->key_id);
-    curl_easy_setopt(curl, CURLOPT_PASSWORD, s3->secret);
-    if (*s3->ca_bundle)
-        curl_easy_setopt(curl, CURLOPT_CAINFO, s3->ca_bundle);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "onnxfuse/" ONNXFUSE_VERSION);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT, call->hasty ? (long)HASTY_SECONDS : 0L);
+    curl_easy_setopt(curl, CURLOPT_USERNAME, keys->id);
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, keys->secret);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, call->seconds);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     /* Joining an upload's parts can take minutes, in which S3 sends only a space now and then. */
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (call->text ? 10L : 1L) * SILENT_SECONDS);
@@ -252,40 +224,26 @@ static void configure(const S3 *s3, Try *try, CURL *curl)
 
     set_body(try, curl);
     add_header(try, "x-amz-content-sha256: ", "UNSIGNED-PAYLOAD"); /* its CRC-32C is signed */
-    if (*s3->token)
-        add_header(try, "x-amz-security-token: ", s3->token);
+    if (*keys->token)
+        add_header(try, "x-amz-security-token: ", keys->token);
     if (call->header)
         add_header(try, call->header, "");
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, try->headers);
-}
-
-static void copy_xml_text(xmlXPathContext *document, const char *path, char *to, size_t size)
-{
-    xmlXPathObject *found = xmlXPathEval((const xmlChar *)path, document);
-
-    text_copy(to, size, found ? (const char *)found->stringval : "");
-    xmlXPathFreeObject(found);
 }
 
 /* Of an error only the code is kept: the rest may repeat the request, with its token. False if the
  * body is not whole XML. */
 static bool read_body(const Try *try, S3Answer *answer)
 {
-    const char *text = try->text + strspn(try->text, " \t\r\n");
-    xmlDoc *document = xmlReadMemory(text, (int)strlen(text), NULL, NULL,
-                                     XML_PARSE_NONET | XML_PARSE_NOERROR | XML_PARSE_NOWARNING);
-    xmlXPathContext *context = document ? xmlXPathNewContext(document) : NULL;
+    xmlDoc *document = aws_parse_xml(try->text);
+    const xmlNode *root = xmlDocGetRootElement(document);
 
-    if (context) {
-        copy_xml_text(context, "string(/*[local-name()='Error']/*[local-name()='Code'])",
-                      answer->error_code.text, sizeof answer->error_code.text);
-        copy_xml_text(context, "string(//*[local-name()='UploadId'])", answer->upload_id,
-                      sizeof answer->upload_id);
-    }
-    bool ok = context != NULL;
-    xmlXPathFreeContext(context);
+    text_copy(answer->root.text, sizeof answer->root.text, root ? (const char *)root->name : "");
+    if (strcmp(answer->root.text, "Error") == 0)
+        aws_copy_element(document, "Code", answer->error_code.text, sizeof answer->error_code.text);
+    aws_copy_element(document, "UploadId", answer->upload_id, sizeof answer->upload_id);
     xmlFreeDoc(document);
-    return ok;
+    return *answer->root.text;
 }
 
 /* The request itself is at fault, or the object is. */
@@ -302,7 +260,7 @@ static bool is_for_good(long status, const char *code)
 
 static bool judge(const Try *try, CURLcode code, S3Answer *answer, Problem *problem)
 {
-    long status = status_of(try->curl);
+    long status = aws_status(try->curl);
     struct curl_header *etag;
 
     if (try->local.code) {
@@ -327,37 +285,94 @@ static bool judge(const Try *try, CURLcode code, S3Answer *answer, Problem *prob
            reader_fail_damaged(problem, "the object is cut short");
 }
 
-static bool try_call(S3 *s3, const S3Call *call, S3Answer *answer, Problem *problem)
+static bool try_call(Effort *effort, const Keys *keys, S3Answer *answer, Problem *problem)
 {
-    Try try = {.call = call, .curl = take_handle(s3)};
+    Try try = {.effort = effort, .call = effort->call, .curl = take_handle(effort->s3)};
 
-    *answer = (S3Answer){0};
     try.body = try.curl ? open_memstream(&try.text, &try.text_size) : NULL;
     if (!try.body) {
         curl_easy_cleanup(try.curl);
         return FAIL_MEMORY(problem);
     }
-    configure(s3, &try, try.curl);
+    configure(effort->s3, keys, &try, try.curl);
     CURLcode code = curl_easy_perform(try.curl);
     fclose(try.body);
     bool ok = judge(&try, code, answer, problem);
-    give_handle_back(s3, try.curl);
+    effort->status = aws_status(try.curl);
+    curl_easy_getinfo(try.curl, CURLINFO_RETRY_AFTER, &effort->retry_after);
+    give_handle_back(effort->s3, try.curl);
     curl_slist_free_all(try.headers);
     free(try.text);
     return ok;
 }
 
+/* Whether the store has refused the keys, and new ones are on their way. */
+static bool replace_refused_keys(S3 *s3, const S3Answer *answer)
+{
+    bool expired =
+        s3_answered(answer, "ExpiredToken") || s3_answered(answer, "TokenRefreshRequired");
+    bool unknown = s3_answered(answer, "InvalidAccessKeyId") ||
+                   text_starts_with(answer->error_code.text, "InvalidToken");
+
+    if ((expired || unknown) && credentials_renew_soon(&s3->credentials))
+        return true;
+    if (expired)
+        s3->locked_out = true;
+    return false;
+}
+
+static bool is_busy(long status, const S3Answer *answer)
+{
+    return status == 429 || status == 500 || (status >= 502 && status <= 504) ||
+           s3_answered(answer, "SlowDown");
+}
+
+/* The pause before the next try; negative if there is to be none. */
+static double plan_retry(const Effort *effort, const S3Answer *answer)
+{
+    double jitter = 0.5 + fmod(clock_seconds() * 1000, 1) / 2;
+    double pause = fmax(fmin(FIRST_PAUSE * pow(3, effort->tries - 1), LONGEST_PAUSE) * jitter,
+                        fmin((double)effort->retry_after, LONGEST_PAUSE));
+    double spent = clock_seconds() - effort->began;
+    bool is_probe = effort->call->seconds > 0;
+
+    if (is_probe && spent + pause > (double)effort->call->seconds)
+        return -1;
+    if (replace_refused_keys(effort->s3, answer))
+        return effort->tries <= TRIES ? pause : -1; /* one more, as a renewal may have to wait */
+    if (is_busy(effort->status, answer) && spent < BUSY_SECONDS)
+        return pause;
+    if (is_probe && (effort->status == 403 || effort->status == 404)) /* that is its finding */
+        return -1;
+    return effort->tries < TRIES ? pause : -1;
+}
+
+static bool wait_until(const Effort *effort, double time, Problem *problem)
+{
+    while (may_go_on(effort, problem)) {
+        double left = time - clock_seconds();
+        if (left < 0.001)
+            return true;
+        clock_sleep(fmin(left, PATIENCE_STEP));
+    }
+    return false;
+}
+
 bool s3_call(S3 *s3, const S3Call *call, S3Answer *answer, Problem *problem)
 {
+    Effort effort = {.s3 = s3, .call = call, .began = clock_seconds()};
     Problem failure;
+    Keys keys;
 
-    for (int tries = 1; !try_call(s3, call, answer, &failure); tries++) {
-        if (failure.code != PROBLEM_UNAVAILABLE || call->hasty || tries == TRIES) {
-            *problem = failure;
-            return false;
-        }
-        double jitter = 0.5 + fmod(clock_seconds() * 1000, 1) / 2;
-        clock_sleep(FIRST_PAUSE * pow(3, tries - 1) * jitter);
+    *answer = (S3Answer){0};
+    for (double pause = 0; pause >= 0 && wait_until(&effort, clock_seconds() + pause, &failure);) {
+        *answer = (S3Answer){0};
+        effort.tries++;
+        if (credentials_get(&s3->credentials, &keys, &failure) &&
+            try_call(&effort, &keys, answer, &failure))
+            return true;
+        pause = failure.code == PROBLEM_UNAVAILABLE ? plan_retry(&effort, answer) : -1;
     }
-    return true;
+    *problem = failure;
+    return false;
 }

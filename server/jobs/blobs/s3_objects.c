@@ -18,20 +18,26 @@ typedef struct {
     Problem *problem;
 } Put;
 
-static bool has_error(const S3Answer *answer, const char *code)
+Path s3_checksum_header(uint32_t crc)
 {
-    return strcmp(answer->error_code.text, code) == 0;
+    return path_format("x-amz-checksum-crc32c: %s", crc32c_base64(crc).text);
 }
 
-static ShortText range_checksum(const Put *put, uint64_t offset, uint64_t size)
+/* By the whole key, the only prefix that MinIO lists by. No key of ours begins another. */
+Path s3_uploads_query(const char *key)
 {
-    return crc32c_base64(manifest_range_crc(&put->source->manifest, offset, size));
+    return path_format("prefix=%s&uploads=", ESCAPED(key));
+}
+
+static uint32_t range_crc(const Put *put, uint64_t offset, uint64_t size)
+{
+    return manifest_range_crc(&put->source->manifest, offset, size);
 }
 
 static bool put_range(const Put *put, const char *query, uint64_t offset, uint64_t size,
                       S3Answer *answer)
 {
-    Path header = path_format("x-amz-checksum-crc32c: %s", range_checksum(put, offset, size).text);
+    Path header = s3_checksum_header(range_crc(put, offset, size));
     S3Call call = {.method = "PUT",
                    .key = put->key.text,
                    .query = query,
@@ -62,7 +68,8 @@ static bool put_parts(const Put *put, const char *upload, FILE *list)
         fprintf(list,
                 "<Part><ChecksumCRC32C>%s</ChecksumCRC32C><ETag>%s</ETag>"
                 "<PartNumber>%u</PartNumber></Part>",
-                range_checksum(put, offset, size).text, etag ? (const char *)etag : "", number);
+                crc32c_base64(range_crc(put, offset, size)).text, etag ? (const char *)etag : "",
+                number);
         xmlFree(etag);
     }
     fputs("</CompleteMultipartUpload>", list);
@@ -110,8 +117,13 @@ bool s3_put(S3 *s3, const char *name, Reader *source, const Progress *progress, 
 
     if (size <= LEAST_PART)
         return put_range(&put, NULL, 0, size, &(S3Answer){0});
-    /* Any that is open now is what an earlier try, or a repeated call, has left. */
-    return put_in_parts(&put) && s3_abort_uploads(s3, name, problem);
+    if (!put_in_parts(&put))
+        return false;
+
+    /* Any that is open now is what an earlier try, or a repeated call, has left. The object is
+     * whole whether or not they can be freed. */
+    s3_abort_uploads(s3, name, &(Problem){0});
+    return true;
 }
 
 typedef struct {
@@ -134,7 +146,7 @@ static bool fetch_range(Reader *reader, uint64_t offset, char *buffer, size_t si
     S3Answer answer;
 
     return s3_call(object->s3, &call, &answer, problem) ||
-           ((has_error(&answer, "NoSuchKey") || has_error(&answer, "InvalidRange")) &&
+           ((s3_answered(&answer, "NoSuchKey") || s3_answered(&answer, "InvalidRange")) &&
             reader_fail_damaged(problem, "the object is gone or cut short"));
 }
 
@@ -169,15 +181,13 @@ bool s3_delete(S3 *s3, const char *name, Problem *problem)
     S3Answer answer;
 
     return s3_call(s3, &(S3Call){.method = "DELETE", .key = key.text}, &answer, problem) ||
-           has_error(&answer, "NoSuchKey");
+           s3_answered(&answer, "NoSuchKey");
 }
 
-/* Asked for by the whole key, the only prefix that MinIO lists by. No key of ours begins another.
- */
 bool s3_abort_uploads(S3 *s3, const char *name, Problem *problem)
 {
     Path key = s3_key(s3, name);
-    Path search = path_format("prefix=%s&uploads=", ESCAPED(key.text));
+    Path search = s3_uploads_query(key.text);
     S3Answer answer;
 
     for (int aborts = 0; aborts < MOST_ABORTS; aborts++) {
@@ -190,29 +200,7 @@ bool s3_abort_uploads(S3 *s3, const char *name, Problem *problem)
         Path upload = upload_query(&answer);
         if (!s3_call(s3, &(S3Call){.method = "DELETE", .key = key.text, .query = upload.text},
                      &answer, problem))
-            return has_error(&answer, "NoSuchUpload");
+            return s3_answered(&answer, "NoSuchUpload");
     }
     return true;
-}
-
-/* Reading an object that is not there is the cheapest call whose error says what is wrong. */
-bool s3_probe(S3 *s3, Problem *problem)
-{
-    Path key = s3_key(s3, "probe");
-    S3Answer answer;
-
-    return s3_call(s3, &(S3Call){.method = "GET", .key = key.text, .hasty = true}, &answer,
-                   problem) ||
-           has_error(&answer, "NoSuchKey");
-}
-
-bool s3_probe_writing(S3 *s3, Problem *problem)
-{
-    Path key = s3_key(s3, "probe");
-    S3Call put = {.method = "PUT", .key = key.text, .text = "", .hasty = true};
-    S3Call removal = {.method = "DELETE", .key = key.text, .hasty = true};
-    S3Answer answer;
-
-    return s3_call(s3, &put, &answer, problem) &&
-           (s3_call(s3, &removal, &answer, problem) || has_error(&answer, "NoSuchKey"));
 }

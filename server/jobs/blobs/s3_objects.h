@@ -17,10 +17,8 @@ bool s3_delete(S3 *s3, const char *name, Problem *problem);
 /* Frees the parts of each upload to that name that was never completed. */
 bool s3_abort_uploads(S3 *s3, const char *name, Problem *problem);
 
-/* Whether the bucket is there, and takes our credentials. */
-bool s3_probe(S3 *s3, Problem *problem);
-
-/* Stores an empty object, and removes it. */
-bool s3_probe_writing(S3 *s3, Problem *problem);
+/* The parts of a call that the probes share with jobs. */
+Path s3_checksum_header(uint32_t crc);
+Path s3_uploads_query(const char *key);
 
 #endif

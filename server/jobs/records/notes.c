@@ -13,16 +13,31 @@ bool records_get_note(Records *records, const char *name, json_t **value, Proble
     return ok;
 }
 
-bool records_set_note(Records *records, const char *name, const json_t *value, Problem *problem)
+static bool write_note(Records *records, const char *script, const char *name, const json_t *value,
+                       Problem *problem)
 {
     char *text = text_from_json(value, JSON_COMPACT | JSON_ENCODE_ANY);
-    bool ok = script_run(records, SQL_DURABLE,
-                         "INSERT INTO notes VALUES ({name}, {value}) "
-                         "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+    bool ok = script_run(records, SQL_DURABLE, script,
                          json_pack("{ss ss}", "name", name, "value", text), NULL, problem);
 
     free(text);
     return ok;
+}
+
+#define ADD_NOTE_OR "INSERT INTO notes VALUES ({name}, {value}) ON CONFLICT (name) DO "
+
+bool records_set_note(Records *records, const char *name, const json_t *value, Problem *problem)
+{
+    return write_note(records, ADD_NOTE_OR "UPDATE SET value = excluded.value", name, value,
+                      problem);
+}
+
+bool records_set_note_once(Records *records, const char *name, const json_t *value, json_t **kept,
+                           Problem *problem)
+{
+    *kept = NULL;
+    return write_note(records, ADD_NOTE_OR "NOTHING", name, value, problem) &&
+           records_get_note(records, name, kept, problem);
 }
 
 bool records_take_duty(Records *records, const char *name, double seconds, Problem *problem)

@@ -1,6 +1,8 @@
 #include "server/jobs/records/notices.h"
 
+#include "server/base/log.h"
 #include "server/jobs/records/postgres_pool.h"
+#include "server/jobs/records/script.h"
 
 #include <math.h>
 #include <poll.h>
@@ -10,10 +12,10 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-enum { FIRST_PAUSE_MS = 100, LONGEST_PAUSE_MS = 2000 };
+enum { FIRST_PAUSE_MS = 100, LONGEST_PAUSE_MS = 2000, LOOK_MS = 500, LOOKS_TO_WARN = 4 };
 
 struct Notices {
-    const char *url;
+    Records *records;
     NoticeHandler *handle;
     void *context;
     int stop_event;
@@ -35,22 +37,55 @@ static void pass_on(const Notices *notices, char *payload)
     }
 }
 
+/* What is known of one connection. It is tested with a notice sent through another. */
+typedef struct {
+    bool listens, tested, hears;
+    int looks; /* since the test */
+} Line;
+
+static bool read_news(const Notices *notices, PGconn *connection, Line *line)
+{
+    if (!PQconsumeInput(connection))
+        return false;
+    for (PGresult *result; !PQisBusy(connection) && (result = PQgetResult(connection));) {
+        PQclear(result);
+        line->listens = true;
+        notices->handle(notices->context, NULL);
+    }
+    for (PGnotify *notice; (notice = PQnotifies(connection)); PQfreemem(notice)) {
+        line->hears |= line->tested;
+        pass_on(notices, notice->extra);
+    }
+    return true;
+}
+
+static void look_unprompted(const Notices *notices, Line *line)
+{
+    notices->handle(notices->context, NULL);
+    if (line->tested && line->looks < LOOKS_TO_WARN && ++line->looks == LOOKS_TO_WARN)
+        log_event(LOG_WARNING, "no_notices",
+                  json_pack("{ss}", "detail",
+                            "LISTEN hears nothing, as behind a pooler in transaction mode, so "
+                            "this replica polls the database; session mode spares it that"));
+}
+
 /* Until the connection breaks, or it is time to stop. */
 static void listen_on(const Notices *notices, PGconn *connection)
 {
     struct pollfd events[] = {{.fd = notices->stop_event, .events = POLLIN},
                               {.fd = PQsocket(connection), .events = POLLIN}};
+    Line line = {0};
 
     if (!PQsendQuery(connection, "LISTEN " NOTICE_CHANNEL))
         return;
-    while (poll(events, COUNT(events), -1) > 0 && !events[0].revents &&
-           PQconsumeInput(connection)) {
-        for (PGresult *result; !PQisBusy(connection) && (result = PQgetResult(connection));) {
-            PQclear(result);
-            notices->handle(notices->context, NULL);
-        }
-        for (PGnotify *notice; (notice = PQnotifies(connection)); PQfreemem(notice))
-            pass_on(notices, notice->extra);
+    while (poll(events, COUNT(events), line.hears ? -1 : LOOK_MS) >= 0 && !events[0].revents) {
+        if (!events[1].revents)
+            look_unprompted(notices, &line);
+        else if (!read_news(notices, connection, &line))
+            return;
+        if (line.listens && !line.tested)
+            line.tested = script_run(notices->records, SQL_WRITE, "NOTIFY " NOTICE_CHANNEL,
+                                     json_object(), NULL, &(Problem){0});
     }
 }
 
@@ -62,7 +97,8 @@ static void *keep_listening(void *argument)
     int pause = FIRST_PAUSE_MS;
 
     do {
-        PGconn *connection = postgres_connect(notices->url, &(Problem){0});
+        PGconn *connection =
+            postgres_connect(notices->records->settings->database_url, &(Problem){0});
         pause = connection ? FIRST_PAUSE_MS : (int)fmin(2 * pause, LONGEST_PAUSE_MS);
         if (connection)
             listen_on(notices, connection);
@@ -71,12 +107,12 @@ static void *keep_listening(void *argument)
     return NULL;
 }
 
-Notices *notices_start(const char *url, NoticeHandler *handle, void *context, Problem *problem)
+Notices *notices_start(Records *records, NoticeHandler *handle, void *context, Problem *problem)
 {
     Notices *notices = malloc(sizeof *notices);
 
     if (notices) {
-        *notices = (Notices){url, handle, context, .stop_event = eventfd(0, EFD_CLOEXEC)};
+        *notices = (Notices){records, handle, context, .stop_event = eventfd(0, EFD_CLOEXEC)};
         if (notices->stop_event >= 0 &&
             pthread_create(&notices->thread, NULL, keep_listening, notices) == 0)
             return notices;

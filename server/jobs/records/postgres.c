@@ -6,8 +6,18 @@
 
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define ANSWER_SECONDS 10.0
+
+/* The server must give up before we do: while it waits for a lock, it would not notice that we have
+ * hung up, and would keep the connection. */
+#define SET_LIMITS \
+    "SELECT set_config('lock_timeout', '5s', true), set_config('statement_timeout', '8s', true)"
+
+/* Whatever the database's default. A statement that follows a lock must see what the lock's last
+ * holder has committed. */
+#define BEGIN "BEGIN ISOLATION LEVEL READ COMMITTED"
 
 /* An advisory lock has two keys. The first is "onnx" in ASCII, to keep clear of other programs. */
 #define MIGRATION_LOCK "1869508216, 1"
@@ -81,31 +91,40 @@ static bool send_statement(PGconn *connection, const Statement *statement)
     return PQsendQueryParams(connection, statement->text, (int)count, types, texts, NULL, NULL, 0);
 }
 
+static bool send_text(PGconn *connection, const char *text)
+{
+    return PQsendQueryParams(connection, text, 0, NULL, NULL, NULL, NULL, 0);
+}
+
 static bool send_script(PGconn *connection, SqlMode mode, const Statement *statements, size_t count)
 {
-    static const Statement lazy_commit = {
-        .text = "SELECT set_config('synchronous_commit', 'off', true)"};
     bool ok = PQsetnonblocking(connection, true) == 0 && PQenterPipelineMode(connection) &&
-              (mode != SQL_WRITE || send_statement(connection, &lazy_commit));
+              send_text(connection, BEGIN) &&
+              send_text(connection, mode == SQL_WRITE ? SET_LIMITS
+                                        ", set_config('synchronous_commit', 'off', true)"
+                                                      : SET_LIMITS);
 
     for (size_t i = 0; ok && i < count; i++)
         ok = send_statement(connection, &statements[i]);
-    return ok && PQpipelineSync(connection);
+    return ok && send_text(connection, "COMMIT") && PQpipelineSync(connection);
 }
 
 /* Moves bytes both ways until PQgetResult would not block. */
-static bool await_result(PGconn *connection, double deadline, Problem *problem)
+static bool await_result(PGconn *connection, Patience *patience, double began, Problem *problem)
 {
     while (PQisBusy(connection)) {
         int unsent = PQflush(connection);
         struct pollfd socket = {PQsocket(connection), unsent ? POLLIN | POLLOUT : POLLIN, 0};
-        double left = deadline - clock_seconds();
 
-        if (unsent >= 0 && (left <= 0 || poll(&socket, 1, (int)(left * 1000)) == 0))
-            return FAIL(problem, PROBLEM_UNAVAILABLE, "the database did not answer within %g s",
-                        ANSWER_SECONDS);
-        if (unsent < 0 || !PQconsumeInput(connection))
+        if (unsent >= 0 && poll(&socket, 1, (int)(PATIENCE_STEP * 1000)) == 0) {
+            if (clock_seconds() > began + ANSWER_SECONDS)
+                return FAIL(problem, PROBLEM_UNAVAILABLE, "the database did not answer within %g s",
+                            ANSWER_SECONDS);
+            if (!patience_lasts(patience, began, problem))
+                return false;
+        } else if (unsent < 0 || !PQconsumeInput(connection)) {
             return postgres_fail(connection, NULL, problem);
+        }
     }
     return PQstatus(connection) == CONNECTION_OK || postgres_fail(connection, NULL, problem);
 }
@@ -143,20 +162,20 @@ static bool check_result(const PGconn *connection, const PGresult *result, Probl
            postgres_fail(connection, result, problem);
 }
 
-/* The answer to the pipeline's end comes once the transaction has committed. */
-static bool receive_script(PGconn *connection, json_t *rows, Problem *problem)
+static bool receive_script(PGconn *connection, Patience *patience, json_t *rows, Problem *problem)
 {
-    double deadline = clock_seconds() + ANSWER_SECONDS;
+    double began = clock_seconds();
     bool ok = true;
 
     for (bool ended = false; ok && !ended;) {
-        if (!await_result(connection, deadline, problem))
+        if (!await_result(connection, patience, began, problem))
             return false;
         PGresult *result = PQgetResult(connection); /* NULL between statements */
         ended = result && PQresultStatus(result) == PGRES_PIPELINE_SYNC;
         if (result && !ended)
             ok = check_result(connection, result, problem) &&
-                 (read_rows(result, rows) || FAIL_MEMORY(problem));
+                 (strcmp(PQcmdStatus(result), "COMMIT") == 0 || read_rows(result, rows) ||
+                  FAIL_MEMORY(problem));
         PQclear(result);
     }
     return ok && (PQexitPipelineMode(connection) || postgres_fail(connection, NULL, problem));
@@ -171,7 +190,7 @@ static bool run_script(Sql *sql, SqlMode mode, const Statement *statements, size
         return false;
 
     bool ok = send_script(connection, mode, statements, count)
-                  ? receive_script(connection, rows, problem)
+                  ? receive_script(connection, &sql->patience, rows, problem)
                   : postgres_fail(connection, NULL, problem);
     pool_give_back(pool, connection);
     return ok;
@@ -193,13 +212,14 @@ static bool execute(PGconn *connection, const char *text, uint64_t *number, Prob
 static bool migrate(PGconn *connection, Problem *problem)
 {
     uint64_t format = 0;
-    bool ok = execute(connection,
-                      "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s';"
+    bool ok =
+        execute(connection,
+                BEGIN "; SET LOCAL idle_in_transaction_session_timeout = '10s';"
                       "SELECT pg_advisory_xact_lock(" MIGRATION_LOCK ");"
                       "CREATE TABLE IF NOT EXISTS onnxfuse_formats (format SERIAL PRIMARY KEY);"
                       "SELECT count(*) FROM onnxfuse_formats",
-                      &format, problem) &&
-              sql_check_format(format, COUNT(migrations), problem);
+                &format, problem) &&
+        sql_check_format(format, COUNT(migrations), problem);
 
     for (size_t step = format; ok && step < COUNT(migrations); step++)
         ok = execute(connection, migrations[step], NULL, problem) &&
@@ -216,18 +236,20 @@ static void close_pool(Sql *sql)
 Sql *postgres_open(const char *url, Problem *problem)
 {
     Postgres *postgres = malloc(sizeof *postgres);
-    Pool *pool = pool_new(url);
-    PGconn *connection = NULL;
-    bool ok = ((postgres && pool) || FAIL_MEMORY(problem)) &&
-              (connection = pool_take(pool, problem)) && migrate(connection, problem);
-
-    if (connection)
-        pool_give_back(pool, connection);
-    if (ok) {
-        *postgres = (Postgres){{&dialect, run_script, close_pool}, pool};
-        return &postgres->sql;
+    if (!postgres) {
+        (void)FAIL_MEMORY(problem);
+        return NULL;
     }
-    pool_free(pool);
-    free(postgres);
+
+    *postgres = (Postgres){{&dialect, run_script, .close = close_pool},
+                           pool_new(url, &postgres->sql.patience)};
+    PGconn *connection = NULL;
+    bool ok = (postgres->pool || FAIL_MEMORY(problem)) &&
+              (connection = pool_take(postgres->pool, problem)) && migrate(connection, problem);
+    if (connection)
+        pool_give_back(postgres->pool, connection);
+    if (ok)
+        return &postgres->sql;
+    close_pool(&postgres->sql);
     return NULL;
 }

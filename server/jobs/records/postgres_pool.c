@@ -15,6 +15,7 @@ enum { POOL_SIZE = 6 };
 
 struct Pool {
     const char *url;
+    Patience *patience;
     pthread_mutex_t lock;
     pthread_cond_t returned;
     PGconn *idle[POOL_SIZE];
@@ -103,13 +104,15 @@ bool postgres_fail(const PGconn *connection, const PGresult *result, Problem *pr
                 "the database failed: %.*s", (int)strcspn(message, "\n"), message);
 }
 
-Pool *pool_new(const char *url)
+Pool *pool_new(const char *url, Patience *patience)
 {
     Pool *pool = malloc(sizeof *pool);
 
     if (pool)
-        *pool = (Pool){
-            .url = url, .lock = PTHREAD_MUTEX_INITIALIZER, .returned = PTHREAD_COND_INITIALIZER};
+        *pool = (Pool){.url = url,
+                       .patience = patience,
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .returned = PTHREAD_COND_INITIALIZER};
     return pool;
 }
 
@@ -147,6 +150,8 @@ static PGconn *connect_anew(Pool *pool, Problem *problem)
 
 PGconn *pool_take(Pool *pool, Problem *problem)
 {
+    double began = clock_seconds();
+
     pthread_mutex_lock(&pool->lock);
     while (pool->taken == POOL_SIZE)
         pthread_cond_wait(&pool->returned, &pool->lock);
@@ -157,10 +162,12 @@ PGconn *pool_take(Pool *pool, Problem *problem)
         *problem = pool->failure;
     pthread_mutex_unlock(&pool->lock);
 
-    if (!connection && !too_soon)
+    if (!connection && !too_soon && patience_lasts(pool->patience, began, problem))
         connection = connect_anew(pool, problem);
-    if (!connection)
+    if (!connection) {
+        patience_lasts(pool->patience, began, problem); /* a slow failure uses it up */
         pool_give_back(pool, NULL);
+    }
     return connection;
 }
 

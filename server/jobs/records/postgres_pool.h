@@ -2,7 +2,7 @@
 #ifndef SERVER_JOBS_RECORDS_POSTGRES_POOL_H
 #define SERVER_JOBS_RECORDS_POSTGRES_POOL_H
 
-#include "server/base/problem.h"
+#include "server/jobs/patience.h"
 
 #include <libpq-fe.h>
 
@@ -14,8 +14,8 @@ bool postgres_fail(const PGconn *connection, const PGresult *result, Problem *pr
 
 typedef struct Pool Pool;
 
-/* `url` is not copied. */
-Pool *pool_new(const char *url);
+/* Neither is copied. */
+Pool *pool_new(const char *url, Patience *patience);
 void pool_free(Pool *pool);
 
 /* Waits while all are in use. After a failure to connect it fails at once, for a pause that

@@ -29,6 +29,11 @@ void records_close(Records *records)
     free(records);
 }
 
+void records_hurry(Records *records)
+{
+    patience_hurry(&records->sql->patience);
+}
+
 static json_int_t milliseconds(double seconds)
 {
     return (json_int_t)(seconds * 1000);
@@ -69,6 +74,6 @@ bool script_run_on_job(Records *records, SqlMode mode, const char *script, json_
 
 bool records_probe(Records *records, Problem *problem)
 {
-    return script_run(records, SQL_WRITE, "DELETE FROM notes WHERE name = ''", json_object(), NULL,
+    return script_run(records, SQL_WRITE, "DELETE FROM jobs WHERE id = ''", json_object(), NULL,
                       problem);
 }

@@ -19,7 +19,10 @@ typedef struct Records Records;
 Records *records_open(const Settings *settings, Problem *problem);
 void records_close(Records *records);
 
-/* Whether the database takes writes. */
+/* For a daemon that is about to exit: see patience.h. */
+void records_hurry(Records *records);
+
+/* Whether the table of jobs takes writes. */
 bool records_probe(Records *records, Problem *problem);
 
 /* Coming in. Each lane holds max_queue jobs that are received or queued; past that,
@@ -44,10 +47,16 @@ bool records_find_event(Records *records, const char *event, JobId *job, Problem
 typedef struct {
     Lane lane;
     bool attached_only;
-    bool alone; /* nothing else runs in the lane; if false, a job that has crashed is not taken */
+    bool alone; /* nothing else runs in the lane */
 } Claim;
 
-/* Takes the first in line. An attached job goes only to the replica that received it. */
+/* A suspect may be what killed the daemons that ran it. It runs alone, so that no other job takes
+ * the blame. Replicas also die of evictions, so among them one death raises no suspicion. */
+bool records_suspect(const Records *records, const Job *job);
+
+/* Takes the first in line. An attached job goes only to the replica that received it. A daemon on
+ * its own lets its lane run empty for a suspect. A busy replica passes over it, and leaves it to an
+ * idle one, until it has waited for ten leases. */
 bool records_claim(Records *records, const Claim *claim, Job *job, Problem *problem);
 
 /* Renews the lease, and stores the stage and progress. */
@@ -57,8 +66,8 @@ bool records_renew_run(Records *records, const Job *job, Problem *problem);
 bool records_finish(Records *records, Job *job, Problem *problem);
 bool records_put_back(Records *records, const Job *job, Problem *problem);
 
-/* For a job of LIST_LAPSED, whose replica fell silent: one that ran is queued again with a crash
- * counted, one that was attached is cancelled, and one that was being received is abandoned.
+/* For a job of LIST_LAPSED, whose replica fell silent: one that ran is queued again and one that
+ * was attached is cancelled, each with a crash counted. One that was being received is abandoned.
  * Brings `job` up to date. */
 bool records_reclaim(Records *records, Job *job, Problem *problem);
 
@@ -114,6 +123,10 @@ bool records_totals(Records *records, Totals *totals, Problem *problem);
 /* Small named values that outlive the daemon. A missing one reads as NULL. */
 bool records_get_note(Records *records, const char *name, json_t **value, Problem *problem);
 bool records_set_note(Records *records, const char *name, const json_t *value, Problem *problem);
+
+/* Leaves a note that is there as it is. `kept` is what the note then says. */
+bool records_set_note_once(Records *records, const char *name, const json_t *value, json_t **kept,
+                           Problem *problem);
 
 /* A duty is a chore that one replica does for all. Whoever has it keeps it by asking again within
  * `seconds` and a lease. */

@@ -6,7 +6,7 @@
 #ifndef SERVER_JOBS_RECORDS_SQL_H
 #define SERVER_JOBS_RECORDS_SQL_H
 
-#include "server/base/problem.h"
+#include "server/jobs/patience.h"
 
 typedef enum {
     SQL_READ,
@@ -48,6 +48,7 @@ struct Sql {
     bool (*run)(Sql *sql, SqlMode mode, const Statement *statements, size_t count, json_t *rows,
                 Problem *problem);
     void (*close)(Sql *sql);
+    Patience patience;
 };
 
 bool sql_check_format(uint64_t found, size_t newest, Problem *problem);

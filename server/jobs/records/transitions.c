@@ -101,19 +101,38 @@ bool records_find_event(Records *records, const char *event, JobId *job, Problem
     return ok;
 }
 
+static int crashes_of_a_suspect(const Records *records)
+{
+    return records->shared ? 2 : 1;
+}
+
+bool records_suspect(const Records *records, const Job *job)
+{
+    return job->crashes >= crashes_of_a_suspect(records);
+}
+
+#define CLAIM_FIRST                                                                             \
+    "UPDATE jobs SET state = 'running', owner = {owner}, attempt = attempt + 1, started_at = "  \
+    "{now}, lease_until = {now} + {lease}, stage = 'start' WHERE sequence = (SELECT sequence "  \
+    "FROM jobs WHERE finished_at = 0 AND state = 'queued' AND lane = {lane} AND (attached = 1 " \
+    "AND owner = {owner} OR attached = 0 AND {attached_only} = 0) "
+#define IN_LINE " ORDER BY sequence LIMIT 1 {skip_locked}) "
+#define MAY_START " (crashes < {suspect} OR {alone} = 1) "
+#define OVERDUE " lease_until + 10 * {lease} < {now} "
+
 bool records_claim(Records *records, const Claim *claim, Job *job, Problem *problem)
 {
+    const char *script = records->shared ? CLAIM_FIRST "AND (" MAY_START "OR" OVERDUE ")" IN_LINE
+                                                       "RETURNING" WHOLE_ROW
+                                         : CLAIM_FIRST IN_LINE "AND" MAY_START
+                                                               "RETURNING" WHOLE_ROW;
+
     *job = (Job){0};
-    return script_run_on_job(
-        records, durable_if_shared(records),
-        "UPDATE jobs SET state = 'running', owner = {owner}, attempt = attempt + 1, started_at = "
-        "{now}, lease_until = {now} + {lease}, stage = 'start' WHERE sequence = (SELECT sequence "
-        "FROM jobs WHERE finished_at = 0 AND state = 'queued' AND lane = {lane} AND (attached = 1 "
-        "AND owner = {owner} OR attached = 0 AND {attached_only} = 0) ORDER BY sequence LIMIT 1 "
-        "{skip_locked}) AND (crashes = 0 OR {alone} = 1) RETURNING" WHOLE_ROW,
-        json_pack("{si sb sb}", "lane", (int)claim->lane, "attached_only", claim->attached_only,
-                  "alone", claim->alone),
-        job, problem);
+    return script_run_on_job(records, durable_if_shared(records), script,
+                             json_pack("{si sb sb si}", "lane", (int)claim->lane, "attached_only",
+                                       claim->attached_only, "alone", claim->alone, "suspect",
+                                       crashes_of_a_suspect(records)),
+                             job, problem);
 }
 
 bool records_renew_run(Records *records, const Job *job, Problem *problem)
@@ -146,13 +165,14 @@ bool records_put_back(Records *records, const Job *job, Problem *problem)
                              row_from_job(job), NULL, problem);
 }
 
+#define COUNT_CRASH ", crashes = crashes + 1 "
 #define IF_STILL_LAPSED "WHERE id = {id} AND state = {state} AND" LAPSED "RETURNING" BRIEF_ROW
 
 bool records_reclaim(Records *records, Job *job, Problem *problem)
 {
     const char *script = job->state == JOB_RECEIVING ? ABANDON IF_STILL_LAPSED
-                         : job->attached             ? CANCEL IF_STILL_LAPSED
-                                         : REQUEUE ", crashes = crashes + 1 " IF_STILL_LAPSED;
+                         : job->attached             ? CANCEL COUNT_CRASH IF_STILL_LAPSED
+                                                     : REQUEUE COUNT_CRASH IF_STILL_LAPSED;
 
     return script_run_on_job(records, SQL_DURABLE, script,
                              json_pack("{ss ss ss}", "id", job->id.text, "state",
