@@ -117,7 +117,7 @@ static void drain(Daemon *daemon, const Settings *settings)
 
 static void stop(Daemon *daemon)
 {
-    jobs_stop(&daemon->jobs);
+    jobs_hurry(&daemon->jobs);
     http_stop(daemon->http);
     workers_stop(daemon->workers);
     ticker_stop(daemon->leases);
@@ -137,7 +137,7 @@ static int serve(const Settings *settings)
     if (ok) {
         announce(&daemon, settings);
         sigwait(&daemon.stop_signals, &(int){0});
-        ok = data_dir_is_intact(&daemon.jobs.data_dir, &problem);
+        ok = jobs_can_go_on(&daemon.jobs, &problem);
         drain(&daemon, settings);
     }
     stop(&daemon);

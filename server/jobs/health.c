@@ -27,7 +27,7 @@ void health_check(void *context)
     Health *health = &jobs->health;
     Problem problem;
 
-    if (!jobs->draining && !data_dir_is_intact(&jobs->data_dir, &problem)) {
+    if (!jobs->draining && !jobs_can_go_on(jobs, &problem)) {
         kill(getpid(), SIGTERM);
         return;
     }
