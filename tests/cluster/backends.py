@@ -16,6 +16,7 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[2]
 MINIO = ROOT / os.environ.get("MINIO", "build/minio/bin/minio")
 BUCKET = "onnxfuse"
+S3_DOMAIN = "s3.localhost"  # libcurl takes any name below localhost for loopback, and asks no resolver
 PASSWORD, KEY_ID, SECRET_KEY = "pg-hush-hush", "onnxfuse-tests", "s3-hush-hush"
 
 
@@ -69,14 +70,15 @@ class Postgres(Server):
         subprocess.run([self.programs / "initdb", *setup], cwd=folder, check=True, capture_output=True, **self.options)
         self.command = [self.programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
 
-    def psql(self, text):
-        return subprocess.run([self.programs / "psql", "-XAtq", self.url, "-c", text], capture_output=True, text=True)
+    def psql(self, text, url=None):
+        command = [self.programs / "psql", "-XAtq", url or self.url, "-c", text]
+        return subprocess.run(command, capture_output=True, text=True)
 
     def answers(self):
         return self.psql("SELECT 1").returncode == 0
 
-    def run(self, text):
-        done = self.psql(text)
+    def run(self, text, url=None):
+        done = self.psql(text, url)
         assert done.returncode == 0, done.stderr
         return done.stdout.split()
 
@@ -91,7 +93,7 @@ class Minio(Server):
         self.command = [MINIO, "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "data"]
         quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
         owner = {"HOME": str(folder), "MINIO_ROOT_USER": KEY_ID, "MINIO_ROOT_PASSWORD": SECRET_KEY}
-        self.options = {"env": quiet | owner}
+        self.options = {"env": quiet | owner | {"MINIO_DOMAIN": S3_DOMAIN}}
 
     def call(self, method, path, *flags, service="s3"):
         signing = ["--aws-sigv4", f"aws:amz:us-east-1:{service}", "-u", f"{KEY_ID}:{SECRET_KEY}"]
@@ -148,10 +150,14 @@ class Space:
 
 @contextlib.contextmanager
 def backends():
-    """Also replaces any AWS credentials in the environment by those of this S3 server."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "PG"))]:
+    """Also replaces any AWS credentials in the environment by those of this S3 server.
+
+    A call that strays from loopback, as to one of Amazon's own addresses, goes to a proxy that is not there.
+    """
+    for name in [name for name in os.environ if name.startswith(("AWS_", "PG")) or name.lower().endswith("_proxy")]:
         del os.environ[name]
-    os.environ.update(AWS_ACCESS_KEY_ID=KEY_ID, AWS_SECRET_ACCESS_KEY=SECRET_KEY, no_proxy="127.0.0.1")
+    os.environ.update(AWS_ACCESS_KEY_ID=KEY_ID, AWS_SECRET_ACCESS_KEY=SECRET_KEY)
+    os.environ.update(all_proxy=f"http://127.0.0.1:{free_port()}", no_proxy="127.0.0.1,localhost")
     with tempfile.TemporaryDirectory(prefix="onnxfuse-backends-") as folder, contextlib.ExitStack() as stack:
         Path(folder).chmod(0o711)
         servers = Postgres(Path(folder, "postgres")), Minio(Path(folder, "minio"))

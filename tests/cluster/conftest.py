@@ -1,6 +1,7 @@
 import pytest
 from backends import PASSWORD, SECRET_KEY, Space, backends
 from faulty_store import FaultyStore
+from harness import run
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +27,19 @@ def replica(space, serve):
     yield start
     for daemon in started:
         assert not any(secret in daemon.log_path.read_text() for secret in (PASSWORD, SECRET_KEY))
+
+
+@pytest.fixture
+def refused_start(space, tmp_path):
+    """Gives what a replica says that does not start."""
+
+    def start(**settings):
+        flags = [f"--{name}={value}" for name, value in (space.settings | settings).items()]
+        done = run("serve", "--listen=127.0.0.1:0", f"--data-dir={tmp_path / 'refused'}", *flags)
+        assert done.returncode in (1, 2) and "hush" not in done.stderr, done.stderr
+        return done.stderr
+
+    return start
 
 
 @pytest.fixture

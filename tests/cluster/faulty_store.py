@@ -23,6 +23,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if refusal := self.server.refusal(self):
+            return self.answer(refusal[0], ERROR % refusal[1].encode())
         fault = self.server.take_fault(f"{self.command} {self.path}")
         if callable(fault):
             fault()
@@ -46,11 +48,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class FaultyStore(http.server.ThreadingHTTPServer):
-    """`faults` is a list of (pattern of "METHOD PATH", fault). Each strikes once. A function is called instead."""
+    """`faults` is a list of (pattern of "METHOD PATH", fault). Each strikes once. A function is called instead.
+
+    `refusal` is asked about each request, and may give the status and the code of an error to answer it with.
+    """
 
     def __init__(self, upstream_port):
         super().__init__(("127.0.0.1", 0), Handler)
         self.upstream_port, self.faults = upstream_port, []
+        self.refusal = lambda request: None
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 

@@ -4,6 +4,7 @@ import http.client
 import random
 
 import pytest
+from backends import BUCKET, S3_DOMAIN, free_port
 from harness import PLAIN, make_tar, read_tar, wait_for
 from length import only_in_full
 
@@ -31,6 +32,43 @@ def test_each_documented_fault_is_retried(replica, space, faulty):
     assert faulty.faults == space.open_uploads(f"{job}.upload") == space.open_uploads(f"{job}.1.result") == []
 
 
+def has_checksum(request):
+    return "x-amz-checksum-crc32c" in request.headers
+
+
+@pytest.mark.parametrize(
+    ("is_refused", "error", "need"),
+    [
+        (has_checksum, (501, "NotImplemented"), "CRC-32C"),
+        (lambda request: "uploads" in request.path, (403, "AccessDenied"), "ListBucketMultipartUploads"),
+        (lambda request: "uploadId" in request.path, (403, "AccessDenied"), "AbortMultipartUpload"),
+        (lambda request: "Range" in request.headers, (501, "NotImplemented"), "range"),
+    ],
+    ids=["checksums", "listing", "aborting", "ranges"],
+)
+def test_a_store_that_lacks_what_jobs_need_is_refused(refused_start, space, faulty, is_refused, error, need):
+    faulty.refusal = lambda request: is_refused(request) and error
+    said = refused_start(s3_endpoint=faulty.url)
+    assert (need in said, error[1] in said, space.objects()) == (True, True, set())
+
+
+def test_a_store_that_is_busy_and_wants_a_checksum_on_each_put_works(replica, faulty):
+    faulty.refusal = lambda request: request.command == "PUT" and not has_checksum(request) and (400, "InvalidRequest")
+    faulty.faults += [(f"{method} .*probe", "slow down") for method in ("GET", "PUT", "DELETE")]
+    daemon = replica(s3_endpoint=faulty.url)
+    faulty.faults += [("GET .*probe", "slow down"), *[("PUT .*upload", "slow down")] * 4]
+    assert daemon.finish(daemon.submit(MODEL))["state"] == "succeeded"
+    assert (faulty.faults, [entry for entry in daemon.log() if entry["event"] == "object_store"]) == ([], [])
+
+
+@pytest.mark.parametrize("host", [f"{BUCKET}.{S3_DOMAIN}", f"{BUCKET}.localhost"], ids=["virtual", "namesake"])
+def test_a_host_that_begins_with_the_name_of_the_bucket(replica, space, monkeypatch, optimized_plain, host):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://{host}:{space.minio.port}/")
+    answer = replica(s3_endpoint="").post("/optimize", MODEL)
+    assert (answer.body, space.objects()) == (optimized_plain, {f"{answer.headers['Onnxfuse-Job']}.1.result"})
+
+
 @only_in_full
 def test_a_job_whose_upload_is_not_stored_is_not_accepted(replica, space, faulty):
     daemon = replica(s3_endpoint=faulty.url)
@@ -38,6 +76,13 @@ def test_a_job_whose_upload_is_not_stored_is_not_accepted(replica, space, faulty
     assert daemon.post("/jobs", MODEL).problem == (503, "unavailable")
     assert daemon.jobs() == []
     wait_for(lambda: space.objects() == set())
+
+
+@only_in_full
+def test_an_object_is_stored_once_though_old_parts_cannot_be_listed(replica, space, faulty):
+    daemon = replica(s3_endpoint=faulty.url)
+    faulty.refusal = lambda request: request.command == "GET" and "uploads" in request.path and (403, "AccessDenied")
+    assert daemon.finish(daemon.submit(LARGE))["state"] == "succeeded"
 
 
 def test_a_store_that_reads_but_refuses_writes_is_an_outage(replica, faulty):

@@ -5,15 +5,14 @@ import json
 import shutil
 import signal
 import socket
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from backends import PASSWORD, SECRET_KEY
-from harness import PLAIN, PROGRAM, external_files, make_form, read_tar, run, slow_archive, wait_for
+from backends import PASSWORD, SECRET_KEY, Space
+from harness import PLAIN, external_files, make_form, read_tar, slow_archive, wait_for
 from hub_standin import REPO, WRITER, File, Hub
 from length import only_in_full
 
@@ -135,6 +134,59 @@ def test_a_replica_that_was_stopped_past_its_lease_publishes_nothing(replica, sp
     assert stalling.job(job) == finished
     assert stalling.get(f"/jobs/{job}/model").body == optimized_plain
     wait_for(lambda: space.objects() == {f"{job}.2.result"})
+
+
+def test_a_client_of_a_replica_that_stalled_is_told_to_send_again(replica, space):
+    stalling, other = replica(lease="0.5s"), replica(lease="0.5s")
+    with contextlib.closing(stalling.connect()) as client:
+        client.request("POST", "/optimize", ENDLESS)
+        wait_for(lambda: running(stalling))
+        stalling.process.send_signal(signal.SIGSTOP)
+        try:
+            wait_for(lambda: other.jobs()[0]["state"] == "cancelled")
+        finally:
+            stalling.process.send_signal(signal.SIGCONT)
+        answer = client.getresponse()
+        assert (answer.status, json.load(answer)["code"]) == (503, "unavailable")
+
+
+def test_a_suspect_holds_up_no_other_job_and_does_not_wait_for_ever(replica, space):
+    leaving = replica(lease="1h")
+    suspect = leaving.submit(ENDLESS)
+    wait_for(lambda: running(leaving))
+    busy = replica(lease="1h", workers=3)
+    busy.submit(ENDLESS)
+    wait_for(lambda: running(busy))
+    leaving.kill()
+    space.sql(f"UPDATE jobs SET state = 'queued', owner = '', crashes = 2 WHERE id = '{suspect}'")
+
+    assert busy.finish(busy.submit(MODEL))["state"] == "succeeded"
+    assert busy.job(suspect)["state"] == "queued"
+    space.sql(f"UPDATE jobs SET lease_until = lease_until - 12 * 3600 * 1000 WHERE id = '{suspect}'")
+    wait_for(lambda: busy.job(suspect)["state"] == "running")
+
+
+def test_a_store_that_hangs_holds_up_no_stop(replica, space, faulty):
+    daemon = replica(lease="1h", s3_endpoint=faulty.url)
+    finished = daemon.finish(daemon.submit(MODEL))["id"]
+    hanging, ended = [], threading.Event()
+
+    def hang(request):
+        if hanging or (request.command, request.path[-6:]) == ("PUT", "result"):
+            hanging.append(request.path)
+            ended.wait()
+
+    faulty.refusal = hang
+    try:
+        job = daemon.submit(MODEL)
+        wait_for(lambda: hanging)
+        with contextlib.closing(daemon.connect()) as download:
+            download.request("GET", f"/jobs/{finished}/model")
+            wait_for(lambda: any(finished in path and "result" in path for path in hanging))
+            daemon.stop()  # a call to the store would outlast its wait
+    finally:
+        ended.set()
+    assert space.sql(f"SELECT state, crashes FROM jobs WHERE id = '{job}'") == ["queued|0"]
 
 
 @only_in_full
@@ -259,27 +311,24 @@ def test_one_replica_polls_and_another_takes_over(replica):
         registry.shutdown()
 
 
-def serve_once(tmp_path, settings):
-    return run("serve", "--listen=127.0.0.1:0", f"--data-dir={tmp_path}", *(f"--{k}={v}" for k, v in settings.items()))
+def test_a_replica_starts_only_with_the_store_of_its_database(replica, refused_start, space, faulty, tmp_path):
+    first = replica()
+    moved = Space(space.postgres, space.minio)
+    elsewhere = {"object_store": moved.settings["object_store"]}
+    assert space.name in refused_start(**elsewhere)
+    job = first.finish(first.submit(MODEL))["id"]
+    assert space.name in refused_start(**elsewhere)
+
+    faulty.refusal = lambda request: "result" in request.path and (404, "NoSuchKey")  # as on another server
+    assert space.minio.url in refused_start(s3_endpoint=faulty.url)
+
+    (tmp_path / "object").write_bytes(result := space.minio.call("GET", space.path(f"{job}.1.result")))
+    first.stop()
+    space.minio.call("PUT", moved.path(f"{job}.1.result"), "-T", tmp_path / "object")
+    assert replica(**elsewhere).get(f"/jobs/{job}/model").body == result
 
 
-def test_replicas_that_start_together_migrate_once_and_a_later_format_is_refused(space, tmp_path):
-    flags = ["serve", "--listen=127.0.0.1:0", *(f"--{name}={value}" for name, value in space.settings.items())]
-    daemons = [
-        subprocess.Popen([PROGRAM, *flags, f"--data-dir={tmp_path / name}"], stderr=subprocess.PIPE) for name in "abc"
-    ]
-    first_lines = [daemon.stderr.readline() for daemon in daemons]
-    for daemon in daemons:
-        daemon.terminate()
-        daemon.communicate()
-    assert all(b'"listening"' in line for line in first_lines), first_lines
-
-    space.sql("INSERT INTO onnxfuse_formats DEFAULT VALUES")
-    done = serve_once(tmp_path, space.settings)
-    assert (done.returncode, "newer onnxfuse" in done.stderr) == (1, True)
-
-
-def test_a_start_that_fails_says_why_and_shows_no_credential(space, tmp_path, monkeypatch):
+def test_a_start_that_fails_says_why_and_shows_no_credential(space, refused_start, monkeypatch):
     url = space.settings["database_url"]
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -295,9 +344,7 @@ def test_a_start_that_fails_says_why_and_shows_no_credential(space, tmp_path, mo
             ({"object_store": ""}, "both"),
         ]
         for change, reason in cases:
-            said = serve_once(tmp_path, space.settings | change).stderr
-            assert reason in said and "hush" not in said, said
+            assert reason in refused_start(**change)
     for secret, reason in [(SECRET_KEY * 2, "SignatureDoesNotMatch"), ("", "AWS_SECRET_ACCESS_KEY")]:
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", secret)
-        said = serve_once(tmp_path, space.settings).stderr
-        assert reason in said and "hush" not in said, said
+        assert reason in refused_start()

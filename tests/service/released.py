@@ -1,4 +1,5 @@
-"""Data directories that released programs wrote; formats/record.py made them."""
+"""What released programs stored. formats/record.py packed the data directories, and formats/record_replicas.py the
+databases with their buckets."""
 
 import hashlib
 import json
@@ -6,6 +7,7 @@ import tarfile
 from pathlib import Path
 
 ARCHIVES = sorted(Path(__file__).parent.glob("formats/*.tar.gz"))
+REPLICA_ARCHIVES = sorted(Path(__file__).parent.glob("formats/replicas/*.tar.gz"))
 
 
 def unpack(archive, folder):

@@ -3,6 +3,7 @@
 #include "server/base/clock.h"
 #include "server/jobs/blobs/blobs.h"
 #include "server/jobs/blobs/crc32c.h"
+#include "server/jobs/blobs/s3_address.h"
 #include "server/jobs/records/records.h"
 
 #include <setjmp.h>
@@ -124,9 +125,12 @@ static void a_lost_lease_can_change_nothing(void **state)
     assert_works(records_reclaim(two, lapsed.jobs, &problem));
     job_list_free(&lapsed);
 
-    /* It is now a suspect, which runs alone. The same replica takes it, as another attempt. */
-    assert_refused(records_claim(one, &(Claim){0}, &fresh, &problem), PROBLEM_NOT_FOUND);
-    assert_works(records_claim(one, &any_upload, &fresh, &problem));
+    /* On its own, a daemon now runs it alone. The same replica takes it, as another attempt. */
+    bool shared = *settings.database_url;
+    if (!shared)
+        assert_refused(records_claim(one, &(Claim){0}, &fresh, &problem), PROBLEM_NOT_FOUND);
+    assert_works(records_claim(one, &(Claim){.alone = !shared}, &fresh, &problem));
+    assert_int_equal(records_suspect(one, &fresh), !shared);
     assert_refused(records_reclaim(two, &fresh, &problem), PROBLEM_NOT_FOUND);
     assert_refused(records_renew_run(one, &stale, &problem), PROBLEM_NOT_FOUND);
     assert_refused(records_put_back(one, &stale, &problem), PROBLEM_NOT_FOUND);
@@ -233,6 +237,39 @@ static void a_result_reads_back_in_any_range_until_it_is_pruned(void **state)
     job_clear(&stored);
 }
 
+static void assert_url(char *store, char *endpoint, const char *url)
+{
+    S3Address address;
+
+    assert_works(
+        s3_locate(&(Settings){.object_store = store, .s3_endpoint = endpoint}, &address, &problem));
+    assert_string_equal(address.url.text, url);
+}
+
+/* It calls nobody. */
+static void a_bucket_is_at_amazon_only_where_no_endpoint_is_named(void **state)
+{
+    (void)state;
+    unsetenv("AWS_ENDPOINT_URL");
+    unsetenv("AWS_ENDPOINT_URL_S3");
+    setenv("AWS_REGION", "cn-north-1", true);
+    assert_url("s3://a/b", "", "https://a.s3.cn-north-1.amazonaws.com.cn");
+    setenv("AWS_REGION", "eu-west-1", true);
+    assert_url("s3://a.b", "", "https://s3.eu-west-1.amazonaws.com/a.b");
+
+    setenv("AWS_ENDPOINT_URL", "http://all.invalid/", true);
+    assert_url("s3://a/b", "", "http://all.invalid/a");
+    setenv("AWS_ENDPOINT_URL_S3", "http://s3.invalid", true);
+    assert_url("s3://a/b", "", "http://s3.invalid/a");
+    assert_url("s3://a/b", "http://set.invalid", "http://set.invalid/a");
+    setenv("AWS_ENDPOINT_URL_S3", "s3.invalid", true);
+    assert_refused(s3_locate(&(Settings){.object_store = "s3://a", .s3_endpoint = ""},
+                             &(S3Address){0}, &problem),
+                   PROBLEM_INVALID_OPTION);
+    setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "true", true);
+    assert_url("s3://a", "", "https://a.s3.eu-west-1.amazonaws.com");
+}
+
 static int open_stores(void **state)
 {
     (void)state;
@@ -267,6 +304,7 @@ int main(void)
         cmocka_unit_test(a_lost_lease_can_change_nothing),
         cmocka_unit_test(an_attached_job_stays_with_its_replica_and_any_can_end_it),
         cmocka_unit_test(a_result_reads_back_in_any_range_until_it_is_pruned),
+        cmocka_unit_test(a_bucket_is_at_amazon_only_where_no_endpoint_is_named),
     };
     return cmocka_run_group_tests(tests, open_stores, close_stores);
 }

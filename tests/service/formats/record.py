@@ -12,6 +12,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import released
 from harness import Daemon, make_form, make_tar, slow_archive, wait_for
 from onnx import parser
 
@@ -48,17 +49,28 @@ def fill(daemon):
     return {"finished": finished, "downloads": downloads, "queued": queued, "running": running, "push": PUSH}
 
 
-def main(output):
-    with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as silent:
-        hub = {"huggingface_url": f"http://127.0.0.1:{silent.getsockname()[1]}", "huggingface_webhook_secret": "s"}
-        daemon = Daemon(Path(folder), workers=1, keep_jobs="36500d", drain_timeout="1m", **hub).start()
+def fill_and_kill(folder, settle=lambda: None, **settings):
+    """Leaves answers.json in the folder."""
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hub = released.settings(f"http://127.0.0.1:{silent.getsockname()[1]}")
+        daemon = Daemon(folder, workers=1, drain_timeout="1m", **hub, **settings).start()
         try:
-            Path(folder, "answers.json").write_text(json.dumps(fill(daemon)))
+            (folder / "answers.json").write_text(json.dumps(fill(daemon)))
+            settle()
         finally:
             daemon.kill()
-        with tarfile.open(output, "w:gz") as archive:
-            for name in ("data", "answers.json"):
-                archive.add(Path(folder, name), name)
+
+
+def pack(folder, output):
+    with tarfile.open(output, "w:gz") as archive:
+        for name in ("data", "answers.json"):
+            archive.add(folder / name, name)
+
+
+def main(output):
+    with tempfile.TemporaryDirectory() as folder:
+        fill_and_kill(Path(folder))
+        pack(Path(folder), output)
 
 
 if __name__ == "__main__":
