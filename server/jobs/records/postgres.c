@@ -14,6 +14,7 @@
  * hung up, and would keep the connection. */
 #define SET_LIMITS \
     "SELECT set_config('lock_timeout', '5s', true), set_config('statement_timeout', '8s', true)"
+#define AND_COMMIT_LAZILY ", set_config('synchronous_commit', 'off', true)"
 
 /* Whatever the database's default. A statement that follows a lock must see what the lock's last
  * holder has committed. */
@@ -98,11 +99,9 @@ static bool send_text(PGconn *connection, const char *text)
 
 static bool send_script(PGconn *connection, SqlMode mode, const Statement *statements, size_t count)
 {
+    const char *set_up = mode == SQL_WRITE ? SET_LIMITS AND_COMMIT_LAZILY : SET_LIMITS;
     bool ok = PQsetnonblocking(connection, true) == 0 && PQenterPipelineMode(connection) &&
-              send_text(connection, BEGIN) &&
-              send_text(connection, mode == SQL_WRITE ? SET_LIMITS
-                                        ", set_config('synchronous_commit', 'off', true)"
-                                                      : SET_LIMITS);
+              send_text(connection, BEGIN) && send_text(connection, set_up);
 
     for (size_t i = 0; ok && i < count; i++)
         ok = send_statement(connection, &statements[i]);
@@ -162,6 +161,7 @@ static bool check_result(const PGconn *connection, const PGresult *result, Probl
            postgres_fail(connection, result, problem);
 }
 
+/* `rows` gets those of the last statement before the COMMIT. */
 static bool receive_script(PGconn *connection, Patience *patience, json_t *rows, Problem *problem)
 {
     double began = clock_seconds();
