@@ -3,6 +3,7 @@
 import http.client
 import http.server
 import re
+import sys
 import threading
 
 ERROR = b'<?xml version="1.0" encoding="UTF-8"?>\n<Error><Code>%s</Code><Message>try again</Message></Error>'
@@ -59,6 +60,10 @@ class FaultyStore(http.server.ThreadingHTTPServer):
         self.refusal = lambda request: None
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # a replica may hang up
+            super().handle_error(request, client_address)
 
     def take_fault(self, call):
         for entry in self.faults:
