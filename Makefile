@@ -36,7 +36,8 @@ SERVER_LIBS = $(shell pkg-config --libs $(SERVER_PACKAGES)) -ldl $(CORE_LIBS)
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 CORE_OBJECTS := $(call objects,$(call sources,core) $(GEN)/onnx.pb-c.c)
-SERVER_OBJECTS := $(call objects,$(call sources,server))
+SERVER_SOURCES := $(call sources,server) core/base/list.c
+SERVER_OBJECTS := $(call objects,$(SERVER_SOURCES))
 CORE := $(BUILD)/libonnxfuse-core.a
 
 .PHONY: all run clean packages

@@ -81,7 +81,7 @@ typedef struct {
 } OnnxfuseResult;
 
 /* Runs one job. The output files appear whole or not at all, and `result` is filled only on
- * ONNXFUSE_OK. */
+ * ONNXFUSE_OK. It runs no model, and so refuses verify=require, tolerance, repair and tune. */
 OnnxfuseStatus onnxfuse_optimize(const OnnxfuseJob *job, OnnxfuseResult *result,
                                  OnnxfuseError *error);
 

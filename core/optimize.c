@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "deployment.h"
+#include "internal.h"
 #include "io/io.h"
 #include "report.h"
 #include "rewrite/driver.h"
@@ -103,8 +104,8 @@ static void run(Job *job, void *context)
     model_publish(&written);
 }
 
-OnnxfuseStatus onnxfuse_optimize(const OnnxfuseJob *job, OnnxfuseResult *result,
-                                 OnnxfuseError *error)
+OnnxfuseStatus onnxfuse_optimize_for_checking(const OnnxfuseJob *job, OnnxfuseResult *result,
+                                              OnnxfuseError *error)
 {
     *result = (OnnxfuseResult){0};
     if (job->options && onnxfuse_options_check(job->options, error) != ONNXFUSE_OK)
@@ -114,4 +115,21 @@ OnnxfuseStatus onnxfuse_optimize(const OnnxfuseJob *job, OnnxfuseResult *result,
         *result = (OnnxfuseResult){0};
     }
     return error->status;
+}
+
+OnnxfuseStatus onnxfuse_optimize(const OnnxfuseJob *job, OnnxfuseResult *result,
+                                 OnnxfuseError *error)
+{
+    static const OptionId need_runtime[] = {OPTION_VERIFY, OPTION_TOLERANCE, OPTION_REPAIR,
+                                            OPTION_TUNE};
+    *result = (OnnxfuseResult){0};
+    for (size_t i = 0; job->options && i < COUNT_OF(need_runtime); i++) {
+        OptionId id = need_runtime[i];
+        if (option_is_set(job->options, id) && strcmp(option_value(job->options, id), "off") != 0)
+            return error_set(error, ONNXFUSE_INVALID_OPTION,
+                             "%s=%.100s runs the model, which the library never does; use the "
+                             "onnxfuse program for that",
+                             option_name(id), option_value(job->options, id));
+    }
+    return onnxfuse_optimize_for_checking(job, result, error);
 }

@@ -1,4 +1,5 @@
-#include "ports.h"
+/* A model's inputs and outputs, by which the models of a folder are linked. */
+#include "internal.h"
 
 #include "base/text.h"
 #include "facts/facts.h"

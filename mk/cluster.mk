@@ -18,7 +18,7 @@ $(MINIO):
 THREADED := $(call sources,server/base server/http server/jobs) server/metrics.c server/cli/serve.c
 PLAIN_BUILD := $(if $(filter tsan,$(VARIANT)),build,$(BUILD))
 THREADED_OBJECTS := $(call objects,$(THREADED)) $(PLAIN_BUILD)/libonnxfuse.a
-UNTHREADED_OBJECTS := $(patsubst %.c,$(PLAIN_BUILD)/obj/%.o,$(filter-out $(THREADED),$(call sources,server)))
+UNTHREADED_OBJECTS := $(patsubst %.c,$(PLAIN_BUILD)/obj/%.o,$(filter-out $(THREADED),$(SERVER_SOURCES)))
 
 $(BUILD)/onnxfuse-threads: $(UNTHREADED_OBJECTS) $(THREADED_OBJECTS)
 	@$(CC) $(CODE_FLAGS) $(LDFLAGS) $^ $(SERVER_LIBS) -o $@

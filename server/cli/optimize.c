@@ -204,7 +204,8 @@ static const char *report_file(const Command *command)
 static bool run_job(Command *command, Problem *problem)
 {
     Pipeline pipeline = {&command->settings, command->options,
-                         progress_begin(cli_show_progress, &command->display), command->feeds};
+                         progress_begin(cli_show_progress, &command->display),
+                         .feeds = command->feeds};
     OnnxfuseResult result = {0};
     struct stat status;
 

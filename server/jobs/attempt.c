@@ -3,6 +3,7 @@
 #include "server/base/clock.h"
 #include "server/base/log.h"
 #include "server/jobs/execute.h"
+#include "server/jobs/expiry.h"
 #include "server/jobs/health.h"
 #include "server/jobs/janitor.h"
 #include "server/pipeline/folder.h"
@@ -167,8 +168,10 @@ void attempt_job(Jobs *jobs, Job *job, Run *run)
 {
     if (!make_result(jobs, job, run) && !job->error.code) /* only an allocation gives no reason */
         (void)FAIL_MEMORY(&job->error);
-    if (job->error.code == PROBLEM_DISK_FULL) /* the outcome needs room too */
+    if (job->error.code == PROBLEM_DISK_FULL) { /* the outcome needs room too, and a second try */
         jobs->blobs->discard_result(jobs->blobs, job);
+        expiry_make_room(jobs, 0, UINT64_MAX);
+    }
     bool concluded = conclude(jobs, job, run_stop(run));
 
     /* Last, since it takes a while for large files, and a client may be waiting. */

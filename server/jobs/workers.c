@@ -1,11 +1,11 @@
 #include "server/jobs/workers.h"
 
 #include "server/base/clock.h"
+#include "server/base/limits.h"
 #include "server/jobs/attempt.h"
 #include "server/jobs/health.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -30,8 +30,7 @@ struct Workers {
 
 size_t workers_count(const Settings *settings)
 {
-    cpu_set_t cores;
-    int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : INT_MAX;
+    int count = limits_cores();
 
     if (settings->workers)
         return settings->workers;

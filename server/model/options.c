@@ -1,5 +1,7 @@
 #include "server/model/options.h"
 
+#include "base/list.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -46,14 +48,20 @@ bool options_check(const json_t *list, Problem *problem)
     return options != NULL;
 }
 
-bool options_have(const json_t *list, const char *name, const char *value)
+json_t *options_value(const json_t *list, const char *name)
 {
     OnnxfuseOptions *options = options_parse(list, &(Problem){0});
-    const char *given = options ? onnxfuse_options_get(options, name) : NULL;
-    bool same = given && strcmp(given, value) == 0;
+    json_t *value = options ? json_string(onnxfuse_options_get(options, name)) : NULL;
 
     onnxfuse_options_free(options);
-    return same;
+    return value;
+}
+
+bool options_have(const json_t *list, const char *name, const char *value)
+{
+    json_auto_t *given = options_value(list, name);
+
+    return given && strcmp(json_string_value(given), value) == 0;
 }
 
 /* NULL if the pair has another name. */
@@ -64,7 +72,7 @@ static const char *value_of(const json_t *pair, const char *name)
     return rest && *rest == '=' ? rest + 1 : NULL;
 }
 
-static void remove_all(json_t *list, const char *name)
+void options_remove(json_t *list, const char *name)
 {
     for (size_t i = json_array_size(list); i--;)
         if (value_of(json_array_get(list, i), name))
@@ -75,8 +83,8 @@ json_t *options_plain(const json_t *list)
 {
     json_t *rest = json_deep_copy(list);
 
-    remove_all(rest, "repair");
-    remove_all(rest, "tune");
+    options_remove(rest, "repair");
+    options_remove(rest, "tune");
     return rest;
 }
 
@@ -87,20 +95,15 @@ json_t *options_exact(const json_t *list)
     json_t *exact = json_deep_copy(list);
 
     for (size_t i = 0; i < COUNT(lossy); i++)
-        remove_all(exact, lossy[i]);
+        options_remove(exact, lossy[i]);
     return exact;
 }
 
 static void add_rules_but(json_t *list, const char *name, const char *rules, const char *omitted)
 {
-    static const char separators[] = ", ";
-
-    while (*(rules += strspn(rules, separators))) {
-        size_t length = strcspn(rules, separators);
-        if (length != strlen(omitted) || strncasecmp(rules, omitted, length) != 0)
-            json_array_append_new(list, json_sprintf("%s=%.*s", name, (int)length, rules));
-        rules += length;
-    }
+    FOR_ITEMS (rule, rules)
+        if (rule.length != strlen(omitted) || strncasecmp(rule.text, omitted, rule.length) != 0)
+            json_array_append_new(list, json_sprintf("%s=%.*s", name, (int)rule.length, rule.text));
 }
 
 void options_switch_rule(json_t *list, const char *name, const char *rule)

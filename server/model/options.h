@@ -12,6 +12,11 @@ OnnxfuseOptions *options_parse(const json_t *list, Problem *problem);
 
 bool options_check(const json_t *list, Problem *problem);
 
+/* What a valid list comes to for one option, as a string; NULL for nothing. */
+json_t *options_value(const json_t *list, const char *name);
+
+void options_remove(json_t *list, const char *name);
+
 /* Whether a valid list comes to this value for a single-valued option. */
 bool options_have(const json_t *list, const char *name, const char *value);
 

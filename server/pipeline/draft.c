@@ -1,5 +1,6 @@
 #include "server/pipeline/draft.h"
 
+#include "internal.h"
 #include "server/model/options.h"
 #include "server/pipeline/release.h"
 
@@ -35,8 +36,10 @@ static bool workshop_optimize(const Workshop *workshop, const json_t *options, c
         .max_nodes = workshop->pipeline->settings->max_nodes,
         .on_progress = relay_progress,
         .context = &relay,
+        .data_files = workshop->pipeline->data_names.at,
+        .n_data_files = workshop->pipeline->data_names.count,
     };
-    OnnxfuseStatus status = onnxfuse_optimize(&job, result, &error);
+    OnnxfuseStatus status = onnxfuse_optimize_for_checking(&job, result, &error);
 
     onnxfuse_options_free(parsed);
     if (status == ONNXFUSE_OK)

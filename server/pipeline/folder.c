@@ -1,5 +1,6 @@
 #include "server/pipeline/folder.h"
 
+#include "server/pipeline/links.h"
 #include "server/pipeline/sequence.h"
 #include "server/verify/verify.h"
 
@@ -19,6 +20,7 @@ typedef struct {
     FileList files;
     FileList models; /* each with the size of its external data included */
     FileList data;
+    Links links;
     uint64_t done, total; /* bytes, for progress */
     uint64_t written;
     json_t *reports;
@@ -151,13 +153,16 @@ static bool collect_report(Folder *folder, const char *path, const char *text)
 }
 
 /* The core bounds each result by its own input. Many models over one data file multiply that. */
-static bool count_output(Folder *folder, const char *output)
+static bool count_output(Folder *folder, const char *output, const DataNames *names)
 {
     const uint64_t slack = (uint64_t)256 << 20, factor = 4;
     struct stat status;
 
     folder->written += stat(output, &status) == 0 ? (uint64_t)status.st_size : 0;
     folder->written += stat(PATH("%s.data", output), &status) == 0 ? (uint64_t)status.st_size : 0;
+    for (size_t i = 0; i < names->count; i++)
+        if (stat(PATH("%s%s", path_folder(output).text, names->at[i]), &status) == 0)
+            folder->written += (uint64_t)status.st_size;
     return folder->written <= folder->pipeline->settings->max_unpacked ||
            folder->written <= slack ||
            (folder->written - slack) / factor <= folder->files.total_size ||
@@ -172,7 +177,11 @@ static bool optimize_model(Folder *folder, const FileEntry *model, OnnxfuseResul
     Path output = path_format("%s/%s", folder->output, model->path);
     Pipeline pipeline = *folder->pipeline;
     double from = progress_fraction(folder->done, folder->total);
+    json_auto_t *options = links_options_for(
+        &folder->links, (size_t)(model - folder->models.entries), pipeline.options);
 
+    pipeline.options = options;
+    pipeline.data_names = data_names_to_keep(model->path, &folder->data);
     folder->done += model->size;
     pipeline.progress =
         progress_part(&pipeline.progress, from, progress_fraction(folder->done, folder->total));
@@ -189,7 +198,7 @@ static bool optimize_model(Folder *folder, const FileEntry *model, OnnxfuseResul
     if (!ok && !pipeline_refused(&problem))
         return false;
     folder->refused |= !ok;
-    if (!count_output(folder, output.text))
+    if (!count_output(folder, output.text, &pipeline.data_names))
         return false;
     if (folder->models.count == 1)
         return true;
@@ -337,11 +346,13 @@ bool folder_optimize(const Pipeline *pipeline, const char *input, const char *ou
 
     result->report = NULL;
     bool ok = files_list(input, &folder.files, problem) && find_models(&folder) &&
+              links_find(pipeline, input, &folder.models, &folder.links, problem) &&
               write_results(&folder, result);
     if (!ok && !pipeline_refused(problem)) {
         free(result->report);
         result->report = NULL;
     }
+    links_free(&folder.links);
     file_list_free(&folder.files);
     file_list_free(&folder.models);
     file_list_free(&folder.data);

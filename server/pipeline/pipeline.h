@@ -2,6 +2,7 @@
  *
  *   pipeline.c  a file or a folder
  *   folder.c    each model of a folder, and the files beside them
+ *   links.c     what one of those models reads of another
  *   sequence.c  one model: optimize, verify, and then repair, blame or tune
  *   draft.c     the one call into the optimizer, which each of those steps uses
  *   release.c   the move from a draft to the output */
@@ -9,13 +10,15 @@
 #define SERVER_PIPELINE_PIPELINE_H
 
 #include "server/model/progress.h"
+#include "server/pipeline/data_names.h"
 #include "server/settings.h"
 
 typedef struct {
     const Settings *settings;
     const json_t *options; /* as in model/options.h */
     Progress progress;
-    const char *feeds; /* the folder of the user's inputs; NULL for each model's own */
+    const char *feeds;    /* the folder of the user's inputs; NULL for each model's own */
+    DataNames data_names; /* of one model's result */
 } Pipeline;
 
 /* `input` is a model, or an export folder, for which `output` is a folder that the caller removes

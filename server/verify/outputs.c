@@ -1,5 +1,6 @@
 #include "server/verify/outputs.h"
 
+#include "base/list.h"
 #include "server/verify/reply.h"
 
 #include <stdlib.h>
@@ -15,7 +16,7 @@ static void keep_those_read(Values *outputs, const char *option)
     size_t kept = 0;
 
     for (size_t i = 0; i < outputs->count; i++)
-        if (output_is_read(option, outputs->names[i]))
+        if (!option || list_has(option, outputs->names[i]))
             outputs->names[kept++] = outputs->names[i];
     outputs->count = kept;
 }

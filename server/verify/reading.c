@@ -116,15 +116,3 @@ void cut_apply(const Cut *cut, Runtime *runtime, const OnnxfuseFeed *feed, OrtVa
     runtime->api.ReleaseValue(*value);
     *value = copy;
 }
-
-bool output_is_read(const char *outputs, const char *name)
-{
-    while (outputs && *(outputs += strspn(outputs, ", "))) {
-        size_t length = strlen(name);
-        if (strncmp(outputs, name, length) == 0 &&
-            strchr(",", outputs[length + strspn(outputs + length, " ")]))
-            return true;
-        outputs += strcspn(outputs, ",");
-    }
-    return !outputs;
-}

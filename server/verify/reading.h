@@ -18,7 +18,4 @@ Cut cut_of(const OnnxfuseTokenAxis *axis, const char *tokens);
  * differs from the result's. */
 void cut_apply(const Cut *cut, Runtime *runtime, const OnnxfuseFeed *feed, OrtValue **value);
 
-/* Whether the value of the option `outputs` keeps this one; NULL keeps all. */
-bool output_is_read(const char *outputs, const char *name);
-
 #endif

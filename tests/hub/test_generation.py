@@ -114,7 +114,7 @@ def same_tokens(model, inputs, prompt, folder):
     original, optimized, report = folder / "original", folder / "optimized", folder / "report.json"
     original.mkdir()
     export_all(model, inputs, original)
-    flags = ["--force", "attention", "--verify", "off", "--report", report]
+    flags = ["--force", "attention", "--tokens", "last", "--verify", "off", "--report", report]
     done = oracle.command("optimize", original, "-o", optimized, *flags)
     assert done.returncode == 0, done.stderr
     for entry in json.loads(report.read_text())["models"]:

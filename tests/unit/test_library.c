@@ -52,6 +52,24 @@ static void progress_runs_through_the_stages_to_one(void **state)
     assert_true(watcher.progress == 1);
 }
 
+static void options_that_run_the_model_are_refused(void **state)
+{
+    static const char *const pairs[][2] = {
+        {"verify", "require"}, {"tune", "on"},     {"repair", "on"}, {"tolerance", "0.1"},
+        {"verify", "off"},     {"verify", "auto"}, {"tune", "off"}};
+    (void)state;
+    for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
+        OnnxfuseOptions *options = onnxfuse_options_new();
+        OnnxfuseError error;
+        assert_int_equal(onnxfuse_options_set(options, pairs[i][0], pairs[i][1], &error),
+                         ONNXFUSE_OK);
+        error = run((OnnxfuseJob){.options = options});
+        assert_int_equal(error.status, i < 4 ? ONNXFUSE_INVALID_OPTION : ONNXFUSE_OK);
+        assert_true(i >= 4 || strstr(error.detail, pairs[i][0]));
+        onnxfuse_options_free(options);
+    }
+}
+
 static void a_job_can_be_cancelled_at_every_report(void **state)
 {
     (void)state;
@@ -161,6 +179,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(progress_runs_through_the_stages_to_one),
         cmocka_unit_test(a_job_can_be_cancelled_at_every_report),
+        cmocka_unit_test(options_that_run_the_model_are_refused),
         cmocka_unit_test(each_limit_has_its_status),
         cmocka_unit_test(paths_that_cannot_be_used_are_errors),
         cmocka_unit_test(options_are_checked_and_canonical),

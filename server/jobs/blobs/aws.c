@@ -1,5 +1,7 @@
 #include "server/jobs/blobs/aws.h"
 
+#include "server/base/trust.h"
+
 #include <libxml/parser.h>
 #include <libxml/xpath.h>
 #include <stdlib.h>
@@ -60,6 +62,7 @@ void aws_configure(CURL *curl)
 {
     const char *authorities = aws_variable("AWS_CA_BUNDLE", NULL);
 
+    trust_authorities(curl);
     if (authorities)
         curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
     curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);

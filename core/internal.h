@@ -1,11 +1,16 @@
-/* A model's inputs and outputs, for a caller that links the models of a folder. Not installed. */
-#ifndef CORE_PORTS_H
-#define CORE_PORTS_H
+/* What the program needs of the core beyond the public header. It is not installed. */
+#ifndef CORE_INTERNAL_H
+#define CORE_INTERNAL_H
 
 #include "onnxfuse.h"
 
+/* As onnxfuse_optimize, for a caller that itself sees to the options that run the model. */
+OnnxfuseStatus onnxfuse_optimize_for_checking(const OnnxfuseJob *job, OnnxfuseResult *result,
+                                              OnnxfuseError *error);
+
 #define ONNXFUSE_PORT_RANK 10
 
+/* An input or an output of a model. */
 typedef struct {
     const char *name;
     bool is_output;
