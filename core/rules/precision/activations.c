@@ -1,10 +1,7 @@
 #include "rules/precision/activations.h"
 
-Activations quantize_whole(Match *m, Value *x)
-{
-    const Node *node = emit_fused(m, OP_DynamicQuantizeLinear, IN(x), NO_ATTRS, 7);
-    return (Activations){node->outputs[0], node->outputs[1], node->outputs[2], 1};
-}
+/* From this width on, a Mul in place of a Div saves more than the node that inverts the scales. */
+#define WIDE_ROW 1024
 
 /* The kernel has one zero point for all rows. Where the values have a known floor, it can be low,
  * and the rows' minima need not be found. */
@@ -39,19 +36,29 @@ static Value *emit_row_maxima(Match *m, Value *x)
     return emit(m, OP_ReduceMax, IN(x), ATTRS(INTS_ATTR("axes", 1, &last)));
 }
 
+static Value *emit_reach(Match *m, Value *x, Encoding encoding)
+{
+    Value *reach = emit_row_maxima(m, encoding.has_floor ? x : emit_unary(m, OP_Abs, x));
+    return encoding.least_reach > 0
+               ? emit_binary(m, OP_Clip, reach, constant_scalar(m, DT_FLOAT, encoding.least_reach))
+               : reach;
+}
+
 /* A row of zeros divides to NaN. Whatever bytes that gives, their scale is 0. */
 Activations quantize_rows(Match *m, Value *x)
 {
     Encoding encoding = encoding_of(x);
-    float step = 1.0F / (float)(UINT8_MAX - encoding.zero_point);
-    Value *reach = emit_row_maxima(m, encoding.has_floor ? x : emit(m, OP_Abs, IN(x), NO_ATTRS));
-    if (encoding.least_reach > 0)
-        reach = emit(m, OP_Max, IN(reach, constant_scalar(m, DT_FLOAT, encoding.least_reach)),
-                     NO_ATTRS);
+    float steps = (float)(UINT8_MAX - encoding.zero_point);
+    Value *reach = emit_reach(m, x, encoding);
+    bool is_wide = static_dim(x, -1) >= WIDE_ROW;
+    Value *scaled =
+        is_wide ? emit_binary(m, OP_Mul, x,
+                              emit_binary(m, OP_Div, constant_scalar(m, DT_FLOAT, steps), reach))
+                : emit_binary(m, OP_Div, x, reach);
+    Value *step = constant_scalar(m, DT_FLOAT, is_wide ? 1 : 1 / steps);
     Value *zero_point = constant_scalar(m, DT_UINT8, encoding.zero_point);
-    Value *units = emit(m, OP_Div, IN(x, reach), NO_ATTRS);
     /* The standard one's kernels lag behind its later definitions. */
     Value *bytes = emit(m, m->model->opset < 23 ? OP_QuantizeLinear : OP_ContribQuantize,
-                        IN(units, constant_scalar(m, DT_FLOAT, step), zero_point), NO_ATTRS);
-    return (Activations){bytes, reach, zero_point, step};
+                        IN(scaled, step, zero_point), NO_ATTRS);
+    return (Activations){bytes, reach, zero_point, 1 / steps};
 }

@@ -10,10 +10,7 @@ typedef struct {
     float step; /* for the weights' scales to take in, which saves a node */
 } Activations;
 
-/* One scale for the whole tensor. */
-Activations quantize_whole(Match *m, Value *x);
-
-/* A scale for each row, so that no row's outlier or NaN reaches another. */
+/* A scale for each row, so that no row's result depends on another's. */
 Activations quantize_rows(Match *m, Value *x);
 
 #endif

@@ -120,5 +120,5 @@ static Value *lookup_in_blocks(Match *m, const Matrix *matrix, Value *indices)
     return emit(m, OP_Gather, IN(emit_blocks(m, matrix), indices), NO_ATTRS);
 }
 
-const Operators dequantized_int8 = {product_of_bytes, lookup_in_bytes, NULL};
-const Operators dequantized_int4 = {product_of_blocks, lookup_in_blocks, NULL};
+const Operators dequantized_int8 = {product_of_bytes, lookup_in_bytes};
+const Operators dequantized_int4 = {product_of_blocks, lookup_in_blocks};

@@ -120,7 +120,7 @@ static bool rewrite(Match *m)
 {
     if (!provider_has(m->target->provider, OP_MatMulNBits))
         return rewrite_site(m, &dequantized_int4);
-    return rewrite_site(m, &(Operators){emit_product, emit_lookup, NULL});
+    return rewrite_site(m, &(Operators){emit_product, emit_lookup});
 }
 
 const Rule rule_int4 = {

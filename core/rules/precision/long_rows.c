@@ -67,24 +67,35 @@ static Value *emit_gathered(Match *m, Value *x, const Tensor *indices)
     return emit(m, OP_Gather, IN(x, constant(m, indices)), ATTRS(INT_ATTR("axis", -1)));
 }
 
-/* Zeros but for the long rows' channels, where a Gelu then gives 0. */
-static Value *muting_bias(Match *m, const LongRows *apart)
+static Value *constant_floats(Match *m, const float *numbers, int64_t count)
 {
-    const int64_t *channels = &apart->factors->dims[0];
-    float *bias = NEW_ARRAY(m->job, float, *channels);
-    for (uint64_t i = 0; i < apart->indices->count; i++)
-        bias[(size_t)tensor_number(apart->indices, i)] = MUTING_BIAS;
-    return constant(m, tensor_from_memory(&m->model->tensors, (TensorType){DT_FLOAT, 1, channels},
-                                          bias, (uint64_t)*channels * sizeof *bias));
+    return constant(m, tensor_from_memory(&m->model->tensors, (TensorType){DT_FLOAT, 1, &count},
+                                          numbers, (uint64_t)count * sizeof *numbers));
+}
+
+/* The Gelu runs on the long rows' channels apart, and gives 0 for them among the rest. */
+static Channels emit_muted(Match *m, const LongRows *apart, const Node *gelu)
+{
+    const Value *bias = input_of(gelu, GELU_BIAS);
+    int64_t channels = apart->factors->dims[0], count = apart->indices->dims[0];
+    float *muting = NEW_ARRAY(m->job, float, channels + count), *own = muting + channels;
+    if (bias)
+        tensor_read(bias->tensor, 0, bias->tensor->bytes, muting);
+    for (int64_t i = 0; i < count; i++) {
+        float *entry = &muting[(size_t)tensor_number(apart->indices, (uint64_t)i)];
+        own[i] = *entry;
+        *entry = MUTING_BIAS;
+    }
+    Value *x = input_of(gelu, GELU_X), *gathered = emit_gathered(m, x, apart->indices);
+    return (Channels){emit_binary(m, OP_FastGelu, x, constant_floats(m, muting, channels)),
+                      emit_binary(m, OP_FastGelu, gathered, constant_floats(m, own, count))};
 }
 
 Channels long_rows_split(Match *m, const LongRows *apart, Value *x)
 {
-    const Node *gelu = made_by(x, OP_FastGelu);
-    if (!gelu || input_of(gelu, 1) || x->n_uses > 1)
-        return (Channels){x, emit_gathered(m, x, apart->indices), .rest_spikes = true};
-    Value *before = input_of(gelu, 0);
-    Value *rest = emit(m, OP_FastGelu, IN(before, muting_bias(m, apart)), NO_ATTRS);
-    return (Channels){
-        rest, emit(m, OP_FastGelu, IN(emit_gathered(m, before, apart->indices)), NO_ATTRS), false};
+    const Node *gelu = x->n_uses == 1 ? made_by(x, OP_FastGelu) : NULL;
+    const Value *bias = gelu ? input_of(gelu, GELU_BIAS) : NULL;
+    if (gelu && (!bias || (bias->tensor && bias->tensor->bytes == apart->factors->bytes)))
+        return emit_muted(m, apart, gelu);
+    return (Channels){x, emit_gathered(m, x, apart->indices)};
 }

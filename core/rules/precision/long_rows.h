@@ -19,7 +19,6 @@ LongRows long_rows_of(const Matrix *matrix);
 /* The activations for each of the two products. */
 typedef struct {
     Value *rest, *apart;
-    bool rest_spikes; /* the long rows' channels could not be muted in it */
 } Channels;
 
 Channels long_rows_split(Match *m, const LongRows *apart, Value *x);

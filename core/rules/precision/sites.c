@@ -39,10 +39,6 @@ static bool rewrite_attention(Match *m, const Operators *operators, const Matrix
     Ints widths;
     if (!attention_widths(node, &widths))
         return decline(m, WHY_SHAPE, "the weights do not divide into Q, K and V");
-    bool is_even = !score_bias && widths.at[2] == widths.at[0];
-    Value *whole = is_even && operators->attention ? operators->attention(m, matrix) : NULL;
-    if (whole)
-        return replace(m, result_of(m), whole);
     Value *joint = operators->product(m, matrix, input_of(node, PACKED_X), NULL);
     return replace(
         m, result_of(m),

@@ -10,9 +10,6 @@ typedef struct {
 
     /* The vectors at these indices, along a new last axis. */
     Value *(*lookup)(Match *m, const Matrix *matrix, Value *indices);
-
-    /* Optional: the root, an Attention without a bias on its scores, in one piece; or NULL. */
-    Value *(*attention)(Match *m, const Matrix *matrix);
 } Operators;
 
 extern const Operators int8_operators;

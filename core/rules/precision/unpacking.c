@@ -15,15 +15,6 @@ bool is_plain_attention(const Node *attention)
            (!mask || is_mask_of_keys(mask, input_of(attention, PACKED_X)));
 }
 
-UnpackedAttrs unpacked_attrs(const Node *attention)
-{
-    return (UnpackedAttrs){
-        {INT_ATTR("num_heads", attr_int(attention, "num_heads", 0)),
-         FLOAT_ATTR("scale", attr_float(attention, "scale", 0)),
-         INT_ATTR("unidirectional", attr_int(attention, "unidirectional", 0)),
-         FLOAT_ATTR("mask_filter_value", attr_float(attention, "mask_filter_value", -1e4F))}};
-}
-
 bool attention_widths(const Node *attention, Ints *widths)
 {
     int64_t columns = static_dim(input_of(attention, PACKED_WEIGHTS), 1);
@@ -44,9 +35,12 @@ Thirds emit_thirds(Match *m, Value *joint, const Ints *widths)
 
 Value *emit_unpacked(Match *m, Thirds parts, Value *bias, Value *score_bias)
 {
-    UnpackedAttrs attrs = unpacked_attrs(m->root);
-    return emit(m, OP_MultiHeadAttention,
-                IN(parts.at[0], parts.at[1], parts.at[2], bias, input_of(m->root, PACKED_PADDING),
-                   score_bias),
-                (Attrs){COUNT_OF(attrs.at), attrs.at});
+    const Node *node = m->root;
+    return emit(
+        m, OP_MultiHeadAttention,
+        IN(parts.at[0], parts.at[1], parts.at[2], bias, input_of(node, PACKED_PADDING), score_bias),
+        ATTRS(INT_ATTR("num_heads", attr_int(node, "num_heads", 0)),
+              FLOAT_ATTR("scale", attr_float(node, "scale", 0)),
+              INT_ATTR("unidirectional", attr_int(node, "unidirectional", 0)),
+              FLOAT_ATTR("mask_filter_value", attr_float(node, "mask_filter_value", -1e4F))));
 }

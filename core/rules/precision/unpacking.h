@@ -10,13 +10,6 @@ bool is_plain_attention(const Node *attention);
 /* The widths of Q, K and V; false if the weights' columns do not divide into them. */
 bool attention_widths(const Node *attention, Ints *widths);
 
-/* Those that QAttention and MultiHeadAttention share with it. */
-typedef struct {
-    Attr at[4];
-} UnpackedAttrs;
-
-UnpackedAttrs unpacked_attrs(const Node *attention);
-
 typedef struct {
     Value *at[3];
 } Thirds;
