@@ -58,7 +58,9 @@ Value *emit_suits_per_text(Match *m, Value *mask)
 {
     Value *hidden = emit_hidden_keys(m, mask), *ones = emit_cast(m, hidden, DT_FLOAT);
     Value *unfit = emit_cast(m, emit_flaws(m, mask, hidden, ones), DT_BOOL);
-    if (!m->forced) {
+    /* The two kernels round differently, which quantizing the next product's rows magnifies: a
+     * text must get the same one in any batch. */
+    if (!m->forced && !m->target->multiplies_bytes) {
         Value *mean = emit_total(m, OP_ReduceMean, emit_by_text(m, OP_ReduceSum, ones));
         Value *too_few =
             emit_binary(m, OP_Less, mean, constant_scalar(m, DT_FLOAT, FEWEST_HIDDEN_KEYS));
