@@ -44,11 +44,7 @@ const Provider providers[PROVIDER_COUNT] = {
 Target target_new(const Provider *provider, Precision precision, int64_t opset)
 {
     bool integer_products = precision == PRECISION_INT8 && !provider->is_standard;
-    return (Target){provider,
-                    precision,
-                    opset,
-                    OLDEST_RELEASE,
-                    .needs_binary_masks = integer_products,
+    return (Target){provider, precision, opset, OLDEST_RELEASE,
                     .multiplies_bytes = integer_products};
 }
 

@@ -51,9 +51,8 @@ typedef struct {
     int64_t opset;
     Release runtime; /* the oldest in which the result must be right */
 
-    bool passes_checker;     /* no operator of ONNX Runtime's own in the default domain */
-    bool needs_binary_masks; /* its attention takes key padding, but no bias */
-    bool multiplies_bytes;   /* its products by weights will be integer ones */
+    bool passes_checker;   /* no operator of ONNX Runtime's own in the default domain */
+    bool multiplies_bytes; /* its products by weights will be integer ones */
 } Target;
 
 Target target_new(const Provider *provider, Precision precision, int64_t opset);

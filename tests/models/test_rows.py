@@ -165,13 +165,10 @@ def test_one_of_a_stack_is_not_gathered_as_a_batch_of_one(cut):
     assert oracle.check(case, *PACKED).sites("padded-tokens")[0]["products"] == 1
 
 
-def test_int8_says_what_it_assumes_of_the_mask():
-    def assumed(masking):
-        result = oracle.optimize(encoder("states", masking=masking, width=64).model, "--precision", "int8")
-        return [(entry["rule"], entry["count"], entry["detail"]) for entry in result.report["assumptions"]]
-
-    assert assumed("added") == [("attention", 2, "the attention mask holds only 0 and 1")]
-    assert assumed("filled") == []
+@pytest.mark.parametrize("masking", ["added", "filled"])
+def test_int8_assumes_nothing_of_the_mask(masking):
+    result = oracle.optimize(encoder("states", masking=masking, width=64).model, "--precision", "int8")
+    assert result.fused("attention") == 2 and not result.report["assumptions"]
 
 
 def test_gathering_is_for_wide_models_and_for_the_cpu():

@@ -129,12 +129,7 @@ static bool prove_padding(Match *m, const Attention *attention, bool is_bool, Ma
     Effect high = effect_if(&probe, attention, sym_plus(fresh(m, DISTANCE), 2));
     Effect low = effect_if(&probe, attention, sym_sub(size_of(m, -1), fresh(m, DISTANCE)));
     proof->keeps_only_one = same_effect(high, zero) && same_effect(low, zero);
-    if (proof->keeps_only_one || (keeps(high) && keeps(low)))
-        return true;
-    if (!m->target->needs_binary_masks || zero.offset > -1e4L)
-        return false;
-    assume(m, "the attention mask holds only 0 and 1");
-    return true;
+    return proof->keeps_only_one || (keeps(high) && keeps(low));
 }
 
 MaskProof mask_prove(Match *m, const Attention *attention)
