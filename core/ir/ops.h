@@ -70,7 +70,15 @@ enum {
 
     MULTIPLIES = 1 << 14,   /* it sums products, which is where a model's time goes */
     STAYS_FINITE = 1 << 15, /* it has no pole, and no operand outside its domain */
-    KNOWS_PLACES = 1 << 16  /* it holds positions or sizes in inputs that no axis runs through */
+    KNOWS_PLACES = 1 << 16, /* it holds positions or sizes in inputs that no axis runs through */
+
+    /* What it makes of a small error in its operand. */
+    ROUNDS = 1 << 17,      /* a whole step */
+    LOGARITHM = 1 << 18,   /* a large one, where the operand is small too */
+    EXPONENTIAL = 1 << 19, /* a small share of the result, however small that is */
+    CENTRES = 1 << 20,     /* it takes a channel's mean away, and leaves the error */
+
+    RECTIFIES = 1 << 21 /* it takes magnitudes or powers, as a spectrum does */
 };
 
 typedef enum { PROVIDER_CPU, PROVIDER_CUDA, PROVIDER_ONNX, PROVIDER_COUNT } ProviderId;

@@ -4,6 +4,9 @@
 
 typedef unsigned Fate;
 
+#define FATES_PAST_PRODUCTS (FATE_LOGGED | FATE_ROUNDED | FATE_SIZES)
+#define FATES_OF_SCALE (FATE_NORMALIZED | FATE_CENTRED | FATE_RECTIFIED)
+
 static Fate recorded(const Match *m, const Value *value)
 {
     const Fate *fate = MEMO_FIND(m->job_memo, Fate, value);
@@ -35,61 +38,161 @@ static Fate fate_of_results(const Match *m, const Node *node)
     return fate;
 }
 
-static bool multiplies(const Node *node)
+bool multiplies(const Node *node)
 {
     return (op_has(node->op, HALF_LEADS | ATTENDS) && node->op != OP_EmbedLayerNormalization) ||
            node->op == OP_Einsum;
 }
 
-static Fate fate_of_input(const Match *m, const Node *node, int input)
+bool rectifies(const Node *node)
 {
-    if (node->op == OP_Shape || node->op == OP_Size)
-        return 0;
-    if (node->op == OP_Return)
-        return node->graph->owner ? fate_of_results(m, node->graph->owner) : 0;
+    return op_has(node->op, RECTIFIES) ||
+           (node->op == OP_Mul && input_of(node, 0) == input_of(node, 1));
+}
+
+static bool is_byte_cast(const Node *node)
+{
+    return node->op == OP_Cast && dtype_bits(node->outputs[0]->type) == 8;
+}
+
+/* A pixel that is off by one step is no worse than any other rounding error. */
+static bool makes_pixels(const Node *node)
+{
+    enum { MAX_STEPS = 6 };
+    for (int i = 0; i < MAX_STEPS && node && !is_byte_cast(node); i++) {
+        bool passes = !i || node->op == OP_Clip || op_has(node->op, MOVES);
+        node = passes && output_of(node, 0) ? sole_user(node->outputs[0]) : NULL;
+    }
+    return node && is_byte_cast(node);
+}
+
+static bool rounds(const Node *node)
+{
+    bool truncates = (node->op == OP_Cast || node->op == OP_CastLike) &&
+                     dtype_is_integer(node->outputs[0]->type);
+    return (truncates || op_has(node->op, ROUNDS)) && !makes_pixels(node);
+}
+
+static bool is_size(const Node *node, int input)
+{
+    InputRole role = op_input(node->op, input).role;
+    return role == INPUT_SIZES || role == INPUT_LENGTH ||
+           (input && (node->op == OP_Resize || node->op == OP_Upsample));
+}
+
+/* As in log(1 + relu(x)), whose slope is at most 1. */
+static bool lifts_above_one(const Node *node, int input)
+{
+    Number floor;
+    return node->op == OP_Add && made_by(input_of(node, input), OP_Relu) &&
+           scalar_of(input_of(node, !input), &floor) && floor >= 1;
+}
+
+/* Those of the results' fates that are no concern of this input. */
+static Fate fates_ended(const Node *node, int input)
+{
+    Fate ended = multiplies(node) ? ~(Fate)FATES_PAST_PRODUCTS : 0;
+    bool squashes = op_has(node->op, BOUNDED | ATTENDS) && node->op != OP_BatchNormalization;
+    if (squashes)
+        ended |= FATES_OF_SCALE;
+    if (squashes || op_has(node->op, EXPONENTIAL) || lifts_above_one(node, input))
+        ended |= FATE_LOGGED;
+    return ended;
+}
+
+static Fate fates_begun(const Node *node, int input)
+{
+    if (is_size(node, input))
+        return FATE_SIZES;
     if (multiplies(node))
         return has_weights(node) && !input ? FATE_MULTIPLIED : FATE_MULTIPLIED | FATE_ATTENDED;
     DType type = node->outputs[0] ? node->outputs[0]->type : DT_UNKNOWN;
     bool decides = type && !dtype_is_float(type) && op_has(node->op, ELEMENTWISE);
-    return fate_of_results(m, node) |
-           (decides || node->op == OP_Sin || node->op == OP_Cos ? FATE_DELICATE : 0);
+    return (decides || node->op == OP_Sin || node->op == OP_Cos ? FATE_DELICATE : 0) |
+           (input_with(node, INPUT_GAIN) ? FATE_NORMALIZED : 0) |
+           (op_has(node->op, CENTRES) ? FATE_NORMALIZED | FATE_CENTRED : 0) |
+           (rectifies(node) ? FATE_RECTIFIED : 0) |
+           (op_has(node->op, LOGARITHM) ? FATE_LOGGED : 0) | (rounds(node) ? FATE_ROUNDED : 0);
 }
 
-static void trace(Match *m, const Graph *graph)
+/* Any input of a loop may become any of its body's, and so may any result of an iteration. */
+static Fate fate_in_bodies(const Match *m, const Node *node)
 {
+    Fate fate = 0;
+    for (int i = 0; i < node->n_bodies; i++) {
+        for (size_t k = 0; k < node->bodies[i]->inputs.count; k++)
+            fate |= recorded(m, node->bodies[i]->inputs.at[k]);
+    }
+    return fate & FATES_PAST_PRODUCTS;
+}
+
+static Fate fate_of_returned(const Match *m, const Node *owner, int index)
+{
+    if (!owner)
+        return 0;
+    return owner->op == OP_If ? recorded(m, output_of(owner, index))
+                              : fate_of_results(m, owner) | fate_in_bodies(m, owner);
+}
+
+/* `later` is the fate of all that the node makes. */
+static Fate fate_of_input(const Match *m, const Node *node, int input, Fate later)
+{
+    if (node->op == OP_Shape || node->op == OP_Size ||
+        (node->op == OP_CastLike && input == CAST_LIKE_EXAMPLE))
+        return 0;
+    Fate fate = node->op == OP_Return
+                    ? fate_of_returned(m, node->graph->owner, input)
+                    : (later & ~fates_ended(node, input)) | fates_begun(node, input);
+    DType type = input_of(node, input)->type;
+    return !type || dtype_is_float(type) ? fate : fate & FATE_SIZES;
+}
+
+/* True if a loop has more to hand back to its earlier iterations. */
+static bool trace(Match *m, const Graph *graph)
+{
+    bool unsettled = false;
     for (const Node *node = graph->exit; node; node = node->previous) {
         job_tick(m->job);
+        Fate handed_back = fate_in_bodies(m, node);
         for (int i = 0; i < node->n_bodies; i++)
-            trace(m, node->bodies[i]);
+            unsettled |= trace(m, node->bodies[i]);
+        unsettled |= fate_in_bodies(m, node) != handed_back;
+        Fate later = fate_of_results(m, node) | handed_back;
         for (int i = 0; i < node->n_inputs; i++) {
             const Value *input = input_of(node, i);
-            if (input && input->producer && (!input->type || dtype_is_float(input->type)))
-                *MEMO(m->job, m->job_memo, Fate, input) |= fate_of_input(m, node, i);
+            if (input && !input->tensor)
+                *MEMO(m->job, m->job_memo, Fate, input) |= fate_of_input(m, node, i, later);
         }
     }
+    return unsettled;
 }
 
 unsigned fate_of(Match *m, const Value *value)
 {
-    typedef bool Traced;
-    Traced *traced = MEMO(m->job, m->job_memo, Traced, m->model);
-    if (!*traced)
-        trace(m, m->model->graph);
-    *traced = true;
+    if (value && value->uses && !MEMO_FIND(m->job_memo, Fate, value)) {
+        while (trace(m, m->model->graph))
+            continue;
+    }
     return recorded(m, value);
+}
+
+unsigned fate_of_node(Match *m, const Node *node)
+{
+    Fate fate = 0;
+    for (int i = 0; i < node->n_outputs; i++)
+        fate |= fate_of(m, node->outputs[i]);
+    return fate;
 }
 
 typedef struct {
     Op wanted[2];
-    bool past_bounds; /* such as a Sigmoid's */
     int visits;
 } Lookahead;
 
-static bool passes_on(const Lookahead *look, const Node *node)
+static bool passes_on(const Node *node)
 {
-    bool normalizes = input_with(node, INPUT_GAIN) || input_with(node, INPUT_WEIGHT);
     return op_has(node->op, HALF_FOLLOWS) && dtype_is_float(node->outputs[0]->type) &&
-           (!op_has(node->op, BOUNDED) || (look->past_bounds && !normalizes));
+           !op_has(node->op, BOUNDED);
 }
 
 static bool leads_to(Lookahead *look, const Node *node)
@@ -101,7 +204,7 @@ static bool leads_to(Lookahead *look, const Node *node)
             return true;
         if (++look->visits > MAX_VISITS)
             return false;
-        if (passes_on(look, user) && leads_to(look, user))
+        if (passes_on(user) && leads_to(look, user))
             return true;
     }
     return false;
@@ -115,9 +218,4 @@ bool makes_angles(const Node *node)
 bool makes_scores(const Node *node)
 {
     return leads_to(&(Lookahead){.wanted = {OP_Softmax, OP_LogSoftmax}}, node);
-}
-
-bool feeds_logarithm(const Node *node)
-{
-    return leads_to(&(Lookahead){.wanted = {OP_Log}, .past_bounds = true}, node);
 }

@@ -7,13 +7,30 @@
 enum {
     FATE_MULTIPLIED = 1 << 0, /* some later product or convolution reads it */
 
-    /* These two end at the next product with weights. */
-    FATE_ATTENDED = 1 << 1, /* attention reads it, fused or as a product of two activations */
-    FATE_DELICATE = 1 << 2  /* it becomes an angle, an integer or a decision */
+    /* These end at the next product with weights. */
+    FATE_ATTENDED = 1 << 1,   /* attention reads it, fused or as a product of two activations */
+    FATE_DELICATE = 1 << 2,   /* it becomes an angle, an integer or a decision */
+    FATE_NORMALIZED = 1 << 3, /* a norm reads it, so the model works at any scale of it */
+    FATE_CENTRED = 1 << 4,    /* the same, and at any offset of each channel */
+    FATE_RECTIFIED = 1 << 5,  /* its magnitude or its square is taken */
+
+    /* These go on through products. */
+    FATE_LOGGED = 1 << 6,  /* a Log reads it, with no norm or exponential between */
+    FATE_ROUNDED = 1 << 7, /* it is rounded to whole numbers, with only floats between */
+    FATE_SIZES = 1 << 8    /* its elements decide a size or an offset */
 };
 
-/* The first call traces the whole model. A value that was made since has no fate. */
+/* The first call traces the whole model, and so does one for a value that was made since. */
 unsigned fate_of(Match *m, const Value *value);
+
+/* With those of the node's other results. */
+unsigned fate_of_node(Match *m, const Node *node);
+
+/* A product, a convolution or attention. */
+bool multiplies(const Node *node);
+
+/* A magnitude, a power, or a value times itself. */
+bool rectifies(const Node *node);
 
 /* These look a few nodes ahead, through nothing that multiplies by weights or normalizes. */
 
@@ -22,7 +39,5 @@ bool makes_angles(const Node *node);
 
 /* For a Softmax or its logarithm. */
 bool makes_scores(const Node *node);
-
-bool feeds_logarithm(const Node *node);
 
 #endif

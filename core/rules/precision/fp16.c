@@ -4,6 +4,7 @@
  * from before its leader's Cast, so Casts survive only where float16 meets float32. Masks,
  * positions and angles follow no product: they stay in float32, and are cast once where they join.
  */
+#include "rules/precision/digits.h"
 #include "rules/precision/fate.h"
 #include "rules/precision/half_attention.h"
 #include "rules/precision/narrow.h"
@@ -90,8 +91,7 @@ static void warn_of_weight(Match *m, Value *weight)
     *warned = true;
 }
 
-/* A leader takes a wide operand: by the time it is multiplied, it has been scaled back, unless a
- * Log is yet to do that. */
+/* A leader takes a wide operand: by the time it is multiplied, it has been scaled back. */
 static bool need_range(Match *m, Value *input)
 {
     Range range = range_of(m, input);
@@ -105,7 +105,7 @@ static bool need_range(Match *m, Value *input)
     if (range == RANGE_HUGE)
         return decline(m, WHY_RANGE, "'%.200s' is made from a constant that is out of range",
                        value_label(input));
-    return (op_has(m->root->op, HALF_LEADS) && !feeds_logarithm(m->root)) ||
+    return op_has(m->root->op, HALF_LEADS) ||
            decline(m, WHY_RANGE, "'%.200s' comes from a sum, a power, an integer or an epsilon",
                    value_label(input));
 }
@@ -131,8 +131,8 @@ static bool need_convertible(Match *m, const Node *node)
         decline(m, WHY_DTYPE, "onnxfuse has no float16 form of this %.60s", node_type(node));
         return advise(m, "it stays in float32, between Casts");
     }
-    if (!op_has(node->op, HALF_LEADS) && feeds_logarithm(node))
-        return decline(m, WHY_RANGE, "a Log reads its result, which float16 could round to 0");
+    if (!need_spare_digits(m, node))
+        return false;
     const Value *mask = node->op == OP_Attention ? input_of(node, ATTENTION_MASK) : NULL;
     if (mask && !mask->type)
         return decline(m, WHY_DTYPE, "the type of its mask '%.200s' is not known",
@@ -235,7 +235,7 @@ static bool rewrite(Match *m)
 {
     open_ledger(m);
     bool kept = is_kept(m, m->root);
-    range_visit(m, m->root, kept);
+    range_visit(m, m->root, kept || multiplies_raw_input(m, m->root));
     if (store_weights_once(m, m->root))
         return true;
     return !kept && is_candidate(m->root) && need_convertible(m, m->root) && convert(m, m->root);

@@ -1,5 +1,6 @@
 #include "rules/precision/matrices.h"
 
+#include "rules/precision/digits.h"
 #include "rules/precision/fate.h"
 #include "rules/precision/range.h"
 
@@ -43,11 +44,13 @@ static bool read_site(Match *m, const Node *node, int input, Reading *reading)
 {
     if (!holds_weights(node, input) || !weights_read(m, node, input, reading))
         return false;
-    if (!reading->is_lookup)
-        return !makes_angles(node) ||
-               decline(m, WHY_RANGE, "its result is an angle, and would be off by whole radians");
-    return !(fate_of(m, node->outputs[0]) & (FATE_ATTENDED | FATE_DELICATE)) &&
-           need_no_fill(m, reading);
+    if (reading->is_lookup)
+        return need_no_magnifier(m, node) &&
+               !(fate_of(m, node->outputs[0]) & (FATE_ATTENDED | FATE_DELICATE)) &&
+               need_no_fill(m, reading);
+    if (makes_angles(node))
+        return decline(m, WHY_RANGE, "its result is an angle, and would be off by whole radians");
+    return need_spare_digits(m, node);
 }
 
 static bool only_sites_read(Match *silent, const Value *value, int cuts)

@@ -98,6 +98,12 @@ static const Tensor *constant_of(Value *value, int cuts, Value **source)
     return fits ? tensor_reshape(part, rank_of(value), dims) : NULL;
 }
 
+const Tensor *weights_constant(Value *value)
+{
+    Value *source;
+    return constant_of(value, 0, &source);
+}
+
 static bool need_plain_attention(Match *m, const Node *node)
 {
     return is_plain_attention(node) ||

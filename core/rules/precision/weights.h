@@ -25,6 +25,9 @@ bool holds_weights(const Node *node, int input);
 /* Of such an input. Declines one that cannot be quantized. */
 bool weights_read(Match *m, const Node *node, int input, Reading *reading);
 
+/* The constant that this value is, or is cut from another as; or NULL. */
+const Tensor *weights_constant(Value *value);
+
 /* Whether the node only cuts or rearranges its first input, as weights_read follows it. */
 bool cuts_weights(const Node *node);
 

@@ -1,0 +1,80 @@
+#include "rules/precision/digits.h"
+
+#include "rules/precision/fate.h"
+#include "rules/precision/raw.h"
+#include "rules/precision/unit_scale.h"
+
+static bool keep(Match *m, const char *reason)
+{
+    decline(m, WHY_RANGE, "%s", reason);
+    return advise(m,
+                  "it stays in float32, since rounding here would change the outputs by far more");
+}
+
+bool need_no_magnifier(Match *m, const Node *node)
+{
+    unsigned fate = fate_of_node(m, node);
+    if (fate & FATE_SIZES)
+        return keep(m, "its result decides a size");
+    if (fate & FATE_ROUNDED)
+        return keep(m, "its result reaches a Ceil or another rounding to whole numbers");
+    return !(fate & FATE_LOGGED) ||
+           keep(m, "its result reaches a Log, which needs the digits of its smallest elements");
+}
+
+static bool is_convolution(const Node *node)
+{
+    return node->op == OP_Conv || node->op == OP_NhwcConv || node->op == OP_ConvTranspose;
+}
+
+/* A norm lets the model work at any scale. Only float16 minds a scale, and it holds any pixel. */
+static bool hides_range(Match *m, const Node *product, unsigned fate)
+{
+    if (is_convolution(product) && rank_of(input_of(product, CONV_WEIGHTS)) > 3)
+        return false;
+    return fate & (m->target->precision == PRECISION_FP16 ? FATE_NORMALIZED : FATE_CENTRED);
+}
+
+/* Most float inputs are pixels, features or another model's states, which round as well as any
+ * activation. So a product stays only on some sign that its input is none of those. */
+static const char *sign_of_raw_input(Match *m, const Node *product)
+{
+    Rawness rawness = rawness_of_operands(m, product);
+    unsigned fate = rawness ? fate_of_node(m, product) : 0;
+    if (!rawness || op_has(product->op, ATTENDS) || fate & FATE_ATTENDED)
+        return NULL;
+    if (rawness == RAW_SPECTRUM)
+        return "it reads the magnitudes or powers of an input of unknown range";
+    if (filters_signal(m, product))
+        return "it filters a signal of unknown range";
+    if (rawness == RAW_UNSCALED && hides_range(m, product, fate))
+        return "it reads an input of unknown range, which only a later norm brings to scale";
+    return expects_unit_scale(m, product)
+               ? NULL
+               : "it reads an input whose range, by its weights and bias, is far from 1";
+}
+
+bool multiplies_raw_input(Match *m, const Node *node)
+{
+    return multiplies(node) && sign_of_raw_input(m, node);
+}
+
+/* Where a raw input joins the model's own activations on their way to a product, as a mask, a cache
+ * or a residual does, it is of their scale. */
+static bool computes_on_raw_input(Match *m, const Node *node)
+{
+    if (!rawness_of_operands(m, node))
+        return false;
+    return !joins_activations(m, node) || !(fate_of_node(m, node) & FATE_MULTIPLIED);
+}
+
+bool need_spare_digits(Match *m, const Node *node)
+{
+    if (!need_no_magnifier(m, node))
+        return false;
+    if (!multiplies(node))
+        return !computes_on_raw_input(m, node) ||
+               keep(m, "it reads an input of unknown range, before any norm");
+    const char *sign = sign_of_raw_input(m, node);
+    return !sign || keep(m, sign);
+}
