@@ -18,6 +18,15 @@ def cosine(a, b):
     return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
 
 
+def likeness(expected, actual):
+    """The cosine of the centred rows: the part that all of a vocabulary's logits share says nothing of their order."""
+    finite = np.isfinite(expected)
+    expected, actual = (np.where(finite, array, 0).astype(np.float64) for array in (expected, actual))
+    if expected.ndim and np.ptp(expected, axis=-1).any():
+        expected, actual = centred(expected), centred(actual)
+    return cosine(expected, actual)
+
+
 def row_errors(expected, actual):
     return np.linalg.norm(actual - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
 
@@ -41,8 +50,7 @@ def check(case, precision, *flags):
             for wanted, got in zip(expected[index], outputs, strict=True):
                 assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
                 assert np.isfinite(got).all()
-                finite = np.isfinite(wanted)
-                assert not wanted[finite].any() or cosine(wanted[finite], got[finite]) >= COSINE[precision]
+                assert not wanted[np.isfinite(wanted)].any() or likeness(wanted, got) >= COSINE[precision]
     return result
 
 
@@ -77,7 +85,7 @@ def bits(result):
 
 
 def normed(g, width):
-    """Activations that the weights alone bound."""
+    """Activations that are no raw input."""
     ids = g.input("batch length", np.int64, lambda rng, shape: rng.integers(0, 8, shape))
     return g.LayerNormalization(g.Gather(g.weight(8, width), ids), np.ones(width, np.float32))
 

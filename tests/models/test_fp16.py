@@ -18,11 +18,11 @@ def test_fp16_weights_larger_than_a_tile_are_rounded_to_nearest():
 
 def test_fp16_casts_only_at_the_border():
     g = Graph()
-    x = g.input("batch length 32")
+    x = g.Gather(g.weight(8, 32), g.input("batch length", np.int64, below(8)))
     hidden = g.Relu(x @ g.weight(32, 64) + g.weight(64)) @ g.weight(64, 32)
     y = g.LayerNormalization(hidden + x, g.weight(32), g.weight(32)).reduce("Mean", 1)
     result = check(g.case(y, g.Shape(hidden)), "fp16")
-    assert result.ops["Cast"] == 2 and not result.reasons("fp16")
+    assert result.ops["Cast"] == 1 and not result.reasons("fp16")
     assert all(array.dtype != np.float32 for array in stored(result).values())
 
 
@@ -94,8 +94,8 @@ def test_fp16_standard_attention_with_a_cache(mask_type):
 
 def test_fp16_keeps_sums_squares_and_epsilons_in_float32():
     g = Graph()
-    x = g.input("batch 32", fill=lambda rng, shape: rng.normal(size=shape) * 300 * (np.arange(shape[0]) != 1)[:, None])
-    y = x @ g.weight(32, 32)
+    table = g.random(3, 32, scale=300) * np.float32([[1], [0], [1]])
+    y = g.Gather(table, g.input("batch", np.int64, lambda rng, shape: np.arange(shape[0]) % 3)) @ g.weight(32, 32)
     length = g.Max(g.Sqrt((y * y).reduce("Sum", 1)), 1e-12)
     result = check(g.case((y / length) @ g.weight(32, 32)), "fp16")
     assert types_read_by(result, "MatMul") == ["float16"] * 2

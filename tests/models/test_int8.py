@@ -31,7 +31,7 @@ def test_int8_does_not_saturate(sign, rows):
     g = Graph()
     x = g.input(f"{rows} 64", fill=lambda rng, shape: np.ones(shape))
     case = g.case(x @ (sign * g.rng.uniform(0.9, 1, (64, 48)).astype(np.float32)))
-    expected, actual = outputs_of(case, check(case, "int8"))
+    expected, actual = outputs_of(case, lower(case.model, "int8"))
     np.testing.assert_allclose(actual, expected, rtol=0.005)
 
 
@@ -46,36 +46,27 @@ def test_int8_gemm(attributes, bias):
     assert matrices(result) == ["int8"] and row_errors(*outputs_of(case, result)).max() < 0.03
 
 
-def test_int8_takes_in_the_bias_and_quantizes_a_shared_input_once():
+def test_int8_quantizes_a_shared_input_once():
     g = Graph()
     x = normed(g, 32)
     result = check(g.case(*[x @ g.weight(32, 32) + g.weight(32, scale=2) for _ in range(3)]), "int8")
-    assert result.ops == {"Gather": 1, "LayerNormalization": 1, "DynamicQuantizeLinear": 1, "MatMulIntegerToFloat": 3}
+    assert (result.ops["ReduceMax"], result.ops["QuantizeLinear"], result.ops["MatMulIntegerToFloat"]) == (1, 1, 3)
 
 
 @pytest.mark.parametrize(
-    ("attention", "op"),
+    "attention",
     [
-        (Attention(), "QAttention"),
-        (Attention(masks=[("padding_added", None)]), "QAttention"),
-        (Attention(masks=[("causal_filled", None)], projection="split"), "QAttention"),
-        (Attention(masks=[("relative", None)]), "MultiHeadAttention"),
-        (Attention(value_size=4, heads=4), "MultiHeadAttention"),
+        Attention(),
+        Attention(masks=[("padding_added", None)]),
+        Attention(masks=[("causal_filled", None)], projection="split"),
+        Attention(masks=[("relative", None)]),
+        Attention(value_size=4, heads=4),
     ],
 )
-def test_int8_attention(attention, op):
+def test_int8_attention(attention):
     g = Graph()
     result = check(g.case(*attention.build(g, normed(g, 16))), "int8", "--force", "attention")
-    assert result.ops[op] == 1 and matrices(result) == ["int8"]
-
-
-def test_int8_takes_no_table_of_positions_for_a_mask():
-    g = Graph()
-    attention = Attention(masks=[("padding_added", -0.5)])
-    case = g.case(*attention.build(g))
-    for feed in case.feeds:
-        feed[case.model.graph.input[1].name] *= 9
-    assert not check(case, "int8", "--force", "attention").ops["QAttention"]
+    assert result.ops["MultiHeadAttention"] == 1 and matrices(result) == ["int8"]
 
 
 @pytest.mark.parametrize("shape", ["32", None])
@@ -122,8 +113,8 @@ def test_int8_keeps_spiky_neurons_in_float32(flags, bias):
     case = g.case(g.Gelu(hidden + g.weight(256) if bias else hidden) @ second)
     result = check(case, "int8", *flags)
     assert [(site["activation_scale"], site.get("float_rows")) for site in result.sites("int8")] == [
-        ("tensor", None),
-        ("tensor", 2),
+        ("row", None),
+        ("row", 2),
     ]
     assert not result.report["declined"] and row_errors(*outputs_of(case, result)).max() < 0.03
 
@@ -173,7 +164,7 @@ def test_int8_of_a_fused_model_takes_the_slow_norm_apart():
     case.model = fused.model
     result = check(case, "int8")
     assert result.ops["Sum"] == fused.ops["SkipLayerNormalization"] and not result.ops["SkipLayerNormalization"]
-    assert result.ops["FastGelu"] == result.ops["QAttention"] == 2
+    assert result.ops["FastGelu"] == result.ops["MultiHeadAttention"] == 2 and not result.ops["Gelu"]
 
 
 def overridable(g):
@@ -221,3 +212,38 @@ def test_int8_gives_a_row_the_same_result_in_any_batch():
     model, ((name, ids),) = lower(case.model, "int8").model, case.feeds[0].items()
     together, alone = runtime.run(model, [{name: ids}, {name: ids[:1]}])
     np.testing.assert_allclose(together[0][:1], alone[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("masking", ["padding_added", "padding_filled"])
+@pytest.mark.parametrize("padding", [1, 20])
+def test_int8_gives_a_sequence_the_same_bits_however_it_is_padded(masking, padding):
+    g = Graph()
+    attended, *_ = Attention(masks=[(masking, None)], heads=4, size=32).build(g, normed(g, 16))
+    hidden = g.Gelu(attended @ g.weight(128, 1024, scale=0.05) + g.weight(1024), domain=CONTRIB)
+    case = g.case(hidden @ g.weight(1024, 128), attended)
+    ids_name, mask_name = case.feeds[0]
+    ids = g.rng.integers(0, 8, (2, 21 + padding))
+    mask = (np.arange(21 + padding) < np.array([[21], [21 + padding]])).astype(case.feeds[0][mask_name].dtype)
+    feeds = [{ids_name: ids, mask_name: mask}, {ids_name: ids[:1, :21], mask_name: mask[:1, :21]}]
+    for together, alone in zip(*runtime.run(lower(case.model, "int8").model, feeds), strict=True):
+        np.testing.assert_array_equal(together[:1, :21], alone)
+
+
+@pytest.mark.parametrize("activation", [None, "Relu", "Gelu"])
+def test_int8_of_wide_rows_of_any_size(activation):
+    g = Graph(20)
+    sizes = np.array([[0], [1e-20], [1], [1e20]])
+    x = g.input("4 1024", fill=lambda rng, shape: rng.normal(size=shape) * sizes)
+    case = g.case((g.node(activation, x) if activation else x) @ g.weight(1024, 32), sizes=SIZES[:1])
+    expected, actual = outputs_of(case, check(case, "int8"))
+    first = 2 if activation == "Gelu" else 1  # its steps are no finer than its negative values need
+    assert not actual[0].any() and row_errors(expected[first:].astype(float), actual[first:]).max() < 0.03
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_int8_adds_a_products_bias_in_its_gelu(approximate, bias):
+    g = Graph(20)
+    y = normed(g, 32) @ g.weight(32, 64)
+    result = check(g.case(g.Gelu(y + g.weight(64, scale=2) if bias else y, approximate=approximate)), "int8")
+    assert result.fused("fast-gelu") == result.ops["FastGelu"] == 1 and not result.ops["Add"]

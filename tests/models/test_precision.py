@@ -14,8 +14,8 @@ from lossy import (
     bits,
     centred,
     check,
-    cosine,
     language_model,
+    likeness,
     lower,
     matrices,
     outputs_of,
@@ -132,6 +132,12 @@ def test_a_language_model_keeps_its_centred_logits(precision, tied):
     assert errors.mean() < {"int8": 0.03, "int4": 0.2}[precision]
 
 
+def test_a_shuffled_vocabulary_is_not_like_the_original():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(-100, 3, (2, 5, 4100))
+    assert likeness(logits, rng.permutation(logits, axis=-1)) < 0.1 < 0.999 < likeness(logits, logits.round(1))
+
+
 @integers
 @pytest.mark.parametrize("width", [48, 40, 17])
 @pytest.mark.parametrize("by_columns", [False, True])
@@ -141,7 +147,7 @@ def test_a_tied_table_of_any_width_and_orientation(precision, width, by_columns)
     rows = g.Gather(table, g.input("batch", np.int32, below(4100, -4100)), axis=int(by_columns))
     case = g.case(rows, g.Gemm(g.input(f"batch {width}"), table, transB=int(not by_columns)))
     result = check(case, precision)
-    assert bits(result) == [8] and cosine(*outputs_of(case, result)) > 0.9995
+    assert bits(result) == [8] and likeness(*outputs_of(case, result)) > 0.9995
 
 
 @integers
@@ -287,7 +293,7 @@ def test_the_head_runs_for_the_last_token_alone(precision):
     result, whole = lower(case.model, precision, "--tokens", "last"), lower(case.model, precision)
     assert result.fused("unread-tokens") and bits(result) == bits(whole)
     for got, wanted in zip(runtime.run(result.model, case.feeds), runtime.run(whole.model, case.feeds), strict=True):
-        assert got[0].shape[1] == 1 and cosine(got[0], wanted[0][:, -1:]) > 0.999
+        assert got[0].shape[1] == 1 and likeness(wanted[0][:, -1:], got[0]) > 0.999
 
 
 @integers
@@ -298,7 +304,7 @@ def test_padded_tokens_are_left_out(precision):
     for feed, got, wanted in zip(
         case.feeds, runtime.run(result.model, case.feeds), runtime.run(onnx.load(case.model), case.feeds), strict=True
     ):
-        assert cosine(got[0], wanted[0] * feed["attention_mask"][..., None]) > COSINE[precision]
+        assert likeness(wanted[0] * feed["attention_mask"][..., None], got[0]) > COSINE[precision]
 
 
 def lossy_cosine(seed, precision):
@@ -314,7 +320,7 @@ def lossy_cosine(seed, precision):
     oracle.assert_valid(result.model)
     assert lower(result.files, precision).files == result.files, seed
     got = runtime.run(oracle.runnable(result.model, TARGET[precision]), [feed for feed, _ in finite], optimized=True)
-    return min((cosine(wanted, run[0]) for (_, wanted), run in zip(finite, got, strict=True)), default=None)
+    return min((likeness(wanted, run[0]) for (_, wanted), run in zip(finite, got, strict=True)), default=None)
 
 
 @every

@@ -46,7 +46,7 @@ static const char *sign_of_raw_input(Match *m, const Node *product)
     if (rawness == RAW_SPECTRUM)
         return "it reads the magnitudes or powers of an input of unknown range";
     if (filters_signal(m, product))
-        return "it filters a signal of unknown range";
+        return "it filters an input of unknown range, as for a spectrum";
     if (rawness == RAW_UNSCALED && hides_range(m, product, fate))
         return "it reads an input of unknown range, which only a later norm brings to scale";
     return expects_unit_scale(m, product)

@@ -131,8 +131,6 @@ static bool need_convertible(Match *m, const Node *node)
         decline(m, WHY_DTYPE, "onnxfuse has no float16 form of this %.60s", node_type(node));
         return advise(m, "it stays in float32, between Casts");
     }
-    if (!need_spare_digits(m, node))
-        return false;
     const Value *mask = node->op == OP_Attention ? input_of(node, ATTENTION_MASK) : NULL;
     if (mask && !mask->type)
         return decline(m, WHY_DTYPE, "the type of its mask '%.200s' is not known",
@@ -142,8 +140,9 @@ static bool need_convertible(Match *m, const Node *node)
         if (is_operand(node, i) && !is_bias(node, i))
             fits &= need_range(m, input_of(node, i)) && need_resolution(m, node, i);
     }
-    return fits && (!masks_scores(node) ||
-                    decline(m, WHY_RANGE, "it may mask scores with values that are out of range"));
+    return fits && need_spare_digits(m, node) &&
+           (!masks_scores(node) ||
+            decline(m, WHY_RANGE, "it may mask scores with values that are out of range"));
 }
 
 static bool replace_output(Match *m, Value *old, Value *made)

@@ -27,6 +27,7 @@ static Value *emit_product(Match *m, const Matrix *matrix, Value *x, Value *bias
     Channels channels = long_rows->rows ? long_rows_split(m, long_rows, x) : (Channels){.rest = x};
     Value *rest = emit_conditioned(m, &weights->conditioning, channels.rest, matrix->channels);
     Activations a = quantize_rows(m, rest);
+    note(m, (Note){"activation_scale", "row", 0});
     Value *y = emit_fused(m, OP_MatMulIntegerToFloat,
                           IN(a.bytes, emit_int8_matrix(m, matrix), a.scale,
                              int8_scales(m, matrix, a.step), a.zero_point),

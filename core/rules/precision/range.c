@@ -1,6 +1,7 @@
 #include "rules/precision/range.h"
 
 #include "ir/survey.h"
+#include "rules/precision/raw.h"
 
 #define SMALLEST_NORMAL_HALF 0x1p-14F
 #define LEAST_DIVISOR 0x1p-17F /* float16 still has 7 bits for it */
@@ -85,6 +86,16 @@ bool range_needs_digits(Match *m, const Node *node, int index)
     return multiplies && magnitude_of(m, tensor) > 0 && magnitude_of(m, tensor) < LEAST_DIVISOR;
 }
 
+/* A large constant that is added to a raw input is there to cancel its mean. */
+static bool centres_raw_input(Match *m, const Node *node)
+{
+    if (node->op != OP_Add && node->op != OP_Sub)
+        return false;
+    const Value *mean = input_of(node, !input_of(node, 0)->tensor);
+    return mean->tensor && range_of(m, other_input(node, mean)) != RANGE_HUGE &&
+           rawness_of_operands(m, node);
+}
+
 static Range range_of_results(Match *m, const Node *node)
 {
     const Tensor *fill = node->op == OP_ConstantOfShape ? attr_tensor(node, "value") : NULL;
@@ -98,6 +109,8 @@ static Range range_of_results(Match *m, const Node *node)
         range = wider(range, only_limits ? RANGE_WIDE : input);
         range = wider(range, range_needs_digits(m, node, i) ? RANGE_WIDE : RANGE_FITS);
     }
+    if (range == RANGE_HUGE && (op_has(node->op, LOGARITHM) || centres_raw_input(m, node)))
+        return RANGE_WIDE;
     return range;
 }
 

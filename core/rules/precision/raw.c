@@ -44,12 +44,12 @@ static bool mixes(Match *m, const Node *node, Origin operands)
 
 static Rawness rawness_after(const Match *m, const Node *node, Rawness rawness)
 {
-    if (rawness && rectifies(node))
+    if (rectifies(node))
         return RAW_SPECTRUM;
     bool scales = rawness == RAW_UNSCALED && (node->op == OP_Mul || node->op == OP_Div);
     bool normalizes =
         node->op == OP_Div && origin_of(m, input_of(node, DIV_DIVISOR)).rawness == RAW_SPECTRUM;
-    return scales || normalizes ? RAW_SCALED : rawness;
+    return scales || normalizes || op_has(node->op, LOGARITHM) ? RAW_SCALED : rawness;
 }
 
 bool filters_signal(Match *m, const Node *product)
@@ -67,10 +67,12 @@ static Origin origin_of_results(Match *m, const Node *node)
             operands.rawness && operands.rawness != RAW_SPECTRUM && filters_signal(m, node);
         return filters ? (Origin){RAW_FILTERED, false} : (Origin){RAW_NOT, true};
     }
-    if (op_has(node->op, BOUNDED | CENTRES | LOGARITHM) || mixes(m, node, operands))
+    if (op_has(node->op, BOUNDED | CENTRES) || mixes(m, node, operands))
         return (Origin){RAW_NOT, operands.is_activation};
+    if (operands.rawness)
+        return (Origin){rawness_after(m, node, operands.rawness), false};
     bool looks_up = node->op == OP_Gather && input_of(node, GATHER_DATA)->tensor;
-    return (Origin){rawness_after(m, node, operands.rawness), operands.is_activation || looks_up};
+    return (Origin){RAW_NOT, operands.is_activation || looks_up};
 }
 
 /* A byte's range is known. */

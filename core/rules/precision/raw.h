@@ -7,7 +7,7 @@
 /* From the least doubtful to the most. A result has the highest of its operands'. */
 typedef enum {
     RAW_NOT,
-    RAW_SCALED, /* it was multiplied or divided, perhaps to a scale of 1 */
+    RAW_SCALED, /* a factor or a Log may have brought it to a scale of 1 */
     RAW_UNSCALED,
     RAW_FILTERED, /* by a product that filters_signal */
     RAW_SPECTRUM  /* its magnitudes or powers were taken */
