@@ -65,7 +65,10 @@ class Generator:
         square = self.pick(lambda x: x * x, lambda x: x**2, g.Abs)
         power = square(parts[0]) + square(parts[1])
         filters = np.eye(BANDS, WIDTH, dtype=np.float32) + np.eye(BANDS, WIDTH, -1, dtype=np.float32)
-        return self.pick(power, g.Sqrt(power)) @ filters
+        power = self.pick(power, g.Sqrt(power))
+        if self.pick(True, False):
+            return power @ filters
+        return g.MatMul(filters.T.copy(), power.transpose(0, 2, 1)).transpose(0, 2, 1)
 
     def log_mel(self):
         floor = self.pick(lambda g, x: g.Max(x, 1e-10), lambda g, x: x + 1e-6, lambda g, x: x * 1e4 + 1)

@@ -5,6 +5,7 @@ import pytest
 import sensitive_graphs
 from builder import Graph, below, ints
 from lossy import TARGET, check, lower, matrices, normed, outputs_of, types_read_by
+from onnx import TensorProto, helper
 
 every = pytest.mark.parametrize("precision", TARGET)
 
@@ -127,6 +128,14 @@ def test_fp16_adds_a_forecast_to_its_raw_input_in_float32():
     x = g.input("batch 64", fill=huge)
     result = check(g.case(x + g.LayerNormalization(x, g.weight(64)) @ g.weight(64, 64)), "fp16")
     assert types_read_by(result, "Add") == ["float32"] and matrices(result) == ["float16"]
+
+
+def test_fp16_takes_no_weight_for_a_raw_input():
+    g = Graph()
+    weights = g.weight(32, 32)
+    g.proto.input.append(helper.make_tensor_value_info(weights.name, TensorProto.FLOAT, [32, 32]))
+    result = check(g.case(g.LayerNormalization(normed(g, 32) @ weights, g.weight(32))), "fp16")
+    assert types_read_by(result, "MatMul") == ["float16"]
 
 
 def test_fp16_filters_a_waveform_in_float32():

@@ -7,8 +7,7 @@
 static bool keep(Match *m, const char *reason)
 {
     decline(m, WHY_RANGE, "%s", reason);
-    return advise(m,
-                  "it stays in float32, since rounding here would change the outputs by far more");
+    return advise(m, "it stays in float32, since rounding here would spoil the outputs");
 }
 
 bool need_no_magnifier(Match *m, const Node *node)

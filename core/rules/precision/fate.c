@@ -21,13 +21,11 @@ static bool is_cut_from_constant(const Value *value)
     return value->tensor || value->initializer;
 }
 
-static bool has_weights(const Node *node)
+/* Whether the product multiplies this input by weights, on either side. */
+static bool meets_weights(const Node *product, int input)
 {
-    for (int i = 0; i < MIN(node->n_inputs, 2); i++) {
-        if (input_of(node, i) && is_cut_from_constant(input_of(node, i)))
-            return true;
-    }
-    return false;
+    const Value *other = input < 2 ? input_of(product, !input) : NULL;
+    return other && is_cut_from_constant(other) && (!input || product->op == OP_MatMul);
 }
 
 static Fate fate_of_results(const Match *m, const Node *node)
@@ -50,9 +48,14 @@ bool rectifies(const Node *node)
            (node->op == OP_Mul && input_of(node, 0) == input_of(node, 1));
 }
 
+static DType result_type(const Node *node)
+{
+    return output_of(node, 0) ? node->outputs[0]->type : DT_UNKNOWN;
+}
+
 static bool is_byte_cast(const Node *node)
 {
-    return node->op == OP_Cast && dtype_bits(node->outputs[0]->type) == 8;
+    return node->op == OP_Cast && dtype_bits(result_type(node)) == 8;
 }
 
 /* A pixel that is off by one step is no worse than any other rounding error. */
@@ -68,8 +71,8 @@ static bool makes_pixels(const Node *node)
 
 static bool rounds(const Node *node)
 {
-    bool truncates = (node->op == OP_Cast || node->op == OP_CastLike) &&
-                     dtype_is_integer(node->outputs[0]->type);
+    bool truncates =
+        (node->op == OP_Cast || node->op == OP_CastLike) && dtype_is_integer(result_type(node));
     return (truncates || op_has(node->op, ROUNDS)) && !makes_pixels(node);
 }
 
@@ -105,8 +108,8 @@ static Fate fates_begun(const Node *node, int input)
     if (is_size(node, input))
         return FATE_SIZES;
     if (multiplies(node))
-        return has_weights(node) && !input ? FATE_MULTIPLIED : FATE_MULTIPLIED | FATE_ATTENDED;
-    DType type = node->outputs[0] ? node->outputs[0]->type : DT_UNKNOWN;
+        return meets_weights(node, input) ? FATE_MULTIPLIED : FATE_MULTIPLIED | FATE_ATTENDED;
+    DType type = result_type(node);
     bool decides = type && !dtype_is_float(type) && op_has(node->op, ELEMENTWISE);
     return (decides || node->op == OP_Sin || node->op == OP_Cos ? FATE_DELICATE : 0) |
            (input_with(node, INPUT_GAIN) ? FATE_NORMALIZED : 0) |

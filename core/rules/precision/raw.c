@@ -75,10 +75,10 @@ static Origin origin_of_results(Match *m, const Node *node)
     return (Origin){RAW_NOT, operands.is_activation || looks_up};
 }
 
-/* A byte's range is known. */
+/* A byte's range is known, and an input with a default is a weight. */
 static void record(Match *m, const Value *value, Origin origin)
 {
-    if (value->type && dtype_bits(value->type) <= 8)
+    if ((value->type && dtype_bits(value->type) <= 8) || value->initializer)
         origin.rawness = RAW_NOT;
     *MEMO(m->job, m->job_memo, Origin, value) = origin;
 }

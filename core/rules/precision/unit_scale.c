@@ -34,7 +34,7 @@ static Gauge gauge_of(Match *m, const Tensor *matrix, int axis)
 
 static bool is_surveyable(const Tensor *tensor)
 {
-    return tensor && dtype_is_float(tensor->type) && tensor->count && tensor_can_derive(tensor);
+    return dtype_is_float(tensor->type) && tensor->count && tensor_can_derive(tensor);
 }
 
 /* The taps of a filter differ as they like, so a convolution has no spread. */
@@ -42,7 +42,7 @@ static bool read_gauge(Match *m, const Node *product, Gauge *gauge)
 {
     Value *operand = input_of(product, MATMUL_WEIGHTS);
     const Tensor *weights = operand ? weights_constant(operand) : NULL;
-    if (!is_surveyable(weights))
+    if (!weights || !is_surveyable(weights))
         return false;
     if (product->op == OP_Conv || product->op == OP_NhwcConv) {
         int64_t filters = weights->rank ? weights->dims[0] : 1;
@@ -61,17 +61,18 @@ static bool read_gauge(Match *m, const Node *product, Gauge *gauge)
 
 static double largest_of(Match *m, const Value *value)
 {
-    return value && is_surveyable(value->tensor)
+    return value && value->tensor && is_surveyable(value->tensor)
                ? magnitude_of(m, tensor_cast(value->tensor, DT_FLOAT))
                : 0;
 }
 
 static double largest_bias(Match *m, const Node *product)
 {
-    const Node *user = sole_user(product->outputs[0]);
+    const Value *result = output_of(product, 0);
+    const Node *user = result ? sole_user(result) : NULL;
     bool shifts = user && (user->op == OP_Add || user->op == OP_Sub);
     return MAX(largest_of(m, input_of(product, GEMM_BIAS)),
-               shifts ? largest_of(m, other_input(user, product->outputs[0])) : 0);
+               shifts ? largest_of(m, other_input(user, result)) : 0);
 }
 
 bool expects_unit_scale(Match *m, const Node *product)
