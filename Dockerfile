@@ -11,7 +11,9 @@ COPY Makefile ./
 COPY config config
 COPY proto proto
 COPY core core
+COPY pipeline pipeline
 COPY server server
+COPY support support
 COPY mk/install.mk mk/
 RUN make release GOAL=install DESTDIR=/out
 

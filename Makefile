@@ -36,7 +36,7 @@ SERVER_LIBS = $(shell pkg-config --libs $(SERVER_PACKAGES)) -ldl $(CORE_LIBS)
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 CORE_OBJECTS := $(call objects,$(call sources,core) $(GEN)/onnx.pb-c.c)
-SERVER_SOURCES := $(call sources,server) core/base/list.c
+SERVER_SOURCES := $(call sources,server pipeline support) core/base/list.c
 SERVER_OBJECTS := $(call objects,$(SERVER_SOURCES))
 CORE := $(BUILD)/libonnxfuse-core.a
 

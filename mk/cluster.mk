@@ -15,7 +15,7 @@ $(MINIO):
 	micromamba create --yes --quiet --prefix $(CURDIR)/build/minio --channel conda-forge minio-server
 
 # Threads share state only in these files, so ThreadSanitizer can take the rest from the plain build.
-THREADED := $(call sources,server/base server/http server/jobs) server/metrics.c server/cli/serve.c
+THREADED := $(call sources,support server/base server/http server/jobs) server/metrics.c server/cli/serve.c
 PLAIN_BUILD := $(if $(filter tsan,$(VARIANT)),build,$(BUILD))
 THREADED_OBJECTS := $(call objects,$(THREADED)) $(PLAIN_BUILD)/libonnxfuse.a
 UNTHREADED_OBJECTS := $(patsubst %.c,$(PLAIN_BUILD)/obj/%.o,$(filter-out $(THREADED),$(SERVER_SOURCES)))

@@ -15,7 +15,7 @@ FUZZ_SEEDS := $(FUZZ_WORK)/.seeded
 # -no-pie fixes the seed of the hash maps. Stack addresses still vary, so the short runs take no
 # hints from the values that are compared.
 build/fuzz/fuzz_pipeline: build/fuzz/obj/tests/fuzz/mutate.o
-build/fuzz/fuzz_form: $(addprefix build/fuzz/obj/server/,http/form.o base/problem.o base/text.o)
+build/fuzz/fuzz_form: $(addprefix build/fuzz/obj/,server/http/form.o support/problem.o support/text.o)
 build/fuzz/fuzz_%: build/fuzz/obj/tests/fuzz/fuzz_%.o build/fuzz/obj/tests/fuzz/harness.o $(CORE)
 	@$(CC) $(CODE_FLAGS) -fsanitize=fuzzer -no-pie $(LDFLAGS) $(filter %.o,$^) $(CORE) $(CORE_LIBS) -o $@
 

@@ -37,11 +37,12 @@ suite-models: $(BUILD)/onnxfuse $(BUILD)/tests/tools/dump_facts $(VENV)/.install
 test-random: $(BUILD)/onnxfuse $(VENV)/.installed
 	ONNXFUSE=$< $(PYTHON) tests/models/random_graphs.py $(or $(SEED),0) $(or $(COUNT),10000)
 
-C_FILES = $(shell find core server tests -name '*.[ch]')
+C_FILES = $(shell find core pipeline server support tests -name '*.[ch]')
 
 lint: $(VENV)/.installed $(GEN)/onnx.pb-c.h
 	@scripts/packages install lint
 	@clang-format --dry-run --Werror $(C_FILES)
+	scripts/layers
 	$(VENV)/bin/mypy
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .

@@ -1,5 +1,5 @@
+#include "pipeline/runner/child.h"
 #include "server/cli/commands.h"
-#include "server/verify/child.h"
 
 #include <locale.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 #include "server/metrics.h"
 
 #include "onnxfuse.h"
-#include "server/base/files.h"
+#include "support/files.h"
 
 #include <dirent.h>
 #include <math.h>

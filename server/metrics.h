@@ -2,7 +2,7 @@
 #ifndef SERVER_METRICS_H
 #define SERVER_METRICS_H
 
-#include "server/base/text.h"
+#include "support/text.h"
 
 #include <stdio.h>
 

@@ -1,10 +1,10 @@
 #include "server/settings.h"
 
-#include "server/base/files.h"
+#include "pipeline/runner/probe.h"
 #include "server/base/log.h"
 #include "server/settings_file.h"
 #include "server/settings_text.h"
-#include "server/verify/probe.h"
+#include "support/files.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -34,7 +34,7 @@ typedef struct {
 #define HUGE_SIZE 0x1p60
 #define CENTURY 3.2e9
 #define DAEMON(field, kind) #field, offsetof(Settings, field), kind, false
-#define JOB(field, kind) #field, offsetof(Settings, field), kind, true
+#define JOB(field, kind) #field, offsetof(Settings, job.field), kind, true
 
 static const Setting table[] = {
     {DAEMON(listen, TEXT), "127.0.0.1:8080", "address and port", 0, 0},
@@ -46,7 +46,8 @@ static const Setting table[] = {
     {DAEMON(tls_cert, TEXT), "", "PEM certificate chain; turns HTTPS on", 0, 0},
     {DAEMON(tls_key, TEXT), "", "PEM private key", 0, 0},
     {DAEMON(max_upload, SIZE), "64GiB", "largest request body", 1, HUGE_SIZE},
-    {DAEMON(max_unpacked, SIZE), "128GiB", "largest total of a job's files", 1, HUGE_SIZE},
+    {"max_unpacked", offsetof(Settings, job.max_unpacked), SIZE, false, "128GiB",
+     "largest total of a job's files", 1, HUGE_SIZE},
     {DAEMON(max_files, NUMBER), "10000", "most files in a job", 1, 1e7},
     {JOB(max_nodes, NUMBER), "2000000", "most nodes in a model", 1, 1e12},
     {JOB(max_job_memory, SIZE), "4GiB", "memory for a graph, weights not counted", 1, HUGE_SIZE},
@@ -420,7 +421,7 @@ bool settings_check(const Settings *settings, Problem *problem)
     if (fault)
         return FAIL(problem, PROBLEM_INVALID_OPTION, "%s", fault);
     warn_of_unknown_variables();
-    return !*settings->ort_library || probe_runtime(settings->ort_library, problem);
+    return !*settings->job.ort_library || probe_runtime(settings->job.ort_library, problem);
 }
 
 static json_t *describe(const char *name, const char *placeholder, const char *help,

@@ -3,7 +3,8 @@
 #ifndef SERVER_SETTINGS_H
 #define SERVER_SETTINGS_H
 
-#include "server/base/problem.h"
+#include "pipeline/settings.h"
+#include "support/problem.h"
 
 #include <stdio.h>
 
@@ -15,14 +16,12 @@ typedef struct {
     char *listen, *data_dir, *token, *allowed_hosts, *tls_cert, *tls_key;
     bool allow_anonymous;
     uint64_t workers, registry_workers;
-    uint64_t max_upload, max_unpacked, max_files, max_nodes, max_job_memory;
+    uint64_t max_upload, max_files;
     uint64_t max_queue, max_connections, min_client_rate, max_stored;
-    double max_job_time, client_timeout, keep_jobs, drain_timeout;
+    double client_timeout, keep_jobs, drain_timeout;
     char *database_url, *object_store, *s3_endpoint;
     double lease;
-    char *ort_library;
-    uint64_t max_verify_memory;
-    double max_verify_time, max_blame_time, max_repair_time, max_tune_time;
+    JobSettings job;
     double registry_timeout, mlflow_poll_interval;
     uint64_t registry_retries;
     char *mlflow_url, *mlflow_token, *mlflow_webhook_secret, *mlflow_models;

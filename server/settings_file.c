@@ -1,7 +1,7 @@
 #include "server/settings_file.h"
 
-#include "server/base/files.h"
 #include "server/settings_text.h"
+#include "support/files.h"
 
 #include <ctype.h>
 #include <ini.h>

@@ -2,7 +2,7 @@
 #ifndef SERVER_SETTINGS_FILE_H
 #define SERVER_SETTINGS_FILE_H
 
-#include "server/base/problem.h"
+#include "support/problem.h"
 
 typedef bool (*TakePair)(void *context, const char *name, const char *value, Problem *problem);
 

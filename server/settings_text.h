@@ -3,7 +3,7 @@
 #ifndef SERVER_SETTINGS_TEXT_H
 #define SERVER_SETTINGS_TEXT_H
 
-#include "server/base/problem.h"
+#include "support/problem.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 

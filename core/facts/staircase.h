@@ -3,7 +3,7 @@
 #define FACTS_STAIRCASE_H
 
 #include "base/memo.h"
-#include "ir/tensor.h"
+#include "weights/tensor.h"
 
 typedef struct {
     bool found;

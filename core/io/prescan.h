@@ -7,8 +7,8 @@
 #ifndef IO_PRESCAN_H
 #define IO_PRESCAN_H
 
-#include "ir/source.h"
 #include "onnx.pb-c.h"
+#include "weights/source.h"
 
 #define CLASSICAL_ML_DOMAIN "ai.onnx.ml"
 

@@ -2,7 +2,7 @@
 #ifndef IO_SINK_H
 #define IO_SINK_H
 
-#include "ir/tensor.h"
+#include "weights/tensor.h"
 
 #define PAGE_BYTES 4096
 

@@ -2,7 +2,7 @@
 #ifndef IO_SNIFF_H
 #define IO_SNIFF_H
 
-#include "ir/source.h"
+#include "weights/source.h"
 
 /* What the file is and what to do about it; NULL if it is none of the usual mix-ups. */
 const char *sniff_mix_up(const Source *file);

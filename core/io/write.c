@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "io/sink.h"
-#include "options.h"
+#include "request/options.h"
 
 /* Large tensors start on a page, so that a runtime can map them. */
 #define MAPPED_FROM_BYTES 65536

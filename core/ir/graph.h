@@ -7,8 +7,8 @@
 #define IR_GRAPH_H
 
 #include "ir/ops.h"
-#include "ir/tensor.h"
 #include "onnx.pb-c.h"
+#include "weights/tensor.h"
 
 #define MAX_RANK 10 /* a value of higher rank is treated as one of unknown rank */
 #define UNKNOWN_RANK (-1)

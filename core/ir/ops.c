@@ -1,7 +1,7 @@
 #include "ir/ops.h"
 
 #include "base/text.h"
-#include "ir/dtype.h"
+#include "weights/dtype.h"
 
 #define F32 (1U << DT_FLOAT)
 #define F16 (1U << DT_FLOAT16)

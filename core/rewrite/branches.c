@@ -91,11 +91,11 @@ typedef struct {
     StepEmitter *emitter;
     const void *context;
     Value *const *slices;
-} Step;
+} ScanBody;
 
 static void emit_step(Match *m, const void *context, Value *results[])
 {
-    const Step *step = context;
+    const ScanBody *step = context;
     results[0] = step->emitter(m, step->context, step->slices);
 }
 
@@ -113,7 +113,7 @@ Value *emit_scan(Match *m, Inputs inputs, StepEmitter *emitter, const void *cont
         use_set(&node->inputs[i], inputs.at[i]);
     }
     describe_slices(node);
-    fill_body(m, body, emit_step, &(Step){emitter, context, body->inputs.at});
+    fill_body(m, body, emit_step, &(ScanBody){emitter, context, body->inputs.at});
     place_owner(m, node);
     return node->outputs[0];
 }

@@ -1,6 +1,6 @@
 /* The one door through which a rewrite changes the graph. */
 #include "rewrite/staging.h"
-#include "runtime/needs.h"
+#include "target/needs.h"
 
 static bool decline_shared(Match *m, const Value *value, const Use *use)
 {

@@ -8,30 +8,40 @@
 #define LOOKAHEAD 4 /* nodes that are fetched from memory ahead of their visit */
 
 typedef struct {
+    const Rule *rule;
+    bool forced;
+} Starter;
+
+typedef VEC(Starter) Starters;
+
+typedef struct {
     Model *model;
-    const Pipeline *pipeline;
+    const Plan *plan;
+    const RuleSet *rule_set;
     Staging staging;
-    uint64_t starting_at[STAGE_COUNT][OP_COUNT]; /* a bit for each rule */
-    NodeList pending;                            /* a stack, shared by nested sweeps */
+    Starters starting_at[STAGE_COUNT][OP_COUNT];
+    NodeList pending; /* a stack, shared by nested sweeps */
     Memo memo;
 } Driver;
 
 static void index_rules(Driver *driver)
 {
-    const Pipeline *pipeline = driver->pipeline;
-    for (int i = 0; i < pipeline->n_rules; i++) {
-        const Rule *rule = pipeline->rules[i];
-        if (rule->precision && rule->precision != pipeline->target->precision)
+    const RuleSet *rule_set = driver->rule_set;
+    for (int i = 0; i < rule_set->n_rules; i++) {
+        const Rule *rule = rule_set->rules[i];
+        if (rule->precision && rule->precision != rule_set->target->precision)
             continue;
-        uint64_t bit = ~pipeline->disabled & (uint64_t)1 << i;
+        if (plan_has(driver->plan, CHOICE_DISABLE, rule->name))
+            continue;
         /* A fusion still runs, to say what another target would add. */
         if (rule->is_cleanup && rule->needs &&
-            !provider_has(pipeline->target->provider, rule->needs))
+            !provider_has(rule_set->target->provider, rule->needs))
             continue;
+        Starter starter = {rule, plan_has(driver->plan, CHOICE_FORCE, rule->name)};
         for (size_t k = 0; k < COUNT_OF(rule->starts) && rule->starts[k]; k++)
-            driver->starting_at[rule->stage][rule->starts[k]] |= bit;
+            PUSH(driver->model->job, &driver->starting_at[rule->stage][rule->starts[k]], starter);
         for (int op = 0; !rule->starts[0] && op < OP_COUNT; op++)
-            driver->starting_at[rule->stage][op] |= bit;
+            PUSH(driver->model->job, &driver->starting_at[rule->stage][op], starter);
     }
 }
 
@@ -65,11 +75,10 @@ static bool visit(Driver *driver, Match *m, Node *node, Stage stage)
     m->root = node;
     Node *twin = stage == STAGE_NORMALIZE ? find_twin(m->staging, node) : NULL;
     m->staging->twin = twin && twin->position < node->position ? twin : NULL;
-    for (uint64_t rules = driver->starting_at[stage][node->op]; rules && !node->removed;
-         rules &= rules - 1) {
-        int index = __builtin_ctzll(rules);
-        m->rule = driver->pipeline->rules[index];
-        m->forced = driver->pipeline->forced >> index & 1;
+    const Starters *starters = &driver->starting_at[stage][node->op];
+    for (size_t i = 0; i < starters->count && !node->removed; i++) {
+        m->rule = starters->at[i].rule;
+        m->forced = starters->at[i].forced;
         changed |= match_rule(m);
     }
     for (int i = 0; !node->removed && i < node->n_outputs; i++)
@@ -86,11 +95,11 @@ static bool sweep_graph(Driver *driver, Graph *graph, Stage stage)
     Memo memo = {0};
     Match m = {.model = model,
                .job = model->job,
-               .target = driver->pipeline->target,
-               .forced_rules = driver->pipeline->forced,
+               .target = driver->rule_set->target,
+               .plan = driver->plan,
                .memo = &memo,
                .job_memo = &driver->memo,
-               .context = driver->pipeline->context,
+               .context = driver->rule_set->context,
                .staging = &driver->staging};
     size_t base = driver->pending.count;
     bool changed = false;
@@ -121,7 +130,8 @@ static bool sweep_graph(Driver *driver, Graph *graph, Stage stage)
 static bool has_work(const Driver *driver, Stage stage)
 {
     for (int op = 0; op < OP_COUNT; op++) {
-        if (driver->starting_at[stage][op] && (driver->model->n_nodes_of[op] || op == OP_Return))
+        if (driver->starting_at[stage][op].count &&
+            (driver->model->n_nodes_of[op] || op == OP_Return))
             return true;
     }
     return false;
@@ -165,12 +175,14 @@ static bool run_round(Driver *driver)
 
 /* The last round starts from fresh facts and changes nothing. It is what a second run would do,
  * which is why optimizing a result again changes nothing. */
-Outcome rewrite_model(Model *model, const Pipeline *pipeline)
+Outcome rewrite_model(Model *model, const RuleSet *rule_set)
 {
+    static const Plan no_choices;
     Outcome outcome = {0};
     Driver *driver = NEW(model->job, Driver);
     driver->model = model;
-    driver->pipeline = pipeline;
+    driver->rule_set = rule_set;
+    driver->plan = rule_set->plan ? rule_set->plan : &no_choices;
     driver->staging.outcome = &outcome;
     index_rules(driver);
     graph_prune(model->graph);
@@ -185,7 +197,7 @@ Outcome rewrite_model(Model *model, const Pipeline *pipeline)
     if (changed)
         model_warn(model, "rewriting stopped after %d rounds; a second run may find more",
                    MAX_ROUNDS);
-    outcome_gather_declines(&outcome, model, pipeline->target, last_round);
+    outcome_gather_declines(&outcome, model, rule_set->target, last_round);
     if (sweep(driver, STAGE_BRANCHES))
         normalize(driver);
     driver->staging.outcome = NULL;

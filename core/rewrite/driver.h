@@ -4,17 +4,15 @@
 
 #include "rewrite/outcome.h"
 
-#define MAX_RULES 64
-
 typedef struct {
     const Rule *const *rules; /* within a stage, earlier ones get the first try at a node */
     int n_rules;
-    uint64_t disabled, forced; /* a bit for each rule */
+    const Plan *plan; /* NULL for an empty one */
     const Target *target;
     void *context; /* for Match.context */
-} Pipeline;
+} RuleSet;
 
 /* Leaves the facts as a fresh run on the result would find them. */
-Outcome rewrite_model(Model *model, const Pipeline *pipeline);
+Outcome rewrite_model(Model *model, const RuleSet *rule_set);
 
 #endif

@@ -12,8 +12,9 @@
 
 #include "base/memo.h"
 #include "facts/view.h"
+#include "request/plan.h"
 #include "rewrite/pattern.h"
-#include "rewrite/target.h"
+#include "target/target.h"
 
 typedef struct Match Match;
 
@@ -78,8 +79,8 @@ struct Match {
     Job *job;
     const Target *target;
     const Rule *rule;
-    bool forced;           /* the user wants it even where it is not profitable */
-    uint64_t forced_rules; /* the same for every rule, by its place in the table */
+    bool forced; /* the user wants it even where it is not profitable */
+    const Plan *plan;
     Node *root;
     Node *site; /* where a decline is recorded; a rule may change it, or clear it to stay silent */
     int attempt;

@@ -3,9 +3,6 @@
 #include <jansson.h>
 
 #include "base/text.h"
-#include "rewrite/driver.h"
-
-_Static_assert(RULE_COUNT <= MAX_RULES, "a set of rules is one 64-bit word");
 
 const Rule *const all_rules[RULE_COUNT] = {
 #define RULE(name) &rule_##name,

@@ -1,6 +1,6 @@
 #include "server/base/crypto.h"
 
-#include "server/base/text.h"
+#include "support/text.h"
 
 #include <limits.h>
 #include <openssl/crypto.h>

@@ -1,6 +1,6 @@
 #include "server/base/log.h"
 
-#include "server/base/clock.h"
+#include "support/clock.h"
 
 #include <limits.h>
 #include <poll.h>

@@ -3,7 +3,7 @@
 #ifndef SERVER_BASE_LOG_H
 #define SERVER_BASE_LOG_H
 
-#include "server/base/problem.h"
+#include "support/problem.h"
 
 typedef enum { LOG_INFO, LOG_WARNING, LOG_ERROR } LogLevel;
 

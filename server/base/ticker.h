@@ -2,7 +2,7 @@
 #ifndef SERVER_BASE_TICKER_H
 #define SERVER_BASE_TICKER_H
 
-#include "server/base/problem.h"
+#include "support/problem.h"
 
 typedef struct Ticker Ticker;
 

@@ -1,6 +1,6 @@
 #include "server/base/trust.h"
 
-#include "server/base/text.h"
+#include "support/text.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

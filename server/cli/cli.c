@@ -1,8 +1,8 @@
 #include "server/cli/cli.h"
 
-#include "server/base/files.h"
+#include "pipeline/options.h"
 #include "server/cli/ort_flags.h"
-#include "server/model/options.h"
+#include "support/files.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,8 +2,8 @@
 #ifndef SERVER_CLI_CLI_H
 #define SERVER_CLI_CLI_H
 
-#include "server/base/files.h"
 #include "server/settings.h"
+#include "support/files.h"
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 

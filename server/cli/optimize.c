@@ -1,12 +1,12 @@
 /* onnxfuse optimize: one job, without the daemon. */
-#include "server/base/files.h"
-#include "server/base/permissions.h"
+#include "pipeline/folder.h"
+#include "pipeline/options.h"
 #include "server/cli/cli.h"
 #include "server/cli/ort_flags.h"
 #include "server/cli/output_folder.h"
 #include "server/cli/overwrite.h"
-#include "server/model/options.h"
-#include "server/pipeline/folder.h"
+#include "support/files.h"
+#include "support/permissions.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -75,9 +75,9 @@ static bool has_padded_outputs(const Command *command)
     OnnxfuseOptions *options = options_parse(command->options, &(Problem){0});
     OnnxfuseJob job = {.input = command->input,
                        .options = options,
-                       .max_memory = command->settings.max_job_memory,
-                       .max_nodes = command->settings.max_nodes,
-                       .max_seconds = command->settings.max_job_time};
+                       .max_memory = command->settings.job.max_job_memory,
+                       .max_nodes = command->settings.job.max_nodes,
+                       .max_seconds = command->settings.job.max_job_time};
     OnnxfuseError error;
     bool found = false;
 
@@ -203,7 +203,7 @@ static const char *report_file(const Command *command)
 
 static bool run_job(Command *command, Problem *problem)
 {
-    Pipeline pipeline = {&command->settings, command->options,
+    Pipeline pipeline = {&command->settings.job, command->options,
                          progress_begin(cli_show_progress, &command->display),
                          .feeds = command->feeds};
     OnnxfuseResult result = {0};
@@ -212,7 +212,7 @@ static bool run_job(Command *command, Problem *problem)
     if (!check_report_path(report_file(command), problem) ||
         !overwrite_check(&pipeline, command->input, command->output, report_file(command), problem))
         return false;
-    progress_limit_time(&pipeline.progress, command->settings.max_job_time);
+    progress_limit_time(&pipeline.progress, command->settings.job.max_job_time);
     bool ok = stat(command->input, &status) == 0 && S_ISDIR(status.st_mode)
                   ? output_folder_run(&pipeline, command->input, command->output, &result, problem)
                   : pipeline_run(&pipeline, command->input, command->output, &result, problem);

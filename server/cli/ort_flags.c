@@ -1,6 +1,6 @@
 #include "server/cli/ort_flags.h"
 
-#include "server/model/options.h"
+#include "pipeline/options.h"
 
 #include <string.h>
 

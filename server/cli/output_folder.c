@@ -1,7 +1,7 @@
 #include "server/cli/output_folder.h"
 
-#include "server/base/permissions.h"
-#include "server/pipeline/folder.h"
+#include "pipeline/folder.h"
+#include "support/permissions.h"
 
 #include <dirent.h>
 #include <fts.h>

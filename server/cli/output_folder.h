@@ -3,7 +3,7 @@
 #ifndef SERVER_CLI_OUTPUT_FOLDER_H
 #define SERVER_CLI_OUTPUT_FOLDER_H
 
-#include "server/pipeline/pipeline.h"
+#include "pipeline/pipeline.h"
 
 /* pipeline_run, for a folder. */
 bool output_folder_run(const Pipeline *pipeline, const char *input, const char *output,

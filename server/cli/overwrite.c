@@ -1,6 +1,6 @@
 #include "server/cli/overwrite.h"
 
-#include "server/pipeline/folder.h"
+#include "pipeline/folder.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -2,7 +2,7 @@
 #ifndef SERVER_CLI_OVERWRITE_H
 #define SERVER_CLI_OVERWRITE_H
 
-#include "server/pipeline/pipeline.h"
+#include "pipeline/pipeline.h"
 
 /* `report` may be NULL. A model may replace itself, and then its data file too. */
 bool overwrite_check(const Pipeline *pipeline, const char *input, const char *output,

@@ -1,5 +1,5 @@
-#include "server/base/clock.h"
 #include "server/cli/cli.h"
+#include "support/clock.h"
 
 #include <string.h>
 #include <unistd.h>

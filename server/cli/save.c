@@ -3,9 +3,9 @@
  * For the Python package alone, so that it replaces files as safely as `optimize` does. `move`
  * takes a draft that has OUT's name, in a folder beside that. The others are a `storage`, with
  * which a copy is written. */
+#include "pipeline/options.h"
+#include "pipeline/release.h"
 #include "server/cli/cli.h"
-#include "server/model/options.h"
-#include "server/pipeline/release.h"
 
 #include <string.h>
 
@@ -52,8 +52,8 @@ int cli_save(char **words, int count)
 
     if (count != OPERANDS)
         return EXIT_USAGE;
-    Release release = {&settings,  words[DRAFT],    .has_data = true,
-                       words[OUT], words[ORIGINAL], &problem};
+    Release release = {&settings.job, words[DRAFT],    .has_data = true,
+                       words[OUT],    words[ORIGINAL], &problem};
     cli_catch_stop_signals();
     bool ok = settings_load(&settings, NULL, &problem) &&
               (strcmp(words[STORAGE], "move") == 0 ? release_model(&release)

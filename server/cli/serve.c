@@ -1,5 +1,4 @@
 /* onnxfuse serve: starts the daemon's parts, waits for a signal, and stops them in order. */
-#include "server/base/clock.h"
 #include "server/base/log.h"
 #include "server/base/ticker.h"
 #include "server/cli/cli.h"
@@ -11,6 +10,7 @@
 #include "server/jobs/janitor.h"
 #include "server/jobs/leases.h"
 #include "server/jobs/workers.h"
+#include "support/clock.h"
 
 #include <curl/curl.h>
 #include <malloc.h>

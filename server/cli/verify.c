@@ -1,9 +1,9 @@
 /* onnxfuse verify: the check of a job, for two models that already exist. */
-#include "server/verify/verify.h"
-#include "server/base/files.h"
+#include "pipeline/verify.h"
+#include "pipeline/draft.h"
+#include "pipeline/options.h"
 #include "server/cli/cli.h"
-#include "server/model/options.h"
-#include "server/pipeline/draft.h"
+#include "support/files.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -46,7 +46,7 @@ static bool read_command(const Arguments *arguments, Command *command, Problem *
     if (command->count != COUNT(command->models))
         return FAIL(problem, PROBLEM_INVALID_OPTION,
                     "usage: onnxfuse verify ORIGINAL RESULT [flags]");
-    if (!*command->settings.ort_library)
+    if (!*command->settings.job.ort_library)
         return FAIL(problem, PROBLEM_INVALID_OPTION,
                     "name the ONNX Runtime library with --ort-library");
     return options_check(command->options, problem);
@@ -115,7 +115,7 @@ static json_t *verify_as_draft(const Check *check, Problem *problem)
         json_pack("{so}", "min_runtime", text_to_json(stamped_min_runtime(check->result).text));
     Draft draft = {.report = report};
 
-    return draft_verify(&(Workshop){.problem = problem}, &draft, check)
+    return draft_verify(&(ModelRun){.problem = problem}, &draft, check)
                ? json_incref(draft_verification(&draft))
                : NULL;
 }
@@ -130,16 +130,16 @@ static json_t *compare(Command *command, Problem *problem)
         problem_set_errno(problem, "cannot create '%s'", scratch.text);
         return NULL;
     }
-    Baseline baseline = {&command->settings, command->models[0], command->feeds,
+    Baseline baseline = {&command->settings.job, command->models[0], command->feeds,
                          .scratch = scratch.text};
-    json_t *verification =
-        verify_as_draft(&(Check){.baseline = &baseline,
-                                 .result = command->models[1],
-                                 .options = command->options,
-                                 .timed = true,
-                                 .deadline = progress_clock() + command->settings.max_verify_time,
-                                 .progress = progress_begin(cli_show_progress, &command->display)},
-                        problem);
+    json_t *verification = verify_as_draft(
+        &(Check){.baseline = &baseline,
+                 .result = command->models[1],
+                 .options = command->options,
+                 .timed = true,
+                 .deadline = progress_clock() + command->settings.job.max_verify_time,
+                 .progress = progress_begin(cli_show_progress, &command->display)},
+        problem);
     cli_clear_progress(&command->display);
     baseline_free(&baseline);
     files_remove_tree(scratch.text);

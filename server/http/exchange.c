@@ -1,10 +1,10 @@
 #include "server/http/exchange.h"
 
-#include "server/base/clock.h"
 #include "server/base/log.h"
 #include "server/http/listener.h"
 #include "server/http/routes.h"
 #include "server/jobs/access.h"
+#include "support/clock.h"
 
 #include <math.h>
 #include <poll.h>

@@ -1,6 +1,6 @@
 #include "server/http/form.h"
 
-#include "server/base/files.h"
+#include "support/files.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #ifndef SERVER_HTTP_FORM_H
 #define SERVER_HTTP_FORM_H
 
-#include "server/base/problem.h"
+#include "support/problem.h"
 
 typedef struct Form Form;
 

@@ -1,7 +1,7 @@
 #ifndef SERVER_HTTP_LISTENER_H
 #define SERVER_HTTP_LISTENER_H
 
-#include "server/base/problem.h"
+#include "support/problem.h"
 
 #include <sys/socket.h>
 

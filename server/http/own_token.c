@@ -1,6 +1,6 @@
 #include "server/http/own_token.h"
 
-#include "server/base/files.h"
+#include "support/files.h"
 
 #include <unistd.h>
 

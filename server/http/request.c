@@ -1,6 +1,6 @@
 #include "server/http/request.h"
 
-#include "server/model/options.h"
+#include "pipeline/options.h"
 
 #include <stdarg.h>
 #include <stdlib.h>

@@ -1,12 +1,12 @@
 /* POST /optimize and POST /jobs: the body streams into a new job's folder. */
+#include "pipeline/options.h"
 #include "server/http/download.h"
 #include "server/http/form.h"
 #include "server/http/routes.h"
 #include "server/jobs/access.h"
 #include "server/jobs/admission.h"
 #include "server/jobs/expiry.h"
-#include "server/model/options.h"
-#include "server/model/unpack.h"
+#include "server/upload/unpack.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "server/http/watchdog.h"
 
-#include "server/base/clock.h"
 #include "server/base/ticker.h"
+#include "support/clock.h"
 
 #include <linux/tcp.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* POST /webhooks/NAME: checks an event, stores its job, and answers without calling anyone. */
+#include "pipeline/options.h"
 #include "server/http/routes.h"
 #include "server/jobs/events.h"
-#include "server/model/options.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "server/jobs/access.h"
 
-#include "server/base/clock.h"
 #include "server/jobs/janitor.h"
+#include "support/clock.h"
 
 #include <errno.h>
 #include <math.h>

@@ -1,12 +1,12 @@
 #include "server/jobs/attempt.h"
 
-#include "server/base/clock.h"
+#include "pipeline/folder.h"
 #include "server/base/log.h"
 #include "server/jobs/execute.h"
 #include "server/jobs/expiry.h"
 #include "server/jobs/health.h"
 #include "server/jobs/janitor.h"
-#include "server/pipeline/folder.h"
+#include "support/clock.h"
 
 #include <stdlib.h>
 #include <string.h>

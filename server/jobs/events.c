@@ -1,10 +1,10 @@
 #include "server/jobs/events.h"
 
-#include "server/base/clock.h"
+#include "pipeline/options.h"
 #include "server/base/log.h"
 #include "server/jobs/admission.h"
-#include "server/model/options.h"
 #include "server/registry/mlflow.h"
+#include "support/clock.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 #include "server/jobs/execute.h"
 
-#include "server/model/options.h"
-#include "server/model/unpack.h"
-#include "server/pipeline/pipeline.h"
+#include "pipeline/options.h"
+#include "pipeline/pipeline.h"
 #include "server/registry/registry.h"
+#include "server/upload/unpack.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -92,7 +92,7 @@ static bool optimize_upload(Execution *execution)
     if (!check_crashes(execution) ||
         !files_list(execution->upload.text, &files, execution->problem))
         return false;
-    progress_limit_time(&execution->pipeline.progress, execution->settings->max_job_time);
+    progress_limit_time(&execution->pipeline.progress, execution->settings->job.max_job_time);
     bool ok = files.count == 1 ? optimize_lone_file(execution, files.entries[0].path)
                                : optimize_folder(execution, &execution->upload);
     file_list_free(&files);
@@ -121,7 +121,7 @@ static bool fetch_optimize_publish(Execution *execution, const Registry *registr
         return false;
 
     execution->pipeline.progress = progress_part(&whole, INPUT_READY, PUBLISHING);
-    progress_limit_time(&execution->pipeline.progress, execution->settings->max_job_time);
+    progress_limit_time(&execution->pipeline.progress, execution->settings->job.max_job_time);
     if (!optimize_for(execution, registry))
         return false;
 
@@ -165,7 +165,7 @@ bool job_execute(const Settings *settings, Job *job, const Progress *progress)
     Execution execution = {
         .settings = settings,
         .job = job,
-        .pipeline = {settings, job->options, .progress = *progress},
+        .pipeline = {&settings->job, job->options, .progress = *progress},
         .upload = job_path(settings, job->id, JOB_UPLOAD),
         .unpacked = job_path(settings, job->id, JOB_UNPACKED),
         .result = job_path(settings, job->id, JOB_RESULT),

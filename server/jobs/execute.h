@@ -2,7 +2,7 @@
 #define SERVER_JOBS_EXECUTE_H
 
 #include "server/jobs/job.h"
-#include "server/model/progress.h"
+#include "support/progress.h"
 
 /* Does a job's work, from its upload or its registry to the result folder, and fills in the
  * summary and report. On failure job->error says why. */

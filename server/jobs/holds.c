@@ -1,6 +1,6 @@
 #include "server/jobs/holds.h"
 
-#include "server/base/clock.h"
+#include "support/clock.h"
 
 #include <sys/eventfd.h>
 #include <unistd.h>

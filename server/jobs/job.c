@@ -1,7 +1,7 @@
 #include "server/jobs/job.h"
 
-#include "server/base/clock.h"
 #include "server/jobs/blobs/manifest.h"
+#include "support/clock.h"
 
 #include <math.h>
 #include <stdlib.h>

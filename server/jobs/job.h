@@ -2,8 +2,8 @@
 #ifndef SERVER_JOBS_JOB_H
 #define SERVER_JOBS_JOB_H
 
-#include "server/base/files.h"
 #include "server/settings.h"
+#include "support/files.h"
 
 enum { JOB_ID_LENGTH = 24 };
 

@@ -1,7 +1,7 @@
 #include "server/jobs/leases.h"
 
-#include "server/base/clock.h"
 #include "server/base/log.h"
+#include "support/clock.h"
 
 #include <math.h>
 

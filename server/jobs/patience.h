@@ -4,7 +4,7 @@
 #ifndef SERVER_JOBS_PATIENCE_H
 #define SERVER_JOBS_PATIENCE_H
 
-#include "server/base/problem.h"
+#include "support/problem.h"
 
 #include <stdatomic.h>
 

@@ -1,6 +1,6 @@
 #include "server/jobs/runs.h"
 
-#include "server/base/clock.h"
+#include "support/clock.h"
 
 #include <math.h>
 

@@ -1,9 +1,9 @@
 #include "server/jobs/system.h"
 
-#include "server/base/clock.h"
 #include "server/base/log.h"
 #include "server/jobs/pairing.h"
 #include "server/jobs/recovery.h"
+#include "support/clock.h"
 
 static void take_notice(void *context, const Notice *notice)
 {

@@ -1,9 +1,9 @@
 #include "server/jobs/workers.h"
 
-#include "server/base/clock.h"
-#include "server/base/limits.h"
 #include "server/jobs/attempt.h"
 #include "server/jobs/health.h"
+#include "support/clock.h"
+#include "support/limits.h"
 
 #include <pthread.h>
 #include <stdlib.h>

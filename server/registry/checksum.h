@@ -2,7 +2,7 @@
 #define SERVER_REGISTRY_CHECKSUM_H
 
 #include "server/base/crypto.h"
-#include "server/model/progress.h"
+#include "support/progress.h"
 
 typedef enum { CHECKSUM_SHA256, CHECKSUM_GIT_BLOB } ChecksumKind;
 

@@ -1,7 +1,7 @@
 #include "server/registry/client.h"
 
-#include "server/base/clock.h"
 #include "server/registry/one_call.h"
+#include "support/clock.h"
 
 #include <curl/curl.h>
 #include <fcntl.h>

@@ -3,10 +3,10 @@
 #ifndef SERVER_REGISTRY_CLIENT_H
 #define SERVER_REGISTRY_CLIENT_H
 
-#include "server/model/intake.h"
-#include "server/model/progress.h"
 #include "server/registry/checksum.h"
 #include "server/registry/url.h"
+#include "server/upload/intake.h"
+#include "support/progress.h"
 
 typedef struct {
     const Settings *settings;

@@ -1,6 +1,6 @@
 #include "server/registry/hub.h"
 
-#include "server/pipeline/folder.h"
+#include "pipeline/folder.h"
 
 #include <string.h>
 
@@ -187,7 +187,7 @@ static bool hub_fetch(Transfer *transfer)
               download_all(transfer, &models);
     Progress progress = client_progress(&transfer->client);
     for (size_t i = 0; ok && i < models.count; i++)
-        ok = folder_add_data_files(transfer->client.settings, &progress,
+        ok = folder_add_data_files(&transfer->client.settings->job, &progress,
                                    transfer->intake.folder.text, models.entries[i].path, &data,
                                    transfer->problem);
     ok = ok && download_all(transfer, &data);

@@ -1,6 +1,6 @@
 #include "server/registry/mlflow.h"
 
-#include "server/base/clock.h"
+#include "support/clock.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* From a model version to its files, asking only the configured server. */
-#include "server/pipeline/folder.h"
+#include "pipeline/folder.h"
 #include "server/registry/mlflow.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* A model's requirements pin ONNX Runtime, and its twin inherits them. So the twin is made for the
  * pinned release; and where it needs a newer one all the same, its pin is raised. */
-#include "server/model/options.h"
-#include "server/pipeline/folder.h"
+#include "pipeline/folder.h"
+#include "pipeline/options.h"
 #include "server/registry/mlflow.h"
 
 #include <regex.h>

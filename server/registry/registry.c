@@ -66,7 +66,7 @@ bool transfer_check_size(Transfer *transfer, const FileList *files)
 {
     const Settings *settings = transfer->client.settings;
 
-    if (files->count <= settings->max_files && files->total_size <= settings->max_unpacked)
+    if (files->count <= settings->max_files && files->total_size <= settings->job.max_unpacked)
         return true;
     return FAIL(transfer->problem, PROBLEM_UNPACK_LIMIT,
                 "the model has at least %zu files and %s; raise max_files or max_unpacked",

@@ -1,6 +1,6 @@
 #include "server/registry/url.h"
 
-#include "server/model/options.h"
+#include "pipeline/options.h"
 
 #include <ctype.h>
 #include <curl/curl.h>

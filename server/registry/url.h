@@ -1,7 +1,7 @@
 #ifndef SERVER_REGISTRY_URL_H
 #define SERVER_REGISTRY_URL_H
 
-#include "server/base/files.h"
+#include "support/files.h"
 
 /* Percent-encoded text that lives until the end of the enclosing expression. */
 #define ESCAPED(value) (url_escape(value, "").text)

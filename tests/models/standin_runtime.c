@@ -2,7 +2,7 @@
  * each deed on a socket and a folder that the test made, and gives those that worked as the error
  * of its first call. The test defines the names below, and may define FLOOD, INHERITED,
  * MAPPED and TELL_THREADS. */
-#include "../../server/verify/ort_api.h"
+#include "../../pipeline/runner/ort_api.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>

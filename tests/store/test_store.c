@@ -1,10 +1,10 @@
 /* Records and blobs, as two replicas use them. They are SQLite and a folder, unless the environment
  * has ONNXFUSE_DATABASE_URL and ONNXFUSE_OBJECT_STORE. Each test leaves no unfinished job. */
-#include "server/base/clock.h"
 #include "server/jobs/blobs/blobs.h"
 #include "server/jobs/blobs/crc32c.h"
 #include "server/jobs/blobs/s3_address.h"
 #include "server/jobs/records/records.h"
+#include "support/clock.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -7,8 +7,8 @@
 
 #include <cmocka.h>
 
-#include "ir/dtype.h"
-#include "ir/half.h"
+#include "weights/dtype.h"
+#include "weights/half.h"
 
 enum { DROPPED_BITS = 13, ENDINGS = 8 };
 

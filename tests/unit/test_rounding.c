@@ -3,11 +3,11 @@
 
 #include <math.h>
 
-#include "ir/basis.h"
-#include "ir/block_fit.h"
-#include "ir/blocks.h"
-#include "ir/half.h"
-#include "ir/quantize.h"
+#include "weights/basis.h"
+#include "weights/block_fit.h"
+#include "weights/blocks.h"
+#include "weights/half.h"
+#include "weights/quantize.h"
 
 static float random_weight(void)
 {

@@ -1,6 +1,6 @@
 /* softmax(scale * Q K' + bias) V, however it is spelled  =>  Attention or MultiHeadAttention.
- * attention/attention.h is the map of how. */
-#include "rules/attention/forms.h"
+ * read/attention.h and emit/emit.h are the maps of how. */
+#include "rules/attention/emit/forms.h"
 #include "rules/rules.h"
 
 static void claim_interior(Match *m, const Attention *attention)

@@ -3,7 +3,7 @@
  * Unfused attention to an empty memory gives zeros. ONNX Runtime's standard Attention refuses one,
  * and the CPU's tiled kernel long left its result unwritten. */
 #include "rewrite/branches.h"
-#include "rules/attention/kernels.h"
+#include "rules/attention/emit/kernels.h"
 #include "rules/rules.h"
 
 static bool fails_without_keys(const Match *m, const Node *node)

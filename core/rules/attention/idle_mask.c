@@ -4,8 +4,8 @@
  * padding. All layers share the condition. A batch with much padding gets that kernel too, by
  * per_text.h. */
 #include "rewrite/branches.h"
-#include "rules/attention/kernels.h"
-#include "rules/attention/per_text.h"
+#include "rules/attention/emit/kernels.h"
+#include "rules/attention/emit/per_text.h"
 #include "rules/rules.h"
 
 /* In narrower attention the If costs more than that kernel saves. */

@@ -4,10 +4,10 @@
  * rounding does: in a row with no key left, -1e9 rounds the scores to multiples of 64. */
 #include <math.h>
 
-#include "ir/survey.h"
-#include "rules/attention/attention.h"
+#include "rules/attention/read/attention.h"
 #include "rules/bias.h"
 #include "rules/rules.h"
+#include "weights/survey.h"
 
 #define LARGEST_MILD_TERM 1e5 /* it rounds a score to 0.01 */
 #define MAX_VISITS 256

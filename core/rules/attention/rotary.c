@@ -1,7 +1,7 @@
 /* Pairs of a head's channels, rotated by an angle for each token  =>  RotaryEmbedding
  *
  * The operator's tables have one row for each token and one column for each pair. */
-#include "rules/attention/rotation.h"
+#include "rules/attention/read/rotation.h"
 #include "rules/rules.h"
 
 /* After a rotation's Add may come the Unsqueeze, Concat and Reshape that join its pairs, and a

@@ -1,6 +1,5 @@
 /* LayerNorm(x + bias + skip)  =>  SkipLayerNormalization, and likewise for RMSNorm.
  * Where the sum goes on as the next residual, it becomes the fused node's fourth output. */
-#include "options.h"
 #include "rules/bias.h"
 #include "rules/norm/norm.h"
 #include "rules/norm/residual.h"
@@ -12,7 +11,7 @@ static const Speedup skip_layer_norm = ON_CPU(0.25), skip_rms_norm = ON_CPU(0.54
 bool splits_residuals(const Match *m)
 {
     return !target_pays(m->target, skip_layer_norm) &&
-           !(m->forced_rules >> RULE_INDEX_skip_layer_norm & 1);
+           !plan_has(m->plan, CHOICE_FORCE, rule_skip_layer_norm.name);
 }
 
 Node *residual_before(const Node *norm)
@@ -37,8 +36,7 @@ static bool is_skip_for(const Value *skip, const Value *x)
 static Value *absorb_bias(Match *m, Value **operand)
 {
     Biased sum;
-    if ((*operand)->n_uses > 1 ||
-        options_list(m->job->request.options, OPTION_AVOID, "skip-bias") ||
+    if ((*operand)->n_uses > 1 || plan_has(m->plan, CHOICE_AVOID, "skip-bias") ||
         !split_bias(m, *operand, &sum))
         return NULL;
     claim(m, sum.add);

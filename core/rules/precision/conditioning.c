@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ir/survey.h"
+#include "weights/survey.h"
 
 #define STANDS_OUT 2.0 /* times the mean magnitude */
 #define MAX_FACTOR 16.0

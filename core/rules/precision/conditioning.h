@@ -10,8 +10,8 @@
 #ifndef RULES_PRECISION_CONDITIONING_H
 #define RULES_PRECISION_CONDITIONING_H
 
-#include "ir/basis.h"
 #include "rules/precision/matrices.h"
+#include "weights/basis.h"
 
 /* A zeroed one changes nothing. */
 typedef struct {

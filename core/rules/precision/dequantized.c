@@ -1,7 +1,7 @@
 #include "rules/precision/dequantized.h"
 
-#include "ir/quantize.h"
 #include "rules/precision/int4_weights.h"
+#include "weights/quantize.h"
 
 #define OPSET_WITH_AXES 13
 #define OPSET_WITH_BLOCKS 21

@@ -1,6 +1,6 @@
 #include "rules/precision/digits.h"
 
-#include "rules/precision/fate.h"
+#include "rules/precision/downstream.h"
 #include "rules/precision/raw.h"
 #include "rules/precision/unit_scale.h"
 
@@ -12,12 +12,12 @@ static bool keep(Match *m, const char *reason)
 
 bool need_no_magnifier(Match *m, const Node *node)
 {
-    unsigned fate = fate_of_node(m, node);
-    if (fate & FATE_SIZES)
+    unsigned uses = downstream_of_node(m, node);
+    if (uses & DOWNSTREAM_SIZES)
         return keep(m, "its result decides a size");
-    if (fate & FATE_ROUNDED)
+    if (uses & DOWNSTREAM_ROUNDED)
         return keep(m, "its result reaches a Ceil or another rounding to whole numbers");
-    return !(fate & FATE_LOGGED) ||
+    return !(uses & DOWNSTREAM_LOGGED) ||
            keep(m, "its result reaches a Log, which needs the digits of its smallest elements");
 }
 
@@ -27,11 +27,12 @@ static bool is_convolution(const Node *node)
 }
 
 /* A norm lets the model work at any scale. Only float16 minds a scale, and it holds any pixel. */
-static bool hides_range(Match *m, const Node *product, unsigned fate)
+static bool hides_range(Match *m, const Node *product, unsigned uses)
 {
     if (is_convolution(product) && rank_of(input_of(product, CONV_WEIGHTS)) > 3)
         return false;
-    return fate & (m->target->precision == PRECISION_FP16 ? FATE_NORMALIZED : FATE_CENTRED);
+    return uses &
+           (m->target->precision == PRECISION_FP16 ? DOWNSTREAM_NORMALIZED : DOWNSTREAM_CENTRED);
 }
 
 /* Most float inputs are pixels, features or another model's states, which round as well as any
@@ -39,14 +40,14 @@ static bool hides_range(Match *m, const Node *product, unsigned fate)
 static const char *sign_of_raw_input(Match *m, const Node *product)
 {
     Rawness rawness = rawness_of_operands(m, product);
-    unsigned fate = rawness ? fate_of_node(m, product) : 0;
-    if (!rawness || op_has(product->op, ATTENDS) || fate & FATE_ATTENDED)
+    unsigned uses = rawness ? downstream_of_node(m, product) : 0;
+    if (!rawness || op_has(product->op, ATTENDS) || uses & DOWNSTREAM_ATTENDED)
         return NULL;
     if (rawness == RAW_SPECTRUM)
         return "it reads the magnitudes or powers of an input of unknown range";
     if (filters_signal(m, product))
         return "it filters an input of unknown range, as for a spectrum";
-    if (rawness == RAW_UNSCALED && hides_range(m, product, fate))
+    if (rawness == RAW_UNSCALED && hides_range(m, product, uses))
         return "it reads an input of unknown range, which only a later norm brings to scale";
     return expects_unit_scale(m, product)
                ? NULL
@@ -64,7 +65,7 @@ static bool computes_on_raw_input(Match *m, const Node *node)
 {
     if (!rawness_of_operands(m, node))
         return false;
-    return !joins_activations(m, node) || !(fate_of_node(m, node) & FATE_MULTIPLIED);
+    return !joins_activations(m, node) || !(downstream_of_node(m, node) & DOWNSTREAM_MULTIPLIED);
 }
 
 bool need_spare_digits(Match *m, const Node *node)

@@ -5,7 +5,7 @@
  * positions and angles follow no product: they stay in float32, and are cast once where they join.
  */
 #include "rules/precision/digits.h"
-#include "rules/precision/fate.h"
+#include "rules/precision/downstream.h"
 #include "rules/precision/half_attention.h"
 #include "rules/precision/narrow.h"
 #include "rules/precision/range.h"

@@ -4,7 +4,7 @@
 #include "rules/precision/int4_weights.h"
 #include "rules/precision/sites.h"
 #include "rules/rules.h"
-#include "runtime/needs.h"
+#include "target/needs.h"
 
 #define INT8_ACTIVATIONS 4 /* the accuracy level at which the CPU has fast kernels */
 

@@ -2,8 +2,8 @@
 #ifndef RULES_PRECISION_INT4_WEIGHTS_H
 #define RULES_PRECISION_INT4_WEIGHTS_H
 
-#include "ir/blocks.h"
 #include "rules/precision/conditioning.h"
+#include "weights/blocks.h"
 
 typedef struct {
     Conditioning conditioning;

@@ -1,6 +1,6 @@
 #include "rules/precision/int8_weights.h"
 
-#include "ir/quantize.h"
+#include "weights/quantize.h"
 
 #define ROTATION_IS_CHEAP 1024 /* from this width on, it costs a few percent of a product */
 

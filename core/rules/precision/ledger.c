@@ -1,30 +1,30 @@
 #include "rules/precision/ledger.h"
 
 #include "base/text.h"
-#include "options.h"
 
 typedef struct {
     const char *name;
     Keep keep;
     bool met;
-} Wish;
+} KeepRequest;
 
 typedef struct {
     bool is_open;
-    Map wished; /* a name to its Wish */
-    VEC(Wish *) wishes;
+    Map requested; /* a name to its KeepRequest */
+    VEC(KeepRequest *) requests;
     Map listed; /* the names that are taken, each to how often it was asked for */
 } Ledger;
 
-static void read_wishes(Job *job, Ledger *ledger, OptionId option, Keep keep)
+static void read_requests(Match *m, Ledger *ledger, ChoiceKind kind, Keep keep)
 {
-    const char *names = job->request.options ? option_value(job->request.options, option) : NULL;
-    char *rest = names ? job_format(job, "%s", names) : NULL;
-    for (const char *name; (name = strsep(&rest, ","));) {
-        void **slot = map_text_slot(job, &ledger->wished, name);
-        if (*name && !*slot) {
-            *slot = CLONE(job, (&(Wish){name, keep, false}));
-            PUSH(job, &ledger->wishes, *slot);
+    for (size_t i = 0; i < m->plan->count; i++) {
+        const Choice *choice = &m->plan->at[i];
+        void **slot = choice->kind == kind
+                          ? map_text_slot(m->job, &ledger->requested, choice->subject)
+                          : NULL;
+        if (slot && !*slot) {
+            *slot = CLONE(m->job, (&(KeepRequest){choice->subject, keep, false}));
+            PUSH(m->job, &ledger->requests, *slot);
         }
     }
 }
@@ -33,8 +33,8 @@ static Ledger *ledger_of(Match *m)
 {
     Ledger *ledger = MEMO(m->job, m->job_memo, Ledger, m->model);
     if (!ledger->is_open) {
-        read_wishes(m->job, ledger, OPTION_KEEP_FLOAT, KEEP_FLOAT);
-        read_wishes(m->job, ledger, OPTION_KEEP_8BIT, KEEP_8_BITS);
+        read_requests(m, ledger, CHOICE_KEEP_FLOAT, KEEP_FLOAT);
+        read_requests(m, ledger, CHOICE_KEEP_8BIT, KEEP_8_BITS);
     }
     ledger->is_open = true;
     return ledger;
@@ -55,10 +55,10 @@ static const char *nearest_name(const Match *m, const Tensor *tensor)
 }
 
 /* The options separate names by commas. */
-static const char *free_name(Match *m, const char *wish)
+static const char *free_name(Match *m, const char *request)
 {
     Map *listed = &ledger_of(m)->listed;
-    char *name = job_format(m->job, "%.400s", wish);
+    char *name = job_format(m->job, "%.400s", request);
     for (char *comma = name; (comma = strchr(comma, ','));)
         *comma = ';';
     text_make_printable(name);
@@ -70,9 +70,9 @@ static const char *free_name(Match *m, const char *wish)
 
 ListedMatrix *ledger_list(Match *m, const Tensor *tensor, Value *source)
 {
-    const char *wish = nearest_name(m, source->tensor);
+    const char *request = nearest_name(m, source->tensor);
     ListedMatrix *listed = list_matrix(m);
-    listed->name = free_name(m, wish ? wish : "matrix");
+    listed->name = free_name(m, request ? request : "matrix");
     listed->tensor = tensor;
     /* If it stays as it is, the same options must find it again in the result. */
     if (!source->name)
@@ -88,11 +88,11 @@ void ledger_add_output(Match *m, ListedMatrix *listed, const Value *output)
 
 static Keep keeps_name(Match *m, const char *name, Keep so_far)
 {
-    Wish *wish = name ? map_text_get(&ledger_of(m)->wished, name) : NULL;
-    if (!wish)
+    KeepRequest *request = name ? map_text_get(&ledger_of(m)->requested, name) : NULL;
+    if (!request)
         return so_far;
-    wish->met = true;
-    return MAX(so_far, wish->keep);
+    request->met = true;
+    return MAX(so_far, request->keep);
 }
 
 static Keep keeps_parts(Match *m, const Tensor *tensor, Keep keep)
@@ -119,14 +119,15 @@ Keep ledger_keeps_node(Match *m, const Node *node)
 void ledger_warn_of_unknown_names(Match *m)
 {
     const Ledger *ledger = ledger_of(m);
-    for (size_t i = 0; i < ledger->wishes.count; i++) {
-        Wish *wish = ledger->wishes.at[i];
-        if (!wish->met)
+    for (size_t i = 0; i < ledger->requests.count; i++) {
+        KeepRequest *request = ledger->requests.at[i];
+        if (!request->met)
             model_warn(m->model,
                        "%s=%.200s keeps nothing: take the names from the report's matrices",
-                       option_name(wish->keep == KEEP_FLOAT ? OPTION_KEEP_FLOAT : OPTION_KEEP_8BIT),
-                       wish->name);
-        wish->met = true;
+                       choice_kind_name(request->keep == KEEP_FLOAT ? CHOICE_KEEP_FLOAT
+                                                                    : CHOICE_KEEP_8BIT),
+                       request->name);
+        request->met = true;
     }
 }
 

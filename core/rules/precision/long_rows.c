@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ir/survey.h"
+#include "weights/survey.h"
 
 #define LONG_ROW 4.0 /* times the root mean square of all the rows' lengths */
 #define MAX_LONG_ROWS 15

@@ -1,7 +1,7 @@
 #include "rules/precision/matrices.h"
 
 #include "rules/precision/digits.h"
-#include "rules/precision/fate.h"
+#include "rules/precision/downstream.h"
 #include "rules/precision/range.h"
 
 #define LARGEST_WEIGHT 1e30F /* leaves room for the sums that rounding takes */
@@ -19,19 +19,19 @@ typedef struct {
     bool is_taken;
 } Survey;
 
-static void **slot_of(Match *m, Survey *survey, const Reading *reading)
+static void **slot_of(Match *m, Survey *survey, const WeightReading *reading)
 {
     const uintptr_t key[] = {(uintptr_t)reading->tensor, (uintptr_t)reading->axis};
     return map_slot(m->job, &survey->known, key, sizeof key);
 }
 
-static float largest_weight(Match *m, const Reading *reading)
+static float largest_weight(Match *m, const WeightReading *reading)
 {
     return magnitude_of(m, tensor_cast(reading->tensor, DT_FLOAT));
 }
 
 /* A row's scale would be all for its fill. One that is not finite is told of elsewhere. */
-static bool need_no_fill(Match *m, const Reading *reading)
+static bool need_no_fill(Match *m, const WeightReading *reading)
 {
     float largest = largest_weight(m, reading);
     return !(largest >= HUGE_FROM && largest < LARGEST_WEIGHT) ||
@@ -40,13 +40,14 @@ static bool need_no_fill(Match *m, const Reading *reading)
 }
 
 /* Angles, and tables of rotations and masks, need their digits. */
-static bool read_site(Match *m, const Node *node, int input, Reading *reading)
+static bool read_site(Match *m, const Node *node, int input, WeightReading *reading)
 {
     if (!holds_weights(node, input) || !weights_read(m, node, input, reading))
         return false;
     if (reading->is_lookup)
         return need_no_magnifier(m, node) &&
-               !(fate_of(m, node->outputs[0]) & (FATE_ATTENDED | FATE_DELICATE)) &&
+               !(downstream_use(m, node->outputs[0]) &
+                 (DOWNSTREAM_ATTENDED | DOWNSTREAM_DELICATE)) &&
                need_no_fill(m, reading);
     if (makes_angles(node))
         return decline(m, WHY_RANGE, "its result is an angle, and would be off by whole radians");
@@ -58,7 +59,7 @@ static bool only_sites_read(Match *silent, const Value *value, int cuts)
     enum { MAX_CUTS = 8 };
     FOR_USES (use, value) {
         const Node *user = use->user;
-        Reading reading;
+        WeightReading reading;
         job_tick(silent->job);
         if (read_site(silent, user, (int)(use - user->inputs), &reading))
             continue;
@@ -105,10 +106,10 @@ static const Tensor *gamma_before(const Value *x, int64_t channels)
 
 static MatrixRole role_of_product(Match *m, const Node *node, const Matrix *matrix)
 {
-    unsigned fate = fate_of(m, node->outputs[0]);
-    if (node->op == OP_ContribAttention || fate & FATE_ATTENDED)
+    unsigned uses = downstream_use(m, node->outputs[0]);
+    if (node->op == OP_ContribAttention || uses & DOWNSTREAM_ATTENDED)
         return ROLE_ATTENTION;
-    if (!(fate & FATE_MULTIPLIED))
+    if (!(uses & DOWNSTREAM_MULTIPLIED))
         return ROLE_HEAD;
     return matrix->channels > matrix->vectors ? ROLE_NARROWING : ROLE_HIDDEN;
 }
@@ -124,7 +125,7 @@ static void add_product(Match *m, Matrix *matrix, const Node *node)
     matrix->is_multiplied = true;
 }
 
-static Matrix *new_matrix(Match *m, const Reading *reading, const Value *weights)
+static Matrix *new_matrix(Match *m, const WeightReading *reading, const Value *weights)
 {
     const Tensor *tensor = reading->tensor;
     Matrix *matrix = NEW(m->job, Matrix);
@@ -140,7 +141,7 @@ static Matrix *new_matrix(Match *m, const Reading *reading, const Value *weights
 }
 
 static Matrix *add_reader(Match *m, Survey *survey, const Node *node, int input,
-                          const Reading *reading)
+                          const WeightReading *reading)
 {
     void **slot = slot_of(m, survey, reading);
     if (!*slot) {
@@ -184,7 +185,7 @@ static void survey_graph(Match *silent, Survey *survey, const Graph *graph)
 {
     FOR_NODES (node, graph) {
         job_tick(silent->job);
-        Reading reading;
+        WeightReading reading;
         for (int i = 0; i < node->n_inputs; i++) {
             if (read_site(silent, node, i, &reading))
                 add_reader(silent, survey, node, i, &reading);
@@ -218,7 +219,7 @@ const Matrices *matrices_of(Match *m)
 Matrix *matrix_at(Match *m, int input)
 {
     Survey *survey = survey_of(m);
-    Reading reading;
+    WeightReading reading;
     if (!read_site(m, m->root, input, &reading))
         return NULL;
     Matrix *matrix = *slot_of(m, survey, &reading);

@@ -1,7 +1,7 @@
 #include "rules/precision/range.h"
 
-#include "ir/survey.h"
 #include "rules/precision/raw.h"
+#include "weights/survey.h"
 
 #define SMALLEST_NORMAL_HALF 0x1p-14F
 #define LEAST_DIVISOR 0x1p-17F /* float16 still has 7 bits for it */

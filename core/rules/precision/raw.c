@@ -1,6 +1,6 @@
 #include "rules/precision/raw.h"
 
-#include "rules/precision/fate.h"
+#include "rules/precision/downstream.h"
 
 typedef struct {
     Rawness rawness;
@@ -39,7 +39,7 @@ static bool reads_waveform(const Node *node)
 static bool mixes(Match *m, const Node *node, Origin operands)
 {
     return operands.is_activation &&
-           (node->op != OP_Concat || fate_of_node(m, node) & FATE_ATTENDED);
+           (node->op != OP_Concat || downstream_of_node(m, node) & DOWNSTREAM_ATTENDED);
 }
 
 static Rawness rawness_after(const Match *m, const Node *node, Rawness rawness)
@@ -54,7 +54,7 @@ static Rawness rawness_after(const Match *m, const Node *node, Rawness rawness)
 
 bool filters_signal(Match *m, const Node *product)
 {
-    return reads_waveform(product) || fate_of_node(m, product) & FATE_RECTIFIED;
+    return reads_waveform(product) || downstream_of_node(m, product) & DOWNSTREAM_RECTIFIED;
 }
 
 static Origin origin_of_results(Match *m, const Node *node)

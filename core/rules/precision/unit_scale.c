@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "ir/survey.h"
 #include "rules/precision/range.h"
 #include "rules/precision/weights.h"
+#include "weights/survey.h"
 
 /* The gain is the root mean square of the result, for inputs of variance 1. */
 #define LEAST_GAIN (1.0 / 256)

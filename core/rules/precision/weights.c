@@ -131,7 +131,7 @@ static bool need_channels(Match *m, int64_t channels)
            decline(m, WHY_NOT_PROFITABLE, "each sum has only %lld terms", (long long)channels);
 }
 
-static bool read_product(Match *m, const Node *node, Reading *reading)
+static bool read_product(Match *m, const Node *node, WeightReading *reading)
 {
     const Value *x = input_of(node, MATMUL_X), *weights = input_of(node, MATMUL_WEIGHTS);
     if (x->tensor)
@@ -157,7 +157,7 @@ static bool has_mask_index(const Node *node)
 }
 
 /* Any graph has lookups in small constants, which are no sites. */
-static bool read_lookup(Match *m, const Node *node, int input, Reading *reading)
+static bool read_lookup(Match *m, const Node *node, int input, WeightReading *reading)
 {
     const Tensor *table = reading->tensor;
     int axis = normal_axis(node->op == OP_Gather ? attr_int(node, "axis", 0) : 0, 2);
@@ -171,9 +171,9 @@ static bool read_lookup(Match *m, const Node *node, int input, Reading *reading)
            (!axis || need_rank(m, input_of(node, GATHER_INDICES)));
 }
 
-bool weights_read(Match *m, const Node *node, int input, Reading *reading)
+bool weights_read(Match *m, const Node *node, int input, WeightReading *reading)
 {
-    *reading = (Reading){.is_lookup = !is_product(node)};
+    *reading = (WeightReading){.is_lookup = !is_product(node)};
     reading->tensor = constant_of(input_of(node, input), 0, &reading->source);
     if (!(reading->is_lookup ? read_lookup(m, node, input, reading)
                              : read_product(m, node, reading)))

@@ -12,7 +12,7 @@ typedef struct {
     int axis;             /* of the channels */
     Value *source;        /* the constant that it is cut from */
     bool is_lookup;
-} Reading;
+} WeightReading;
 
 static inline bool is_product(const Node *node)
 {
@@ -23,7 +23,7 @@ static inline bool is_product(const Node *node)
 bool holds_weights(const Node *node, int input);
 
 /* Of such an input. Declines one that cannot be quantized. */
-bool weights_read(Match *m, const Node *node, int input, Reading *reading);
+bool weights_read(Match *m, const Node *node, int input, WeightReading *reading);
 
 /* The constant that this value is, or is cut from another as; or NULL. */
 const Tensor *weights_constant(Value *value);

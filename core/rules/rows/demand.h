@@ -13,7 +13,7 @@
 #ifndef RULES_ROWS_DEMAND_H
 #define RULES_ROWS_DEMAND_H
 
-#include "rules/attention/attention.h"
+#include "rules/attention/emit/emit.h"
 #include "rules/rows/axes.h"
 
 #define MAX_READERS 8

@@ -1,16 +1,8 @@
 /* The option `tokens`. */
 #include "rules/rows/reading.h"
 
-#include "io/io.h"
-#include "options.h"
 #include "rewrite/driver.h"
 #include "rules/rows/demand.h"
-
-typedef struct {
-    TokenChoice choice;
-    int *axes;
-    PaddingInput *paddings; /* like the axes, one for each output */
-} Reading;
 
 /* A result whose outputs hold one token already is what `first` and `last` ask for. */
 static bool holds_one_token(const Value *output)
@@ -19,7 +11,7 @@ static bool holds_one_token(const Value *output)
 }
 
 /* An output whose tokens no input masks has no padding, and stays whole. */
-static void find_paddings(Model *model, Reading *reading)
+static void find_paddings(Model *model, TokenReading *reading)
 {
     const Node *exit = model->graph->exit;
     bool found = false;
@@ -40,12 +32,12 @@ static void find_paddings(Model *model, Reading *reading)
                  "integers or booleans masks the tokens of this model's outputs");
 }
 
-static Reading read_model(Model *model, TokenChoice choice)
+TokenReading read_tokens(Model *model, TokenChoice choice)
 {
     const Node *exit = model->graph->exit;
     facts_rebuild(model);
-    Reading reading = {choice, token_axes(model),
-                       NEW_ARRAY(model->job, PaddingInput, exit->n_inputs)};
+    TokenReading reading = {choice, token_axes(model),
+                            NEW_ARRAY(model->job, PaddingInput, exit->n_inputs)};
     bool has_tokens = false;
     for (int i = 0; i < exit->n_inputs; i++)
         has_tokens |= reading.axes[i] >= 0 || is_kept_whole(model, i) ||
@@ -65,7 +57,7 @@ static Reading read_model(Model *model, TokenChoice choice)
 }
 
 typedef struct {
-    const Reading *reading;
+    const TokenReading *reading;
     Memo pending; /* the Cut for a use by a Return node */
 } Cutter;
 
@@ -146,7 +138,7 @@ static Value *emit_last_places(Match *m, const PaddingInput *padding, const Sym 
                 NO_ATTRS);
 }
 
-static Value *emit_cut(Match *m, const Reading *reading, Value *output, const Cut *cut)
+static Value *emit_cut(Match *m, const TokenReading *reading, Value *output, const Cut *cut)
 {
     Demand picked = {READ_POSITION, cut->axis,
                      .position = reading->choice == TOKENS_FIRST ? 0 : -1};
@@ -198,54 +190,17 @@ static uint64_t count_graphs_due(const Cutter *cutter, const Graph *graph)
 void keep_tokens(Model *model, const Target *target, TokenChoice choice)
 {
     static const Rule *const rules[] = {&rule_cut_tokens};
-    Reading reading = read_model(model, choice);
+    TokenReading reading = read_tokens(model, choice);
     Cutter cutter = {.reading = &reading};
     for (int i = 0; i < model->graph->exit->n_inputs; i++) {
         if (reading.axes[i] >= 0)
             plan_cut(&cutter, model->graph, i, (Cut){true, reading.axes[i], reading.paddings[i]});
     }
     Outcome outcome = rewrite_model(
-        model, &(Pipeline){.rules = rules, .n_rules = 1, .target = target, .context = &cutter});
+        model, &(RuleSet){.rules = rules, .n_rules = 1, .target = target, .context = &cutter});
     uint64_t done = outcome.tallies.count ? outcome.tallies.at[0].count : 0;
     if (done < count_graphs_due(&cutter, model->graph))
         job_fail(model->job, ONNXFUSE_INVALID_OPTION,
                  "tokens needs outputs of a known shape and type to follow the attention mask, and "
                  "opset 11 or later, which the option opset=11 gives");
-}
-
-typedef struct {
-    OnnxfuseVisitTokenAxis visit;
-    void *context;
-} Listener;
-
-static void list_token_axes(Job *job, void *context)
-{
-    const Listener *listener = context;
-    const OnnxfuseOptions *options = job->request.options;
-    if (!options || !option_is_set(options, OPTION_TOKENS))
-        return;
-    Model *model = model_load(job, job->request.input);
-    if (option_is_set(options, OPTION_OUTPUTS))
-        keep_outputs(model, option_value(options, OPTION_OUTPUTS));
-    for (const Pin *pin = options->pins; pin; pin = pin->next)
-        facts_pin(model, pin->name, pin->size);
-    if (model_obstacle(model))
-        return;
-    model_import(model);
-    Reading reading = read_model(model, (TokenChoice)options->chosen[OPTION_TOKENS]);
-    for (int i = 0; i < model->graph->exit->n_inputs; i++) {
-        const Value *mask = reading.paddings[i].input;
-        if (reading.axes[i] >= 0)
-            listener->visit(listener->context,
-                            &(OnnxfuseTokenAxis){model->proto->graph->output[i]->name,
-                                                 (size_t)reading.axes[i], mask ? mask->name : NULL,
-                                                 reading.paddings[i].zero_keeps,
-                                                 reading.paddings[i].only_one_pads});
-    }
-}
-
-OnnxfuseStatus onnxfuse_token_axes(const OnnxfuseJob *job, OnnxfuseVisitTokenAxis visit,
-                                   void *context, OnnxfuseError *error)
-{
-    return job_run(job, error, list_token_axes, &(Listener){visit, context});
 }

@@ -45,6 +45,13 @@ void keep_outputs(Model *model, const char *names);
 const char *output_names(const Model *model); /* for a message */
 
 /* reading.c */
+typedef struct {
+    TokenChoice choice;
+    int *axes;
+    PaddingInput *paddings; /* like the axes, one for each output */
+} TokenReading;
+
+TokenReading read_tokens(Model *model, TokenChoice choice);
 void keep_tokens(Model *model, const Target *target, TokenChoice choice);
 
 #endif

@@ -1,7 +1,8 @@
 /* Which outputs have a row for each token: those with an axis as long as attention's queries, or
  * in a model without attention as its ids. */
+#include "base/list.h"
 #include "base/text.h"
-#include "options.h"
+#include "request/options.h"
 #include "rules/rows/axes.h"
 #include "rules/rows/reading.h"
 
@@ -158,8 +159,9 @@ static int token_axis(const Lengths *lengths, const Value *output)
 
 bool is_kept_whole(const Model *model, int output)
 {
-    return options_list(model->job->request.options, OPTION_KEEP_WHOLE,
-                        text_or_empty(model->graph->proto->output[output]->name));
+    const OnnxfuseOptions *options = model->job->request.options;
+    return options && list_has(options->text[OPTION_KEEP_WHOLE],
+                               text_or_empty(model->graph->proto->output[output]->name));
 }
 
 int *token_axes(Model *model)

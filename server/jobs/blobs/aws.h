@@ -3,7 +3,7 @@
 #ifndef SERVER_JOBS_BLOBS_AWS_H
 #define SERVER_JOBS_BLOBS_AWS_H
 
-#include "server/base/files.h"
+#include "support/files.h"
 
 #include <curl/curl.h>
 #include <libxml/tree.h>

@@ -3,7 +3,7 @@
 #ifndef SERVER_JOBS_BLOBS_CRC32C_H
 #define SERVER_JOBS_BLOBS_CRC32C_H
 
-#include "server/base/text.h"
+#include "support/text.h"
 
 /* Of under 2 GiB. */
 uint32_t crc32c(const void *data, size_t size);

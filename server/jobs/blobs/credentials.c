@@ -1,7 +1,7 @@
 #include "server/jobs/blobs/credentials.h"
 
-#include "server/base/clock.h"
 #include "server/base/log.h"
+#include "support/clock.h"
 
 #include <math.h>
 

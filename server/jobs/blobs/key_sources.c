@@ -1,7 +1,7 @@
 #include "server/jobs/blobs/key_sources.h"
 
-#include "server/base/clock.h"
 #include "server/jobs/blobs/aws.h"
+#include "support/clock.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

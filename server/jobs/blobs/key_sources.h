@@ -4,7 +4,7 @@
 #ifndef SERVER_JOBS_BLOBS_KEY_SOURCES_H
 #define SERVER_JOBS_BLOBS_KEY_SOURCES_H
 
-#include "server/base/files.h"
+#include "support/files.h"
 
 typedef struct {
     char id[256], secret[256];

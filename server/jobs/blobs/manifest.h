@@ -4,8 +4,8 @@
 #ifndef SERVER_JOBS_BLOBS_MANIFEST_H
 #define SERVER_JOBS_BLOBS_MANIFEST_H
 
-#include "server/base/files.h"
-#include "server/model/progress.h"
+#include "support/files.h"
+#include "support/progress.h"
 
 enum { BLOB_BLOCK = 256 << 10 }; /* part of the stored format */
 

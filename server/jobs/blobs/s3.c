@@ -1,9 +1,9 @@
 #include "server/jobs/blobs/s3.h"
 
-#include "server/base/clock.h"
 #include "server/jobs/blobs/aws.h"
 #include "server/jobs/blobs/credentials.h"
 #include "server/jobs/blobs/s3_address.h"
+#include "support/clock.h"
 
 #include <inttypes.h>
 #include <libxml/parser.h>

@@ -2,8 +2,8 @@
 #ifndef SERVER_JOBS_BLOBS_S3_ADDRESS_H
 #define SERVER_JOBS_BLOBS_S3_ADDRESS_H
 
-#include "server/base/files.h"
 #include "server/settings.h"
+#include "support/files.h"
 
 typedef struct {
     Path bucket;

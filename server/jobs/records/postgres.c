@@ -1,8 +1,8 @@
 /* The PostgreSQL driver. A script goes as one pipeline: one transaction, and one round trip. */
-#include "server/base/clock.h"
 #include "server/jobs/records/notices.h"
 #include "server/jobs/records/postgres_pool.h"
 #include "server/jobs/records/sql.h"
+#include "support/clock.h"
 
 #include <poll.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "server/jobs/records/postgres_pool.h"
 
-#include "server/base/clock.h"
+#include "support/clock.h"
 
 #include <math.h>
 #include <poll.h>

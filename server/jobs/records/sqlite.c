@@ -1,7 +1,7 @@
 /* The SQLite driver. Reading has a connection of its own, so that it goes on while a write waits
  * for the disk or for another program's lock. */
-#include "server/base/clock.h"
 #include "server/jobs/records/sql.h"
+#include "support/clock.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -1,0 +1,57 @@
+/* A model's inputs and outputs, by which the models of a folder are linked. */
+#include "api/internal.h"
+
+#include "base/text.h"
+#include "facts/facts.h"
+#include "io/io.h"
+
+_Static_assert(ONNXFUSE_PORT_RANK == MAX_RANK, "a port holds any shape that the facts follow");
+
+typedef struct {
+    OnnxfuseVisitPort visit;
+    void *context;
+    Map numbers; /* each size that is not fixed, to its number */
+} Listing;
+
+static int64_t number_of(Job *job, Listing *listing, const Value *value, int axis)
+{
+    if (static_dim(value, axis) >= 0)
+        return static_dim(value, axis);
+    void **slot = map_pointer_slot(job, &listing->numbers, dim_of(value, axis));
+    if (!*slot)
+        *slot = CLONE(job, &(int64_t){-1 - (int64_t)listing->numbers.count});
+    return *(const int64_t *)*slot;
+}
+
+static void list_port(Job *job, Listing *listing, const char *name, const Value *value,
+                      bool is_output)
+{
+    OnnxfusePort port = {text_or_empty(name),
+                         is_output,
+                         !value->type || dtype_is_float(value->type),
+                         rank_of(value),
+                         {0}};
+    for (int axis = 0; axis < port.rank; axis++)
+        port.dims[axis] = number_of(job, listing, value, axis);
+    listing->visit(listing->context, &port);
+}
+
+static void list_ports(Job *job, void *context)
+{
+    Model *model = model_load(job, job->request.input);
+    if (model_obstacle(model))
+        return;
+    model_import(model);
+    facts_rebuild(model);
+    const Graph *graph = model->graph;
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        list_port(job, context, graph->inputs.at[i]->name, graph->inputs.at[i], false);
+    for (int i = 0; i < graph->exit->n_inputs; i++)
+        list_port(job, context, graph->proto->output[i]->name, input_of(graph->exit, i), true);
+}
+
+OnnxfuseStatus onnxfuse_ports(const OnnxfuseJob *job, OnnxfuseVisitPort visit, void *context,
+                              OnnxfuseError *error)
+{
+    return job_run(job, error, list_ports, &(Listing){visit, context, {0}});
+}

@@ -1,0 +1,49 @@
+/* A Plan: the choices that a job makes otherwise than the rules would by themselves.
+ *
+ * The options `disable`, `force`, `avoid`, `keep_float` and `keep_8bit` spell one, and the searches
+ * edit one. The same model, options and plan give the same bytes. It is not installed. */
+#ifndef REQUEST_PLAN_H
+#define REQUEST_PLAN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef enum {
+    CHOICE_DISABLE,    /* the subject is a rule */
+    CHOICE_FORCE,      /* likewise */
+    CHOICE_AVOID,      /* a form */
+    CHOICE_KEEP_FLOAT, /* a weight or a node */
+    CHOICE_KEEP_8BIT,  /* a weight */
+    CHOICE_FORM,       /* a rule, whose sites in `group` take `form` */
+    CHOICE_KIND_COUNT
+} ChoiceKind;
+
+typedef struct {
+    ChoiceKind kind;
+    const char *subject;
+    const char *group, *form; /* NULL for the other kinds */
+} Choice;
+
+/* In the order in which they were made. A zeroed one is empty. It owns its texts. */
+typedef struct {
+    Choice *at;
+    size_t count, capacity;
+} Plan;
+
+/* As the option that spells it. */
+const char *choice_kind_name(ChoiceKind kind);
+
+/* Copies the choice. False when out of memory. Of two for one group, the later holds. */
+bool plan_add(Plan *plan, Choice choice);
+
+/* `group` is NULL but for CHOICE_FORM. NULL if there is no such choice. */
+const Choice *plan_find(const Plan *plan, ChoiceKind kind, const char *subject, const char *group);
+
+static inline bool plan_has(const Plan *plan, ChoiceKind kind, const char *subject)
+{
+    return plan_find(plan, kind, subject, NULL) != NULL;
+}
+
+void plan_free(Plan *plan);
+
+#endif

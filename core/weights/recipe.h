@@ -1,0 +1,24 @@
+/* Between recipe.c and the files that each make and read a recipe of their own. */
+#ifndef WEIGHTS_RECIPE_H
+#define WEIGHTS_RECIPE_H
+
+#include "weights/tensor.h"
+
+/* For a type of whole bytes, and a recipe with at least one part. */
+const Tensor *tensor_from_recipe(TensorType type, Recipe recipe);
+
+/* What the buffer held is lost if it grows. */
+void *buffer_of_size(Job *job, Buffer *buffer, size_t size);
+
+/* Memory that lasts until this tensor's read returns, whatever its parts need meanwhile. */
+void *recipe_scratch(const Tensor *tensor, size_t size);
+
+void basis_read(const Tensor *tensor, uint64_t offset, size_t size, float *out);
+size_t basis_tile_bytes(const Tensor *tensor);
+
+void quantize_read(const Tensor *tensor, uint64_t offset, size_t size, int8_t *out);
+
+void blocks_read(const Tensor *tensor, uint64_t offset, size_t size, char *out);
+size_t blocks_tile_bytes(const Tensor *tensor);
+
+#endif

@@ -1,0 +1,272 @@
+#include "pipeline/judge/difference.h"
+
+#include "support/text.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHUNK = 1024 };
+
+#define MASK_AT_LEAST 1e3
+
+static void add_float(Difference *difference, double a, double b, double weight, double mask_from)
+{
+    difference->undefined |= isnan(a);
+    if (!isfinite(a))
+        return;
+    difference->compared++;
+    if (!isfinite(b)) {
+        difference->fault = "is not finite where the original's is";
+    } else if (fabs(a) < mask_from) {
+        difference->max_error = fmax(difference->max_error, fabs(a - b));
+        difference->max_magnitude = fmax(difference->max_magnitude, fabs(a));
+        difference->product += a * b * weight;
+        difference->original_square += a * a * weight;
+        difference->result_square += b * b * weight;
+    } else if (copysign(1, a) * b < MASK_AT_LEAST) {
+        difference->fault = "has lost the fill value of a mask";
+    } else {
+        difference->max_mask_error = fmax(difference->max_mask_error, fabs(b / a - 1));
+    }
+}
+
+static size_t chunk_at(const Array *array, size_t first)
+{
+    return array->count - first < CHUNK ? array->count - first : CHUNK;
+}
+
+static void add_floats(Difference *difference, const Array *original, const Array *result)
+{
+    double a[CHUNK], b[CHUNK], mask_from = array_mask_from(original);
+
+    for (size_t first = 0; first < original->count; first += CHUNK) {
+        size_t count = chunk_at(original, first);
+        array_widen(original, first, count, a);
+        array_widen(result, first, count, b);
+        for (size_t i = 0; i < count; i++)
+            add_float(difference, a[i], b[i], 1 / (double)original->count, mask_from);
+    }
+    difference->unreadable |= !rows_add(&difference->rows, original, result) ||
+                              (difference->kind == ONNXFUSE_OUTPUT_LOGITS &&
+                               !logits_add(&difference->logits, original, result));
+}
+
+static void add_integers(Difference *difference, const Array *original, const Array *result,
+                         size_t size)
+{
+    const char *a = original->data, *b = result->data;
+
+    for (size_t i = 0; i < original->count; i++)
+        difference->unequal += memcmp(a + i * size, b + i * size, size) != 0;
+    difference->compared += original->count;
+}
+
+/* For the caller to free; NULL on failure. */
+static char *string_at(Runtime *runtime, const Array *tensor, size_t index, size_t *length)
+{
+    const OrtApi *api = &runtime->api;
+    char *text =
+        runtime_ok(runtime, api->GetStringTensorElementLength(tensor->value, index, length))
+            ? malloc(*length + 1)
+            : NULL;
+
+    if (text &&
+        runtime_ok(runtime, api->GetStringTensorElement(tensor->value, *length, index, text)))
+        return text;
+    free(text);
+    return NULL;
+}
+
+static void add_strings(Difference *difference, Runtime *runtime, const Array *original,
+                        const Array *result)
+{
+    for (size_t i = 0; i < original->count; i++) {
+        size_t a_length, b_length;
+        char *a = string_at(runtime, original, i, &a_length);
+        char *b = string_at(runtime, result, i, &b_length);
+        difference->unreadable |= !a || !b;
+        difference->unequal += a && b && (a_length != b_length || memcmp(a, b, a_length) != 0);
+        free(a);
+        free(b);
+    }
+    difference->compared += original->count;
+}
+
+static void add_tensors(Difference *difference, Runtime *runtime, const Array *a, const Array *b)
+{
+    if (a->type != b->type)
+        difference->fault = "has another element type";
+    else if (a->rank != b->rank || memcmp(a->dims, b->dims, sizeof a->dims) != 0)
+        difference->fault = "has another shape";
+    else if (array_is_float(a))
+        add_floats(difference, a, b);
+    else if (a->type == TYPE_STRING)
+        add_strings(difference, runtime, a, b);
+    else if (array_element_size(a))
+        add_integers(difference, a, b, array_element_size(a));
+    else
+        difference->unreadable = true;
+}
+
+/* The items of a sequence, or the keys and then the values of a map. */
+static bool add_parts(Difference *difference, Runtime *runtime, const OrtValue *original,
+                      const OrtValue *result)
+{
+    const OrtApi *api = &runtime->api;
+    size_t count = 0, result_count = 0;
+    bool ok = runtime_ok(runtime, api->GetValueCount(original, &count)) &&
+              runtime_ok(runtime, api->GetValueCount(result, &result_count));
+
+    if (ok && count != result_count)
+        difference->fault = "has another length";
+    for (size_t i = 0; ok && count == result_count && i < count; i++) {
+        OrtValue *a = NULL, *b = NULL;
+        ok = runtime_ok(runtime, api->GetValue(original, (int)i, runtime->allocator, &a)) &&
+             runtime_ok(runtime, api->GetValue(result, (int)i, runtime->allocator, &b));
+        if (ok)
+            difference_add(difference, runtime, a, b);
+        api->ReleaseValue(a);
+        api->ReleaseValue(b);
+    }
+    return ok;
+}
+
+void difference_add(Difference *difference, Runtime *runtime, OrtValue *original, OrtValue *result)
+{
+    int kind = value_kind(runtime, original);
+    Array a, b;
+
+    if (kind != value_kind(runtime, result))
+        difference->fault = "is another kind of value";
+    else if (kind == ORT_KIND_SEQUENCE || kind == ORT_KIND_MAP)
+        difference->unreadable |= !add_parts(difference, runtime, original, result);
+    else if (array_read(runtime, original, &a) && array_read(runtime, result, &b))
+        add_tensors(difference, runtime, &a, &b);
+    else
+        difference->unreadable |= kind != ORT_KIND_ABSENT;
+}
+
+double difference_relative(const Difference *difference)
+{
+    return fmin(difference->max_error / fmax(difference->max_magnitude, FLT_MIN), DBL_MAX);
+}
+
+bool value_has_nan(Runtime *runtime, OrtValue *value)
+{
+    Difference own = {0};
+    double numbers[CHUNK];
+    Array array;
+
+    if (!array_read(runtime, value, &array)) {
+        difference_add(&own, runtime, value, value);
+        return own.undefined;
+    }
+    for (size_t first = 0; array_is_float(&array) && first < array.count; first += CHUNK) {
+        size_t count = chunk_at(&array, first);
+        array_widen(&array, first, count, numbers);
+        for (size_t i = 0; i < count; i++)
+            if (isnan(numbers[i]))
+                return true;
+    }
+    return false;
+}
+
+static double cosine_of(const Difference *difference)
+{
+    double norms = sqrt(difference->original_square) * sqrt(difference->result_square);
+
+    if (norms > 0 && isfinite(norms))
+        return fmin(difference->product / norms, 1);
+    return difference->max_error == 0;
+}
+
+/* The result's norm over the original's, which the cosine cannot see. */
+static double gain_of(const Difference *difference)
+{
+    double norm = fmax(sqrt(difference->original_square), FLT_MIN);
+
+    return difference->max_error == 0 ? 1 : fmin(sqrt(difference->result_square) / norm, DBL_MAX);
+}
+
+static double mean(double sum, uint64_t count)
+{
+    return count ? sum / (double)count : 0;
+}
+
+static void note_worst(Worst *worst, double figure, const char *label)
+{
+    if (!worst->label || figure > worst->figure)
+        *worst = (Worst){figure, label};
+}
+
+void difference_merge(Difference *whole, const Difference *set, const char *label)
+{
+    note_worst(&whole->worst.fault, set->fault != NULL, label);
+    note_worst(&whole->worst.unequal, (double)set->unequal, label);
+    note_worst(&whole->worst.error, set->max_error, label);
+    note_worst(&whole->worst.distance, mean(set->rows.distance, set->rows.count), label);
+    note_worst(&whole->worst.row, set->rows.worst_distance, label);
+    note_worst(&whole->worst.kl, mean(set->logits.kl, set->logits.count), label);
+
+    whole->fault = whole->fault ? whole->fault : set->fault;
+    whole->unreadable |= set->unreadable;
+    whole->compared += set->compared;
+    whole->unequal += set->unequal;
+    whole->max_error = fmax(whole->max_error, set->max_error);
+    whole->max_magnitude = fmax(whole->max_magnitude, set->max_magnitude);
+    whole->max_mask_error = fmax(whole->max_mask_error, set->max_mask_error);
+    whole->product += set->product;
+    whole->original_square += set->original_square;
+    whole->result_square += set->result_square;
+    whole->rows.count += set->rows.count;
+    whole->rows.distance += set->rows.distance;
+    whole->logits.count += set->logits.count;
+    whole->logits.same_top += set->logits.same_top;
+    whole->logits.kl += set->logits.kl;
+}
+
+static json_t *evidence_to_json(const Difference *difference)
+{
+    double squared_error =
+        difference->original_square + difference->result_square - 2 * difference->product;
+    const Worst *by_rows =
+        difference->rows.count ? &difference->worst.distance : &difference->worst.error;
+
+    return json_pack(
+        "{sf sf ss* sb sb sb sI sf sf sf sf sf s{ss* ss* ss* ss* ss* ss*}}", "magnitude",
+        difference->max_magnitude, "squared_error", fmin(fmax(squared_error, 0), DBL_MAX), "fault",
+        difference->fault, "unreadable", difference->unreadable, "random", difference->random,
+        "cache", difference->kind == ONNXFUSE_OUTPUT_CACHE, "logit_rows",
+        (json_int_t)difference->logits.count, "mask_error", difference->max_mask_error, "gain",
+        gain_of(difference), "set_distance", difference->worst.distance.figure, "row_distance",
+        difference->worst.row.figure, "set_kl", difference->worst.kl.figure, "worst", "fault",
+        difference->worst.fault.label, "unequal", difference->worst.unequal.label, "error",
+        difference->worst.error.label, "distance", by_rows->label, "row",
+        difference->worst.row.label, "kl", difference->worst.kl.label);
+}
+
+json_t *difference_to_json(const Difference *difference, const char *name)
+{
+    const RowFigures *rows = &difference->rows;
+    const LogitFigures *logits = &difference->logits;
+    double cosine = cosine_of(difference);
+    json_t *output = json_pack("{so ss sI sf sf sf sf so}", "name", text_to_json(name), "status",
+                               "", "elements", (json_int_t)difference->compared, "max_error",
+                               fmin(difference->max_error, DBL_MAX), "relative_error",
+                               difference_relative(difference), "cosine", cosine, "cosine_distance",
+                               rows->count ? mean(rows->distance, rows->count) : 1 - cosine,
+                               "evidence", evidence_to_json(difference));
+
+    if (logits->count) {
+        json_object_set_new(output, "kl", json_real(mean(logits->kl, logits->count)));
+        json_object_set_new(output, "top_agreement",
+                            json_real(mean((double)logits->same_top, logits->count)));
+    }
+    if (difference->unequal)
+        json_object_set_new(output, "unequal", json_integer((json_int_t)difference->unequal));
+    return output ? output
+                  : json_pack("{so s{sb}}", "name", text_to_json(name), "evidence", "unreadable",
+                              true);
+}

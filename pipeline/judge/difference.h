@@ -1,0 +1,49 @@
+/* How far one output of the result lies from the original's, on one set of inputs or on many. */
+#ifndef PIPELINE_JUDGE_DIFFERENCE_H
+#define PIPELINE_JUDGE_DIFFERENCE_H
+
+#include "pipeline/judge/rows.h"
+
+#include <jansson.h>
+
+typedef struct {
+    double figure;
+    const char *label; /* of the set */
+} Worst;
+
+/* A zeroed one has seen nothing. */
+typedef struct {
+    OnnxfuseOutputKind kind;
+    const char *fault; /* what no rounding explains, such as another shape */
+    bool unreadable;   /* a value was of a kind that cannot be compared */
+    bool undefined;    /* the original had a NaN */
+    bool random;       /* the original differs from run to run */
+    uint64_t compared;
+    uint64_t unequal; /* among integers, booleans and strings */
+
+    double max_error, max_magnitude;
+    double max_mask_error; /* relative, among the values near the type's limit */
+    /* Sums of each run's mean, so that a short run counts as much as a long one. */
+    double product, original_square, result_square;
+    RowFigures rows;
+    LogitFigures logits;
+
+    struct {
+        Worst fault, unequal, error, distance, row, kl;
+    } worst;
+} Difference;
+
+void difference_add(Difference *difference, Runtime *runtime, OrtValue *original, OrtValue *result);
+
+/* Adds what one set showed. `label` must last. */
+void difference_merge(Difference *whole, const Difference *set, const char *label);
+
+/* The largest error as a share of the largest magnitude. */
+double difference_relative(const Difference *difference);
+
+/* An entry of the report's "outputs", with what the judge needs besides under "evidence". */
+json_t *difference_to_json(const Difference *difference, const char *name);
+
+bool value_has_nan(Runtime *runtime, OrtValue *value);
+
+#endif

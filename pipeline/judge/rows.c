@@ -1,0 +1,125 @@
+#include "pipeline/judge/rows.h"
+
+#include "pipeline/judge/statistics.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { SHORTEST_ROW = 16 };
+
+/* A quiet row is measured against these shares of the median row's squared length, and of its own
+ * before centring: its direction alone would be all rounding. */
+#define QUIET_SHARE 0.1
+#define FLAT_SHARE 1e-4
+#define OPPOSITE 2.0 /* the distance of rows that point apart */
+
+/* The last axis, with those before it where that is short, but never the batch. 0 for no rows. */
+static size_t row_length(const Array *array)
+{
+    size_t length = 1;
+
+    for (size_t axis = array->rank; length < SHORTEST_ROW && axis > (array->rank > 1);)
+        length *= (size_t)array->dims[--axis];
+    return length >= SHORTEST_ROW ? length : 0;
+}
+
+static void measure_row(const double *a, const double *b, size_t length, double mask_from,
+                        double *error, double *energy)
+{
+    double sum = 0, squares = 0, error_sum = 0, error_squares = 0, count = 0;
+
+    for (size_t i = 0; i < length; i++) {
+        if (!(fabs(a[i]) < mask_from) || !isfinite(b[i]))
+            continue;
+        sum += a[i];
+        squares += a[i] * a[i];
+        error_sum += b[i] - a[i];
+        error_squares += (b[i] - a[i]) * (b[i] - a[i]);
+        count++;
+    }
+    count = fmax(count, 1);
+    *error = fmax(error_squares - error_sum * error_sum / count, 0);
+    *energy = fmax(squares - sum * sum / count, FLAT_SHARE * squares);
+}
+
+bool rows_add(RowFigures *figures, const Array *original, const Array *result)
+{
+    size_t length = original->count ? row_length(original) : 0;
+    if (!length)
+        return true;
+
+    size_t count = original->count / length;
+    double *a = calloc(2 * length + 3 * count, sizeof *a);
+    if (!a)
+        return false;
+    double *b = a + length, *errors = b + length, *energies = errors + count;
+    double *sorted = energies + count;
+
+    for (size_t row = 0; row < count; row++) {
+        array_widen(original, row * length, length, a);
+        array_widen(result, row * length, length, b);
+        measure_row(a, b, length, array_mask_from(original), &errors[row], &energies[row]);
+        sorted[row] = energies[row];
+    }
+    double quiet = QUIET_SHARE * sort_for_median(sorted, count);
+    for (size_t row = 0; row < count; row++) {
+        if (errors[row] == 0 && energies[row] == 0)
+            continue; /* padding, which would only dilute the mean */
+        double distance = fmin(errors[row] / (2 * fmax(energies[row], quiet)), OPPOSITE);
+        figures->count++;
+        figures->distance += distance;
+        figures->worst_distance = fmax(figures->worst_distance, distance);
+    }
+    free(a);
+    return true;
+}
+
+static size_t top_of(const double *row, size_t length)
+{
+    size_t top = 0;
+
+    for (size_t i = 1; i < length; i++)
+        top = row[i] > row[top] ? i : top;
+    return top;
+}
+
+/* Of softmax(b) from softmax(a), given the largest element of each. */
+static double divergence(const double *a, const double *b, size_t length, double a_top,
+                         double b_top)
+{
+    double a_sum = 0, b_sum = 0, weighted = 0;
+
+    for (size_t i = 0; i < length; i++) {
+        double weight = exp(a[i] - a_top);
+        a_sum += weight;
+        b_sum += exp(b[i] - b_top);
+        weighted += weight > 0 ? weight * ((a[i] - a_top) - (b[i] - b_top)) : 0;
+    }
+    return weighted / a_sum + log(b_sum / a_sum);
+}
+
+bool logits_add(LogitFigures *figures, const Array *original, const Array *result)
+{
+    size_t length = original->rank ? (size_t)original->dims[original->rank - 1] : 1;
+    if (length < 2)
+        return true;
+
+    double *a = calloc(2 * length, sizeof *a);
+    if (!a)
+        return false;
+    double *b = a + length;
+
+    for (size_t first = 0; first < original->count; first += length) {
+        array_widen(original, first, length, a);
+        array_widen(result, first, length, b);
+        size_t a_top = top_of(a, length), b_top = top_of(b, length);
+        double kl = divergence(a, b, length, a[a_top], b[b_top]);
+        if (!isfinite(kl))
+            continue; /* no distribution, or a fault that is told as such */
+        figures->count++;
+        figures->same_top += a[b_top] == a[a_top];
+        figures->kl += fmax(kl, 0);
+    }
+    free(a);
+    return true;
+}

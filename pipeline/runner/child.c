@@ -1,0 +1,193 @@
+#include "pipeline/options.h"
+#include "pipeline/runner/confine.h"
+#include "pipeline/runner/outputs.h"
+#include "pipeline/runner/paths.h"
+#include "pipeline/runner/reply.h"
+#include "support/limits.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+typedef struct {
+    const json_t *request;
+    Path library, original;
+    OnnxfuseJob job; /* of the original */
+    bool for_cuda, stands_in;
+    int cores;
+    Runtime runtime;
+    Comparison comparison;
+} Child;
+
+/* Not every library of the parent has its descriptors closed at an exec. */
+static void close_inherited(void)
+{
+    DIR *listing = opendir("/proc/self/fd");
+    uint64_t number;
+
+    if (!listing)
+        _exit(EXIT_FAILURE);
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (text_to_number(entry->d_name, &number) && number > REPLY_DESCRIPTOR &&
+            (int)number != dirfd(listing))
+            close((int)number);
+    closedir(listing);
+}
+
+/* It dies with its parent, dumps no core, and is the kernel's first choice when memory runs out. */
+static void become_expendable(void)
+{
+    int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+
+    dprintf(score, "1000");
+    close(score);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+}
+
+/* An upload can ask for cuda, so that alone must loosen nothing. */
+static void confine(const Child *child)
+{
+    bool gpu =
+        child->for_cuda && (access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0);
+    bool unprivileged = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
+    bool files =
+        confine_files(json_object_get(child->request, "readable"), child->library.text, gpu);
+    bool calls = confine_calls(gpu);
+
+    reply_with(json_pack("{s{sb sb sb sb}}", "confinement", "no_new_privileges", unprivileged,
+                         "seccomp", calls, "landlock", files, "gpu_access", gpu));
+}
+
+static _Noreturn void try_library(Child *child)
+{
+    bool loads = runtime_links(&child->runtime, child->library.text);
+
+    reply_with(json_pack("{sb}", "library_loads", loads));
+    reply_last(OBSTACLE, "%s", child->runtime.error);
+}
+
+static void open_runtime(Child *child)
+{
+    Runtime *runtime = &child->runtime;
+
+    if (!runtime_open(runtime, child->library.text, child->cores)) {
+        reply_with(json_pack("{sb}", "library_loads", false));
+        reply_last(OBSTACLE, "ort_library does not load: %s", runtime->error);
+    }
+    child->stands_in = child->for_cuda && !runtime_use_cuda(runtime);
+    reply_with(json_pack("{so ss}", "runtime", text_to_json(runtime->version), "provider",
+                         child->for_cuda && !child->stands_in ? "CUDAExecutionProvider"
+                                                              : "CPUExecutionProvider"));
+}
+
+static void load(Child *child, int model)
+{
+    Path path =
+        path_from_json(json_array_get(json_object_get(child->request, "models"), (size_t)model));
+
+    reply_step(model == ORIGINAL ? STEP_LOAD_ORIGINAL : STEP_LOAD_RESULT);
+    child->comparison.sessions[model] = runtime_load(&child->runtime, path.text);
+    if (child->comparison.sessions[model])
+        return;
+
+    bool needs_gpu = child->stands_in && child->runtime.error_code == ORT_NOT_IMPLEMENTED;
+    reply_last(model == ORIGINAL || needs_gpu ? OBSTACLE : FAULT, "the %s does not load: %s",
+               model == ORIGINAL ? "original" : "result", child->runtime.error);
+}
+
+static void study_original(Child *child)
+{
+    Comparison *comparison = &child->comparison;
+    OnnxfuseError error;
+    int32_t coarsest;
+
+    if (onnxfuse_coarsest_type(&child->job, &coarsest, &error))
+        reply_last(OBSTACLE, "the original cannot be read: %s", error.detail);
+    comparison->exact = coarsest == TYPE_FLOAT &&
+                        strcmp(onnxfuse_options_get(child->job.options, "precision"), "keep") == 0;
+    reply_with(json_pack("{si}", "coarsest", coarsest));
+}
+
+static bool try_feed(void *comparison, const OnnxfuseFeed *feed)
+{
+    return comparison_try(comparison, feed);
+}
+
+/* A user's inputs are the better test of a lossy result, so they are not mixed with made ones. */
+static void run_feeds(Child *child)
+{
+    const json_t *given = json_object_get(child->request, "given");
+    Comparison *comparison = &child->comparison;
+    OnnxfuseError error;
+
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        Path folder = path_from_json(json_array_get(given, i));
+        if (onnxfuse_read_feed(&child->job, folder.text, try_feed, comparison, &error))
+            comparison_refuse(comparison, path_name(folder.text), error.detail);
+    }
+    size_t ran = json_array_size(comparison->ran);
+    reply_with(json_pack("{sI sI}", "given", (json_int_t)json_array_size(given), "given_ran",
+                         (json_int_t)ran));
+    comparison->made = true;
+    if (!ran && onnxfuse_make_feeds(&child->job, try_feed, comparison, &error))
+        comparison_refuse(comparison, "generated", error.detail);
+}
+
+static void measure(Child *child)
+{
+    Comparison *comparison = &child->comparison;
+
+    load(child, ORIGINAL);
+    load(child, RESULT);
+    reply_step(STEP_COMPARE);
+    study_original(child);
+    outputs_pair(comparison, &child->job);
+    run_feeds(child);
+    reply_with(comparison_findings(comparison));
+    if (!json_is_true(json_object_get(child->request, "timed")) || *comparison->fault)
+        return;
+    reply_step(STEP_TIME);
+    reply_with(json_pack("{so}", "timings", comparison_time(comparison)));
+}
+
+int child_main(void)
+{
+    json_t *request = json_loadf(stdin, 0, NULL);
+    Problem problem;
+
+    if (!request)
+        return EXIT_FAILURE;
+    Child child = {.request = request,
+                   .library = path_from_json(json_object_get(request, "library")),
+                   .original = path_from_json(json_object_get(request, "original"))};
+    child.job =
+        (OnnxfuseJob){.input = child.original.text,
+                      .options = options_parse(json_object_get(request, "options"), &problem)};
+    if (!child.job.options)
+        _exit(EXIT_FAILURE);
+    child.for_cuda = strcmp(onnxfuse_options_get(child.job.options, "target"), "cuda") == 0;
+    child.comparison = (Comparison){
+        .runtime = &child.runtime,
+        .task = (Task)json_integer_value(json_object_get(request, "task")),
+        .only = json_object_get(request, "only"),
+        .narrow = options_have(json_object_get(request, "options"), "input_type", "int32"),
+        .ran = json_array(),
+        .refused = json_object()};
+
+    child.cores = limits_cores(); /* while it can still read them */
+    close_inherited();
+    become_expendable();
+    confine(&child);
+    if (child.comparison.task == TASK_OPEN)
+        try_library(&child);
+    open_runtime(&child);
+    if (child.comparison.task != TASK_PROBE)
+        measure(&child);
+    _exit(EXIT_SUCCESS); /* sparing the runtime its slow teardown */
+}

@@ -1,0 +1,234 @@
+#include "pipeline/runner/comparison.h"
+
+#include "pipeline/runner/reply.h"
+#include "support/clock.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A made set that would take longer gives way to a smaller one. */
+#define LONGEST_SET_SECONDS 12.0
+#define RANDOM_FROM 0.01 /* the relative error between two runs of the original */
+
+static json_t *describe(const OnnxfuseFeed *feed)
+{
+    json_t *shapes = json_object();
+
+    for (size_t i = 0; i < feed->n_inputs; i++) {
+        json_auto_t *name = text_to_json(feed->inputs[i]->name);
+        json_t *dims = json_array();
+        for (size_t axis = 0; axis < feed->inputs[i]->rank; axis++)
+            json_array_append_new(dims, json_integer(feed->inputs[i]->dims[axis]));
+        json_object_set_new(shapes, json_string_value(name), dims);
+    }
+    return json_pack("{so so}", "label", text_to_json(feed->label), "shapes", shapes);
+}
+
+static bool is_wanted(const Comparison *comparison, const OnnxfuseFeed *feed, json_t *description)
+{
+    for (size_t i = 0; i < json_array_size(comparison->only); i++)
+        if (json_equal(json_array_get(comparison->only, i), description))
+            return true;
+    return !comparison->only && (!comparison->made || !feed->typical ||
+                                 comparison->pace * (double)feed->positions <= LONGEST_SET_SECONDS);
+}
+
+/* Each model goes on from the cache that it made itself, where both made one of that shape. */
+static void carry_cache(Comparison *comparison, const OnnxfuseFeed *feed, size_t input,
+                        Values inputs[MODEL_COUNT])
+{
+    Values *outputs = comparison->outputs;
+    size_t output = values_find(&outputs[ORIGINAL], feed->carried[input]);
+
+    for (int model = 0; model < MODEL_COUNT; model++)
+        if (output == outputs[model].count ||
+            !value_has_shape(comparison->runtime, outputs[model].values[output],
+                             feed->inputs[input]))
+            return;
+    for (int model = 0; model < MODEL_COUNT; model++) {
+        comparison->runtime->api.ReleaseValue(inputs[model].values[input]);
+        inputs[model].values[input] = outputs[model].values[output];
+        outputs[model].values[output] = NULL;
+    }
+}
+
+/* Moves each float by an ulp, but for round ones and huge ones: those of masks. */
+static void nudge(const OnnxfuseTensor *tensor, uint32_t *bits)
+{
+    const uint32_t low_bits = 0xFFF, magnitude = 0x7FFFFFFF, huge = 0x70000000;
+
+    for (size_t i = 0; tensor->type == TYPE_FLOAT && i < tensor->bytes / sizeof *bits; i++)
+        bits[i] ^= (bits[i] & low_bits) && (bits[i] & magnitude) < huge;
+}
+
+static bool take_feed(Comparison *comparison, const OnnxfuseFeed *feed, Values inputs[MODEL_COUNT])
+{
+    for (int model = 0; model < MODEL_COUNT; model++)
+        if (!runtime_take_feed(comparison->runtime, feed,
+                               comparison->narrow && comparison_is_optimized(comparison, model),
+                               &inputs[model]))
+            return false;
+    for (size_t i = 0; i < feed->n_inputs; i++) {
+        if (comparison->task == TASK_NOISE)
+            nudge(feed->inputs[i], inputs[RESULT].owned[i]);
+        if (feed->carried && feed->carried[i])
+            carry_cache(comparison, feed, i, inputs);
+    }
+    return true;
+}
+
+static bool run(Comparison *comparison, int model, const OnnxfuseFeed *feed, const Values *inputs)
+{
+    reply_step(model == ORIGINAL ? STEP_RUN_ORIGINAL : STEP_RUN_RESULT);
+    bool ran = runtime_run(comparison->runtime, comparison->sessions[model], inputs,
+                           &comparison->outputs[model]);
+    reply_step(STEP_COMPARE);
+    for (size_t i = 0;
+         ran && !comparison_is_optimized(comparison, model) && i < comparison->outputs[model].count;
+         i++)
+        cut_apply(&comparison->cuts[i], comparison->runtime, feed,
+                  &comparison->outputs[model].values[i]);
+    return ran;
+}
+
+/* Nothing is promised for an input on which the original gives a NaN. */
+static const char *run_original(Comparison *comparison, const OnnxfuseFeed *feed,
+                                const Values *inputs)
+{
+    const Values *outputs = &comparison->outputs[ORIGINAL];
+
+    if (!run(comparison, ORIGINAL, feed, inputs))
+        return comparison->runtime->error;
+    for (size_t i = 0; comparison->task != TASK_TRACE && i < outputs->count; i++)
+        if (value_has_nan(comparison->runtime, outputs->values[i]))
+            return "it gives NaN";
+    return NULL;
+}
+
+/* What a query without keys gets is an accident of the mask's fill value, which a lower precision
+ * changes. There the result need only be finite and of the right shape. */
+static void gather(Comparison *comparison, const OnnxfuseFeed *feed, const char *label)
+{
+    const Values *outputs = comparison->outputs;
+
+    for (size_t i = 0; comparison->task != TASK_RACE && i < outputs[ORIGINAL].count; i++) {
+        Difference *whole = &comparison->differences[i], part = {.kind = whole->kind};
+        difference_add(&part, comparison->runtime, outputs[ORIGINAL].values[i],
+                       outputs[RESULT].values[i]);
+        if (feed->blind_rows && !comparison->exact)
+            part = (Difference){.fault = part.fault};
+        difference_merge(whole, &part, label);
+    }
+}
+
+/* The largest set so far says most about a larger one: in the others, fixed costs weigh more. */
+static void note_pace(Comparison *comparison, const OnnxfuseFeed *feed, double seconds)
+{
+    if (feed->positions <= comparison->most_positions)
+        return;
+    comparison->most_positions = feed->positions;
+    comparison->pace = seconds / (double)feed->positions;
+}
+
+/* A run's cost can hang on the numbers in it, so a made set may take far longer than foreseen. */
+static void keep_set(Comparison *comparison, KeptSet set, Values inputs[MODEL_COUNT])
+{
+    bool worth_timing = set.typical && !(comparison->made && set.seconds > LONGEST_SET_SECONDS);
+
+    if (comparison->n_kept == COUNT(comparison->kept) || (comparison->n_kept && !worth_timing))
+        return;
+    for (int model = 0; model < MODEL_COUNT; model++) {
+        set.inputs[model] = inputs[model];
+        inputs[model] = (Values){0};
+    }
+    comparison->kept[comparison->n_kept++] = set;
+}
+
+/* Returns why the original did not run, or NULL. */
+static const char *run_both(Comparison *comparison, const OnnxfuseFeed *feed, json_t *description,
+                            Values inputs[MODEL_COUNT])
+{
+    const char *label = text_member(description, "label");
+    double start = clock_seconds();
+    const char *refusal = take_feed(comparison, feed, inputs)
+                              ? run_original(comparison, feed, &inputs[ORIGINAL])
+                              : comparison->runtime->error;
+
+    if (refusal)
+        return refusal;
+    json_object_del(comparison->refused, label);
+    json_array_append(comparison->ran, description);
+    if (!run(comparison, RESULT, feed, &inputs[RESULT])) {
+        text_append(comparison->fault, sizeof comparison->fault,
+                    "the result does not run on the inputs '%s': %s", label,
+                    comparison->runtime->error);
+        return NULL;
+    }
+    KeptSet set = {.label = label, .typical = feed->typical, .seconds = clock_seconds() - start};
+    gather(comparison, feed, label);
+    note_pace(comparison, feed, set.seconds);
+    keep_set(comparison, set, inputs);
+    return NULL;
+}
+
+bool comparison_try(Comparison *comparison, const OnnxfuseFeed *feed)
+{
+    json_auto_t *description = describe(feed);
+    Values inputs[MODEL_COUNT] = {0};
+
+    if (*comparison->fault || (comparison->task == TASK_RACE && !feed->typical))
+        return true;
+    if (!is_wanted(comparison, feed, description))
+        return false;
+    const char *refusal = run_both(comparison, feed, description, inputs);
+    if (refusal)
+        comparison_refuse(comparison, feed->label, refusal);
+    /* The outputs stay for the next feed. One that is an input passed through is never carried. */
+    for (int model = 0; model < MODEL_COUNT; model++) {
+        if (refusal)
+            values_release(comparison->runtime, &comparison->outputs[model]);
+        values_free(comparison->runtime, &inputs[model]);
+    }
+    return !refusal;
+}
+
+void comparison_refuse(Comparison *comparison, const char *label, const char *cause)
+{
+    json_auto_t *key = text_to_json(label);
+
+    if (!json_object_get(comparison->refused, json_string_value(key)))
+        json_object_set_new(comparison->refused, json_string_value(key), text_to_json(cause));
+}
+
+/* An output that disagrees with itself, as a sampled one does, says nothing about the result. */
+static void find_random_outputs(Comparison *comparison)
+{
+    Values *outputs = comparison->outputs;
+
+    reply_step(STEP_RUN_ORIGINAL);
+    for (int turn = 0; turn < MODEL_COUNT; turn++)
+        if (!runtime_run(comparison->runtime, comparison->sessions[ORIGINAL],
+                         &comparison->kept[0].inputs[ORIGINAL], &outputs[turn]))
+            return;
+    for (size_t i = 0; i < outputs[ORIGINAL].count; i++) {
+        Difference own = {0};
+        difference_add(&own, comparison->runtime, outputs[0].values[i], outputs[1].values[i]);
+        comparison->differences[i].random =
+            own.fault || own.unequal || difference_relative(&own) > RANDOM_FROM;
+    }
+}
+
+json_t *comparison_findings(Comparison *comparison)
+{
+    json_t *outputs = json_array();
+
+    if (comparison->task == TASK_COMPARE && comparison->n_kept && !*comparison->fault)
+        find_random_outputs(comparison);
+    for (size_t i = 0; i < comparison->outputs[ORIGINAL].count; i++)
+        json_array_append_new(outputs, difference_to_json(&comparison->differences[i],
+                                                          comparison->outputs[ORIGINAL].names[i]));
+    return json_pack("{sO sO so so*}", "inputs", comparison->ran, "refused_inputs",
+                     comparison->refused, "outputs", outputs, FAULT,
+                     *comparison->fault ? text_to_json(comparison->fault) : NULL);
+}

@@ -1,0 +1,60 @@
+/* Two models side by side in the child's runtime: their runs, and what those showed. What makes a
+ * comparison impossible is the child's last reply. */
+#ifndef PIPELINE_RUNNER_COMPARISON_H
+#define PIPELINE_RUNNER_COMPARISON_H
+
+#include "pipeline/judge/difference.h"
+#include "pipeline/runner/child.h"
+#include "pipeline/runner/reading.h"
+
+enum { ORIGINAL, RESULT, MODEL_COUNT };
+enum { MAX_TIMED_SETS = 4 };
+
+/* The inputs of a run that is over, kept for another. */
+typedef struct {
+    Values inputs[MODEL_COUNT];
+    const char *label;
+    bool typical;
+    double seconds; /* that both models took */
+} KeptSet;
+
+typedef struct {
+    Runtime *runtime;
+    Task task;
+    const json_t *only; /* as in the request */
+    bool exact;         /* both models round to float32 or finer */
+    bool made;          /* the feeds are made ones, so that a plainer one can follow */
+    bool narrow;        /* an optimized model takes int32 where the original takes int64 */
+    OrtSession *sessions[MODEL_COUNT];
+    Values outputs[MODEL_COUNT]; /* once paired, of the same names */
+    Difference *differences;     /* one for each output */
+    Cut *cuts;                   /* likewise */
+
+    json_t *ran;     /* {"label", "shapes"} of each feed that the original ran */
+    json_t *refused; /* from the label of each other feed to the cause */
+    char fault[600]; /* why the result could not follow the original */
+
+    uint64_t most_positions; /* of a feed so far */
+    double pace;             /* the seconds that each of them took */
+
+    KeptSet kept[1 + MAX_TIMED_SETS]; /* the first of all, and typical ones */
+    size_t n_kept;
+} Comparison;
+
+/* Whether the job's options have been applied to this one of the two. */
+static inline bool comparison_is_optimized(const Comparison *comparison, int model)
+{
+    return model == ORIGINAL ? comparison->task == TASK_RACE : comparison->task != TASK_NOISE;
+}
+
+/* Runs both models and gathers their differences. Returns whether the original ran. */
+bool comparison_try(Comparison *comparison, const OnnxfuseFeed *feed);
+void comparison_refuse(Comparison *comparison, const char *label, const char *cause);
+
+/* {"inputs", "refused_inputs", "outputs"}, and any "fault". */
+json_t *comparison_findings(Comparison *comparison);
+
+/* latency.c: an entry for each typical set, or failing those for the first of all. */
+json_t *comparison_time(Comparison *comparison);
+
+#endif

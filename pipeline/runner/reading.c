@@ -1,0 +1,118 @@
+#include "pipeline/runner/reading.h"
+
+#include <string.h>
+
+Cut cut_of(const OnnxfuseTokenAxis *axis, const char *tokens)
+{
+    return (Cut){strcmp(tokens, "first") == 0  ? CUT_TO_FIRST
+                 : strcmp(tokens, "last") == 0 ? CUT_TO_LAST
+                                               : CUT_PADDING,
+                 axis->axis, strdup(axis->mask ? axis->mask : ""), axis->zero_keeps,
+                 axis->only_one_pads};
+}
+
+/* The array as [sequences][length][token_bytes], or with the first two swapped. */
+typedef struct {
+    size_t sequences, length, token_bytes;
+    bool tokens_first;
+} Layout;
+
+static Layout layout_of(const Array *array, size_t axis)
+{
+    Layout layout = {(size_t)array->dims[!axis], (size_t)array->dims[axis],
+                     array_element_size(array), axis == 0};
+
+    for (size_t i = 2; i < array->rank; i++)
+        layout.token_bytes *= (size_t)array->dims[i];
+    return layout;
+}
+
+static size_t offset_of(Layout layout, size_t sequence, size_t token)
+{
+    return layout.token_bytes * (layout.tokens_first ? token * layout.sequences + sequence
+                                                     : sequence * layout.length + token);
+}
+
+/* The mask of an output, as [sequences][keys]; the output's tokens are the last of the keys. */
+typedef struct {
+    const Cut *cut;
+    const OnnxfuseTensor *tensor; /* NULL where every token is real */
+    size_t length;
+} Mask;
+
+static Mask mask_in(const OnnxfuseFeed *feed, const Cut *cut, size_t sequences, size_t length)
+{
+    for (size_t i = 0; cut->mask && i < feed->n_inputs; i++) {
+        const OnnxfuseTensor *mask = feed->inputs[i];
+        if (strcmp(mask->name, cut->mask) == 0 && mask->rank == 2 &&
+            onnxfuse_number_size(mask->type) &&
+            (mask->dims[0] == 1 || (size_t)mask->dims[0] == sequences) &&
+            (size_t)mask->dims[1] >= length)
+            return (Mask){cut, mask, length};
+    }
+    return (Mask){cut, NULL, length};
+}
+
+static bool is_padding(const Mask *mask, size_t sequence, size_t token)
+{
+    const OnnxfuseTensor *tensor = mask->tensor;
+    double entry;
+
+    if (!tensor)
+        return false;
+    size_t row_end = (sequence % (size_t)tensor->dims[0] + 1) * (size_t)tensor->dims[1];
+    size_t place = row_end - mask->length + token;
+    onnxfuse_widen(tensor->type,
+                   (const char *)tensor->data + place * onnxfuse_number_size(tensor->type), 1,
+                   &entry);
+    return mask->cut->only_one_pads ? entry == 1 : (entry == 0) != mask->cut->zero_keeps;
+}
+
+static size_t last_real_token(const Mask *mask, size_t sequence)
+{
+    for (size_t token = mask->length; token--;)
+        if (!is_padding(mask, sequence, token))
+            return token;
+    return mask->length - 1;
+}
+
+static void copy_one_token(const Mask *mask, Layout layout, const char *from, char *to)
+{
+    for (size_t sequence = 0; sequence < layout.sequences; sequence++) {
+        size_t token = mask->cut->kind == CUT_TO_FIRST ? 0 : last_real_token(mask, sequence);
+        memcpy(to + sequence * layout.token_bytes, from + offset_of(layout, sequence, token),
+               layout.token_bytes);
+    }
+}
+
+static void copy_unpadded(const Mask *mask, Layout layout, const char *from, char *to)
+{
+    memcpy(to, from, layout.sequences * layout.length * layout.token_bytes);
+    for (size_t sequence = 0; sequence < layout.sequences; sequence++)
+        for (size_t token = 0; token < layout.length; token++)
+            if (is_padding(mask, sequence, token))
+                memset(to + offset_of(layout, sequence, token), 0, layout.token_bytes);
+}
+
+void cut_apply(const Cut *cut, Runtime *runtime, const OnnxfuseFeed *feed, OrtValue **value)
+{
+    Array whole, part;
+    OrtValue *copy;
+
+    if (!cut->kind || !array_read(runtime, *value, &whole) || !whole.count || cut->axis > 1 ||
+        whole.rank < 2 || !array_element_size(&whole))
+        return;
+    Layout layout = layout_of(&whole, cut->axis);
+    if (cut->kind != CUT_PADDING)
+        whole.dims[cut->axis] = 1;
+    if (!runtime_ok(runtime, runtime->api.CreateTensorAsOrtValue(runtime->allocator, whole.dims,
+                                                                 whole.rank, whole.type, &copy)) ||
+        !array_read(runtime, copy, &part))
+        return;
+
+    Mask mask = mask_in(feed, cut, layout.sequences, layout.length);
+    (cut->kind == CUT_PADDING ? copy_unpadded : copy_one_token)(&mask, layout, whole.data,
+                                                                part.data);
+    runtime->api.ReleaseValue(*value);
+    *value = copy;
+}

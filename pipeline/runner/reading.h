@@ -1,0 +1,21 @@
+/* `outputs` and `tokens`: what the caller reads of the original, which is what is compared. */
+#ifndef PIPELINE_RUNNER_READING_H
+#define PIPELINE_RUNNER_READING_H
+
+#include "pipeline/runner/array.h"
+
+/* How one output is cut. A zeroed one leaves it whole. */
+typedef struct {
+    enum { CUT_NOTHING, CUT_TO_FIRST, CUT_TO_LAST, CUT_PADDING } kind;
+    size_t axis;
+    char *mask; /* these three as in OnnxfuseTokenAxis */
+    bool zero_keeps, only_one_pads;
+} Cut;
+
+Cut cut_of(const OnnxfuseTokenAxis *axis, const char *tokens);
+
+/* Replaces the value by what is read of it. One that does not fit the cut stays whole, and so
+ * differs from the result's. */
+void cut_apply(const Cut *cut, Runtime *runtime, const OnnxfuseFeed *feed, OrtValue **value);
+
+#endif
