@@ -1,8 +1,8 @@
 #include "pipeline/folder.h"
 
 #include "pipeline/links.h"
+#include "pipeline/result.h"
 #include "pipeline/sequence.h"
-#include "pipeline/verify.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -142,16 +142,6 @@ static bool is_companion(const Folder *folder, const FileEntry *file)
            !file_list_find(&folder->data, file->path);
 }
 
-static bool collect_report(Folder *folder, const char *path, const char *text)
-{
-    json_auto_t *report = json_loads(text, 0, NULL);
-    json_auto_t *entry = json_pack("{so}", "path", text_to_json(path));
-
-    return (json_object_update(entry, report) == 0 &&
-            json_array_append(folder->reports, entry) == 0) ||
-           FAIL_MEMORY(folder->problem);
-}
-
 /* The core bounds each result by its own input. Many models over one data file multiply that. */
 static bool count_output(Folder *folder, const char *output, const DataNames *names)
 {
@@ -203,7 +193,8 @@ static bool optimize_model(Folder *folder, const FileEntry *model, OnnxfuseResul
     if (folder->models.count == 1)
         return true;
 
-    ok = !result->report || collect_report(folder, model->path, result->report);
+    ok = !result->report ||
+         result_collect(folder->reports, model->path, result->report, folder->problem);
     free(result->report);
     result->report = NULL;
     return ok;
@@ -239,83 +230,6 @@ static bool copy_companion(Folder *folder, const char *path)
     return ok;
 }
 
-static json_int_t count_nodes(const json_t *reports, const char *when)
-{
-    json_int_t nodes = 0;
-
-    for (size_t i = 0; i < json_array_size(reports); i++)
-        nodes += json_integer_value(
-            json_object_get(json_object_get(json_array_get(reports, i), when), "nodes"));
-    return nodes;
-}
-
-static void add_status(char *line, size_t size, const json_t *report)
-{
-    const json_t *verification = json_object_get(report, "verification");
-    bool slower = json_is_true(json_object_get(json_object_get(verification, "latency"), "slower"));
-    json_auto_t *misfit = verification_misfit(verification);
-
-    text_append(line, size, "%s%s %s%s%s", *line ? ", " : "", text_member(report, "path"),
-                text_member(verification, "status"), slower ? " (slower)" : "",
-                misfit ? " (given inputs did not fit)" : "");
-}
-
-static size_t count_status(const json_t *reports, const char *status)
-{
-    size_t count = 0;
-
-    for (size_t i = 0; i < json_array_size(reports); i++) {
-        const json_t *verification = json_object_get(json_array_get(reports, i), "verification");
-        count += strcmp(text_member(verification, "status"), status) == 0;
-    }
-    return count;
-}
-
-static bool any_misfit(const json_t *reports)
-{
-    for (size_t i = 0; i < json_array_size(reports); i++) {
-        json_auto_t *misfit =
-            verification_misfit(json_object_get(json_array_get(reports, i), "verification"));
-        if (misfit)
-            return true;
-    }
-    return false;
-}
-
-/* Each model by name, or where the line has no room for that, how many have each status. */
-static void summarize_verification(const json_t *reports, char *line, size_t size)
-{
-    static const char *const statuses[] = {"passed", "inconclusive", "failed"};
-    static const char heading[] = "; verification:";
-    char models[512] = "";
-
-    if (count_status(reports, "skipped") == json_array_size(reports))
-        return;
-    for (size_t i = 0; i < json_array_size(reports); i++)
-        add_status(models, sizeof models, json_array_get(reports, i));
-    if (strlen(line) + sizeof heading + strlen(models) >= size) {
-        *models = '\0';
-        for (size_t i = 0; i < COUNT(statuses); i++)
-            text_append(models, sizeof models, "%s%zu %s", i ? ", " : "",
-                        count_status(reports, statuses[i]), statuses[i]);
-        if (any_misfit(reports))
-            text_append(models, sizeof models, "; warning: given inputs did not fit");
-    }
-    text_append(line, size, "%s %s", heading, models);
-}
-
-static bool merge_reports(const Folder *folder, OnnxfuseResult *result)
-{
-    json_auto_t *report = json_pack("{si sO}", "schema", 1, "models", folder->reports);
-
-    snprintf(result->summary, sizeof result->summary, "%zu models, %lld -> %lld nodes",
-             folder->models.count, count_nodes(folder->reports, "before"),
-             count_nodes(folder->reports, "after"));
-    summarize_verification(folder->reports, result->summary, sizeof result->summary);
-    result->report = text_from_json(report, JSON_INDENT(2));
-    return result->report || FAIL_MEMORY(folder->problem);
-}
-
 static bool write_results(Folder *folder, OnnxfuseResult *result)
 {
     const FileList *files = &folder->files;
@@ -331,7 +245,8 @@ static bool write_results(Folder *folder, OnnxfuseResult *result)
         if (is_companion(folder, &files->entries[i]) &&
             !copy_companion(folder, files->entries[i].path))
             return false;
-    return (folder->models.count == 1 || merge_reports(folder, result)) && !folder->refused;
+    return (folder->models.count == 1 || result_merge(folder->reports, result, folder->problem)) &&
+           !folder->refused;
 }
 
 bool folder_optimize(const Pipeline *pipeline, const char *input, const char *output,
@@ -357,12 +272,4 @@ bool folder_optimize(const Pipeline *pipeline, const char *input, const char *ou
     file_list_free(&folder.models);
     file_list_free(&folder.data);
     return ok;
-}
-
-json_t *folder_split_report(const char *report)
-{
-    json_auto_t *whole = json_loads(report, 0, NULL);
-    json_t *models = json_object_get(whole, "models");
-
-    return models ? json_incref(models) : json_pack("[O]", whole);
 }
