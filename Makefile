@@ -36,7 +36,7 @@ SERVER_LIBS = $(shell pkg-config --libs $(SERVER_PACKAGES)) -ldl $(CORE_LIBS)
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 CORE_OBJECTS := $(call objects,$(call sources,core) $(GEN)/onnx.pb-c.c)
-SERVER_SOURCES := $(call sources,server pipeline support) core/base/list.c
+SERVER_SOURCES := $(call sources,server pipeline support)
 SERVER_OBJECTS := $(call objects,$(SERVER_SOURCES))
 CORE := $(BUILD)/libonnxfuse-core.a
 
@@ -44,7 +44,7 @@ CORE := $(BUILD)/libonnxfuse-core.a
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-all: $(BUILD)/onnxfuse
+all: $(BUILD)/onnxfuse $(BUILD)/libonnxfuse.a
 
 packages:
 	@scripts/packages check build
@@ -64,12 +64,12 @@ $(CORE): $(CORE_OBJECTS)
 	@$(AR) rcs $@ $^
 
 # The installed library exports the public header's names only.
-$(BUILD)/libonnxfuse.a: $(CORE_OBJECTS)
-	@$(LD) -r $^ -o $(@:.a=.o)
-	@objcopy --wildcard --keep-global-symbol='onnxfuse_*' $(@:.a=.o)
+$(BUILD)/libonnxfuse.a: $(CORE_OBJECTS) core/onnxfuse.h
+	@$(LD) -r $(CORE_OBJECTS) -o $(@:.a=.o)
+	@objcopy $$(grep -ow 'onnxfuse_[a-z_]*' core/onnxfuse.h | sed 's/^/--keep-global-symbol=/') $(@:.a=.o)
 	@$(AR) rcs $@ $(@:.a=.o)
 
-$(BUILD)/onnxfuse: $(SERVER_OBJECTS) $(BUILD)/libonnxfuse.a
+$(BUILD)/onnxfuse: $(SERVER_OBJECTS) $(CORE_OBJECTS)
 	@echo "ld $@"
 	@$(CC) $(CODE_FLAGS) $(LDFLAGS) $^ $(SERVER_LIBS) -o $@
 

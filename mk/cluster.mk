@@ -17,8 +17,9 @@ $(MINIO):
 # Threads share state only in these files, so ThreadSanitizer can take the rest from the plain build.
 THREADED := $(call sources,support server/base server/http server/jobs) server/metrics.c server/cli/serve.c
 PLAIN_BUILD := $(if $(filter tsan,$(VARIANT)),build,$(BUILD))
-THREADED_OBJECTS := $(call objects,$(THREADED)) $(PLAIN_BUILD)/libonnxfuse.a
-UNTHREADED_OBJECTS := $(patsubst %.c,$(PLAIN_BUILD)/obj/%.o,$(filter-out $(THREADED),$(SERVER_SOURCES)))
+THREADED_OBJECTS := $(call objects,$(THREADED))
+UNTHREADED_OBJECTS := $(patsubst %.c,$(PLAIN_BUILD)/obj/%.o,$(filter-out $(THREADED),$(SERVER_SOURCES))) \
+                      $(CORE_OBJECTS:$(BUILD)/%=$(PLAIN_BUILD)/%)
 
 $(BUILD)/onnxfuse-threads: $(UNTHREADED_OBJECTS) $(THREADED_OBJECTS)
 	@$(CC) $(CODE_FLAGS) $(LDFLAGS) $^ $(SERVER_LIBS) -o $@

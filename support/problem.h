@@ -2,7 +2,7 @@
 #ifndef SUPPORT_PROBLEM_H
 #define SUPPORT_PROBLEM_H
 
-#include "onnxfuse.h"
+#include "probing.h"
 #include "support/text.h"
 
 typedef enum {

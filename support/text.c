@@ -1,6 +1,6 @@
 #include "support/text.h"
 
-#include "onnxfuse.h"
+#include "probing.h"
 
 #include <ctype.h>
 #include <errno.h>

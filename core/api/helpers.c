@@ -1,6 +1,6 @@
 /* Small parts of the core that a caller needs too, when it checks a result. */
 #include "base/text.h"
-#include "onnxfuse.h"
+#include "probing.h"
 #include "weights/dtype.h"
 
 size_t onnxfuse_number_size(int32_t type)

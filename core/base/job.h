@@ -8,7 +8,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
-#include "onnxfuse.h"
+#include "probing.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))

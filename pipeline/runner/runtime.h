@@ -3,7 +3,7 @@
 #ifndef PIPELINE_RUNNER_RUNTIME_H
 #define PIPELINE_RUNNER_RUNTIME_H
 
-#include "onnxfuse.h"
+#include "probing.h"
 #include "pipeline/runner/ort_api.h"
 
 typedef struct {

@@ -139,7 +139,9 @@ static void each_data_file_is_listed_once(void **state)
     (void)state;
     OnnxfuseError error;
     int count = 0;
-    assert_int_equal(onnxfuse_data_files(EXTERNAL, count_data_file, &count, &error), ONNXFUSE_OK);
+    assert_int_equal(
+        onnxfuse_job_data_files(&(OnnxfuseJob){.input = EXTERNAL}, count_data_file, &count, &error),
+        ONNXFUSE_OK);
     assert_int_equal(count, 1);
 }
 

@@ -1,0 +1,126 @@
+/* What the program needs of the core to check a result by running it beside the original. It is
+ * not installed.
+ *
+ * Each function reads `job->input` under the job's limits. Element types are ONNX's
+ * TensorProto.DataType. */
+#ifndef PROBING_H
+#define PROBING_H
+
+#include "onnxfuse.h"
+
+typedef struct {
+    const char *name;
+    int32_t type;
+    size_t rank;
+    const int64_t *dims;
+    const void *data; /* as in ONNX's raw_data; for strings, an array of `const char *` */
+    size_t bytes;
+} OnnxfuseTensor;
+
+/* The inputs of one run. */
+typedef struct {
+    const char *label;
+    const OnnxfuseTensor *const *inputs;
+    size_t n_inputs;
+    bool blind_rows; /* its masks may leave a query with no key to attend to */
+    bool typical;    /* large enough for timing */
+    /* NULL, or for each input NULL or an output's name: that output of the run before this one is
+     * the truer value for it, as a decoder goes on from its own cache. */
+    const char *const *carried;
+    uint64_t positions; /* tokens or pixels, by which a run's time grows; 0 if unknown */
+} OnnxfuseFeed;
+
+/* Returns whether the model ran on the feed, which lasts only for the call. */
+typedef bool (*OnnxfuseTryFeed)(void *context, const OnnxfuseFeed *feed);
+
+/* Makes feeds of several shapes from what the graph demands of its inputs, under the options'
+ * `dim`. A feed that did not run is followed by a plainer one of the same label. The same model
+ * always gives the same feeds. */
+OnnxfuseStatus onnxfuse_make_feeds(const OnnxfuseJob *job, OnnxfuseTryFeed try_feed, void *context,
+                                   OnnxfuseError *error);
+
+/* Reads one feed from input_0.pb, input_1.pb and so on in `folder`. A tensor that does not name an
+ * input is for the one at its position. */
+OnnxfuseStatus onnxfuse_read_feed(const OnnxfuseJob *job, const char *folder,
+                                  OnnxfuseTryFeed try_feed, void *context, OnnxfuseError *error);
+
+typedef struct {
+    const char *output;
+    size_t axis;        /* which `first` and `last` leave with length 1 */
+    const char *mask;   /* the [batch, keys] input whose last columns tell padding; or NULL */
+    bool zero_keeps;    /* that mask is not 0 at padding, but everywhere else */
+    bool only_one_pads; /* with zero_keeps: it is 1 at padding, and anything else elsewhere */
+} OnnxfuseTokenAxis;
+
+typedef void (*OnnxfuseVisitTokenAxis)(void *context, const OnnxfuseTokenAxis *axis);
+
+/* Visits each output of the original that the options' `tokens` cuts. */
+OnnxfuseStatus onnxfuse_token_axes(const OnnxfuseJob *job, OnnxfuseVisitTokenAxis visit,
+                                   void *context, OnnxfuseError *error);
+
+/* The coarsest type that the model rounds its activations to: FLOAT, FLOAT16, BFLOAT16 or INT8. */
+OnnxfuseStatus onnxfuse_coarsest_type(const OnnxfuseJob *job, int32_t *type, OnnxfuseError *error);
+
+typedef enum {
+    ONNXFUSE_OUTPUT_PLAIN,
+    ONNXFUSE_OUTPUT_LOGITS, /* its last axis is read through a softmax, or for its top choice */
+    ONNXFUSE_OUTPUT_CACHE   /* keys or values, which the model also computes with */
+} OnnxfuseOutputKind;
+
+typedef struct {
+    const char *name;
+    OnnxfuseOutputKind kind;
+} OnnxfuseOutput;
+
+typedef void (*OnnxfuseVisitOutput)(void *context, const OnnxfuseOutput *output);
+
+OnnxfuseStatus onnxfuse_describe_outputs(const OnnxfuseJob *job, OnnxfuseVisitOutput visit,
+                                         void *context, OnnxfuseError *error);
+
+/* Writes to `job->output` a copy whose weights have moved by an ulp. How far its outputs move is
+ * the model's own noise. */
+OnnxfuseStatus onnxfuse_nudge(const OnnxfuseJob *job, OnnxfuseError *error);
+
+#define ONNXFUSE_INNER_PREFIX "inner:"
+
+typedef struct {
+    const char *name;
+    const char *const *sources; /* the nearest inner values that it is computed from */
+    size_t n_sources;
+    bool adds; /* it is their sum */
+} OnnxfuseInner;
+
+typedef struct {
+    const char *const *names; /* of the values; NULL for all floats that depend on an input */
+    size_t n_names;
+    void (*visit)(void *context, const OnnxfuseInner *inner); /* optional; sources come first */
+    void *context;
+} OnnxfuseExposure;
+
+/* Writes to `job->output` a copy that also gives inner values as float outputs, each under its name
+ * after ONNXFUSE_INNER_PREFIX. One in a branch that is not taken is empty. */
+OnnxfuseStatus onnxfuse_expose(const OnnxfuseJob *job, const OnnxfuseExposure *exposure,
+                               OnnxfuseError *error);
+
+/* Writes to `job->output` a copy with standard operators in place of those that only a GPU can
+ * run, and counts them. Where there are none it writes nothing. */
+OnnxfuseStatus onnxfuse_spell_out(const OnnxfuseJob *job, uint64_t *count, OnnxfuseError *error);
+
+/* Writes `job->input` to `job->output` as it is, but for where its weights lie: that follows the
+ * options' `storage`, as for a result. */
+OnnxfuseStatus onnxfuse_copy(const OnnxfuseJob *job, OnnxfuseError *error);
+
+/* The bytes in an element of a float, integer or bool type; 0 for any other. */
+size_t onnxfuse_number_size(int32_t type);
+
+/* Converts aligned elements of such a type. */
+void onnxfuse_widen(int32_t type, const void *elements, size_t count, double *numbers);
+
+/* Overwrites control codes and bytes that are not UTF-8 with '?', as in reports and errors. */
+void onnxfuse_make_printable(char *text);
+
+/* As Jansson's json_dumps, but whole or NULL: that drops a key when its buffer cannot grow. */
+struct json_t;
+char *onnxfuse_json_text(const struct json_t *document, size_t flags);
+
+#endif
