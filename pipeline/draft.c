@@ -1,60 +1,26 @@
 #include "pipeline/draft.h"
 
-#include "api/internal.h"
-#include "pipeline/options.h"
 #include "pipeline/release.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-typedef struct {
-    const Progress *progress;
-    Problem reason;
-} Relay;
-
-static bool relay_progress(void *context, const char *stage, double fraction)
+static bool optimize(const ModelRun *run, const Progress *progress, Draft *draft)
 {
-    Relay *relay = context;
-
-    return progress_report(relay->progress, stage, fraction, &relay->reason);
-}
-
-static bool model_run_optimize(const ModelRun *run, const json_t *options, const char *output,
-                               const Progress *progress, OnnxfuseResult *result)
-{
-    OnnxfuseOptions *parsed = options_parse(options, run->problem);
-    if (!parsed)
-        return false;
-
-    Relay relay = {.progress = progress};
+    ProgressRelay relay = {.progress = progress};
+    OnnxfuseJob job = pipeline_job(run->pipeline, run->input, &relay);
     OnnxfuseError error;
-    OnnxfuseJob job = {
-        .input = run->input,
-        .output = output,
-        .options = parsed,
-        .max_memory = run->pipeline->settings->max_job_memory,
-        .max_nodes = run->pipeline->settings->max_nodes,
-        .on_progress = relay_progress,
-        .context = &relay,
-        .data_files = run->pipeline->data_names.at,
-        .n_data_files = run->pipeline->data_names.count,
-    };
-    OnnxfuseStatus status = onnxfuse_optimize_for_checking(&job, result, &error);
 
-    onnxfuse_options_free(parsed);
-    if (status == ONNXFUSE_OK)
-        return true;
-    if (!relay.reason.code)
-        return FAIL_CORE(run->problem, &error);
-    *run->problem = relay.reason;
-    return false;
+    job.output = draft->path.text;
+    job.options = draft->options;
+    job.data_files = run->pipeline->data_names.at;
+    job.n_data_files = run->pipeline->data_names.count;
+    return onnxfuse_optimize_by_plan(&job, &draft->plan, &draft->outcome, &error) == ONNXFUSE_OK ||
+           pipeline_job_failed(&relay, &error, run->problem);
 }
 
 static Release release_of(const ModelRun *run, const Draft *draft)
 {
     return (Release){.settings = run->pipeline->settings,
                      .draft = draft->path.text,
-                     .has_data = draft->made.external_data,
+                     .has_data = draft->outcome.external_data,
                      .output = run->output,
                      .original = run->input,
                      .problem = run->problem};
@@ -82,27 +48,27 @@ void model_run_close(ModelRun *run)
     files_remove_tree(run->scratch.text);
 }
 
-bool draft_write(ModelRun *run, json_t *options, const Progress *progress, Draft *draft)
+DraftOrder draft_variant(const Draft *draft, const Choice *changes, size_t n_changes)
+{
+    return (DraftOrder){draft->options, &draft->plan, changes, n_changes};
+}
+
+bool draft_make(ModelRun *run, DraftOrder order, const Progress *progress, Draft *draft)
 {
     /* It has the result's name, by which it refers to its external data. */
-    *draft = (Draft){.options = options,
+    *draft = (Draft){.options = order.options,
                      .path = path_format("%s/draft-%u/%s", run->scratch.text, run->drafts++,
                                          path_name(run->output))};
-    if (!options)
+    if (!plan_derive(&draft->plan, order.base, order.changes, order.n_changes))
         return FAIL_MEMORY(run->problem);
     if (!files_make_parents(draft->path.text))
         return FAIL_ERRNO(run->problem, "cannot write '%s'", run->output);
-    return model_run_optimize(run, options, draft->path.text, progress, &draft->made);
+    return optimize(run, progress, draft);
 }
 
-bool draft_make(ModelRun *run, json_t *options, const Progress *progress, Draft *draft)
+json_t *draft_options_to_json(const Draft *draft)
 {
-    if (!draft_write(run, options, progress, draft))
-        return false;
-    draft->report = json_loads(draft->made.report, 0, NULL);
-    free(draft->made.report);
-    draft->made.report = NULL;
-    return draft->report || FAIL_MEMORY(run->problem);
+    return onnxfuse_options_spell(draft->options, &draft->plan);
 }
 
 Check draft_check(ModelRun *run, const Draft *draft, const Progress *progress)
@@ -111,45 +77,17 @@ Check draft_check(ModelRun *run, const Draft *draft, const Progress *progress)
 
     return (Check){.baseline = &run->baseline,
                    .result = draft->path.text,
+                   .min_runtime = draft->outcome.min_runtime,
                    .options = draft->options,
                    .timed = true,
                    .deadline = progress_clock() + settings->max_verify_time,
                    .progress = *progress};
 }
 
-/* A failure in a release that the result was not made for says nothing about the result. */
-static void excuse_older_library(json_t *verification, const char *needed)
-{
-    const char *release = text_member(verification, "runtime");
-
-    if (status_of(verification) != VERDICT_FAILED || !*release || strverscmp(release, needed) >= 0)
-        return;
-    status_set(verification, VERDICT_INCONCLUSIVE,
-               "ort_library is ONNX Runtime %s, and the result's min_runtime is %s", release,
-               needed);
-    json_object_set_new(
-        verification, "hint",
-        json_sprintf("if you deploy on %s, add runtime=%s; else use a newer ort_library", release,
-                     release));
-}
-
 bool draft_verify(const ModelRun *run, Draft *draft, const Check *check)
 {
-    json_t *verification = verify_result(check, run->problem);
-
-    excuse_older_library(verification, text_member(draft->report, "min_runtime"));
-    return verification && (json_object_set_new(draft->report, "verification", verification) == 0 ||
-                            FAIL_MEMORY(run->problem));
-}
-
-json_t *draft_verification(const Draft *draft)
-{
-    return json_object_get(draft->report, "verification");
-}
-
-Verdict draft_verdict(const Draft *draft)
-{
-    return status_of(draft_verification(draft));
+    verification_free(&draft->verification);
+    return verify_result(check, &draft->verification, run->problem);
 }
 
 bool draft_release(const ModelRun *run, const Draft *draft)
@@ -163,8 +101,9 @@ void draft_discard(Draft *draft)
 {
     if (*draft->path.text)
         files_remove_tree(path_folder(draft->path.text).text);
-    json_decref(draft->options);
-    json_decref(draft->report);
+    plan_free(&draft->plan);
+    onnxfuse_outcome_free(&draft->outcome);
+    verification_free(&draft->verification);
     *draft = (Draft){0};
 }
 

@@ -9,7 +9,7 @@
 /* What the drafts of one model share. */
 typedef struct {
     const Pipeline *pipeline;
-    const OnnxfuseOptions *options; /* the pipeline's, parsed */
+    const OnnxfuseOptions *options; /* as pipeline_options_for gives them */
     const char *input, *output;
     Path scratch;
     Baseline baseline;
@@ -17,35 +17,51 @@ typedef struct {
     Problem *problem;
 } ModelRun;
 
+/* What a draft is made by: `base` as it is after `changes`. */
+typedef struct {
+    const OnnxfuseOptions
+        *options; /* they must outlast the draft; their own choices count for nothing */
+    const Plan *base;
+    const Choice *changes;
+    size_t n_changes;
+} DraftOrder;
+
 /* A zeroed one is empty. */
 typedef struct {
-    json_t *options, *report;
+    const OnnxfuseOptions *options;
+    Plan plan;
     Path path;
-    OnnxfuseResult made; /* but for its report */
+    OnnxfuseOutcome outcome;
+    Verification verification;
 } Draft;
+
+static inline bool draft_exists(const Draft *draft)
+{
+    return draft->outcome.report != NULL;
+}
+
+/* For a draft like this one, but for the changes. */
+DraftOrder draft_variant(const Draft *draft, const Choice *changes, size_t n_changes);
 
 bool model_run_open(ModelRun *run);
 void model_run_close(ModelRun *run);
 
-/* Takes over `options`. Call draft_discard whatever it returns. */
-bool draft_make(ModelRun *run, json_t *options, const Progress *progress, Draft *draft);
+/* Call draft_discard whatever it returns. */
+bool draft_make(ModelRun *run, DraftOrder order, const Progress *progress, Draft *draft);
 
-/* The same, but leaves the report in `made`, as text for the caller to free. */
-bool draft_write(ModelRun *run, json_t *options, const Progress *progress, Draft *draft);
+/* The plain options that make its bytes again, for the report. */
+json_t *draft_options_to_json(const Draft *draft);
 
 /* A timed check of the draft against the original, within max_verify_time from now. */
 Check draft_check(ModelRun *run, const Draft *draft, const Progress *progress);
 
-/* Puts the outcome in the draft's report. False only where the job itself must end. */
+/* Replaces the draft's verification. False only where the job itself must end. */
 bool draft_verify(const ModelRun *run, Draft *draft, const Check *check);
-
-json_t *draft_verification(const Draft *draft);
-Verdict draft_verdict(const Draft *draft);
 
 /* Whether draft_release would refuse the output, which is worth knowing before a long check. */
 bool draft_check_output(const ModelRun *run, const Draft *draft);
 
-/* Moves the draft's files to the workshop's output. */
+/* Moves the draft's files to the run's output. */
 bool draft_release(const ModelRun *run, const Draft *draft);
 
 void draft_discard(Draft *draft);

@@ -1,7 +1,6 @@
 #include "pipeline/folder.h"
 
 #include "pipeline/links.h"
-#include "pipeline/result.h"
 #include "pipeline/sequence.h"
 
 #include <errno.h>
@@ -23,7 +22,6 @@ typedef struct {
     Links links;
     uint64_t done, total; /* bytes, for progress */
     uint64_t written;
-    json_t *reports;
     bool refused; /* a model, by verification: the others are still run, for the report */
     Problem *problem;
 } Folder;
@@ -162,7 +160,7 @@ static bool count_output(Folder *folder, const char *output, const DataNames *na
                text_size(folder->written).text, text_size(folder->files.total_size).text);
 }
 
-static bool optimize_model(Folder *folder, const FileEntry *model, OnnxfuseResult *result)
+static bool optimize_model(Folder *folder, const FileEntry *model, JobResult *result)
 {
     Path output = path_format("%s/%s", folder->output, model->path);
     Pipeline pipeline = *folder->pipeline;
@@ -171,6 +169,7 @@ static bool optimize_model(Folder *folder, const FileEntry *model, OnnxfuseResul
         &folder->links, (size_t)(model - folder->models.entries), pipeline.options);
 
     pipeline.options = options;
+    pipeline.path = model->path;
     pipeline.data_names = data_names_to_keep(model->path, &folder->data);
     folder->done += model->size;
     pipeline.progress =
@@ -188,16 +187,7 @@ static bool optimize_model(Folder *folder, const FileEntry *model, OnnxfuseResul
     if (!ok && !pipeline_refused(&problem))
         return false;
     folder->refused |= !ok;
-    if (!count_output(folder, output.text, &pipeline.data_names))
-        return false;
-    if (folder->models.count == 1)
-        return true;
-
-    ok = !result->report ||
-         result_collect(folder->reports, model->path, result->report, folder->problem);
-    free(result->report);
-    result->report = NULL;
-    return ok;
+    return count_output(folder, output.text, &pipeline.data_names);
 }
 
 static bool copy_content(Folder *folder, const char *path, int from, int to)
@@ -230,7 +220,7 @@ static bool copy_companion(Folder *folder, const char *path)
     return ok;
 }
 
-static bool write_results(Folder *folder, OnnxfuseResult *result)
+static bool write_results(Folder *folder, JobResult *result)
 {
     const FileList *files = &folder->files;
 
@@ -245,28 +235,17 @@ static bool write_results(Folder *folder, OnnxfuseResult *result)
         if (is_companion(folder, &files->entries[i]) &&
             !copy_companion(folder, files->entries[i].path))
             return false;
-    return (folder->models.count == 1 || result_merge(folder->reports, result, folder->problem)) &&
-           !folder->refused;
+    return !folder->refused;
 }
 
 bool folder_optimize(const Pipeline *pipeline, const char *input, const char *output,
-                     OnnxfuseResult *result, Problem *problem)
+                     JobResult *result, Problem *problem)
 {
-    json_auto_t *reports = json_array();
-    Folder folder = {.pipeline = pipeline,
-                     .input = input,
-                     .output = output,
-                     .reports = reports,
-                     .problem = problem};
+    Folder folder = {.pipeline = pipeline, .input = input, .output = output, .problem = problem};
 
-    result->report = NULL;
     bool ok = files_list(input, &folder.files, problem) && find_models(&folder) &&
               links_find(pipeline, input, &folder.models, &folder.links, problem) &&
               write_results(&folder, result);
-    if (!ok && !pipeline_refused(problem)) {
-        free(result->report);
-        result->report = NULL;
-    }
     links_free(&folder.links);
     file_list_free(&folder.files);
     file_list_free(&folder.models);

@@ -11,12 +11,8 @@ bool folder_is_model_name(const char *path);
 bool folder_add_data_files(const JobSettings *settings, const Progress *progress,
                            const char *folder, const char *path, FileList *data, Problem *problem);
 
-/* Optimizes each model of `input` into the same place in `output`, and copies the other files.
- * With several models the report is {"schema": 1, "models": [...]}. */
+/* Optimizes each model of `input` into the same place in `output`, and copies the other files. */
 bool folder_optimize(const Pipeline *pipeline, const char *input, const char *output,
-                     OnnxfuseResult *result, Problem *problem);
-
-/* An array of each model's report, from a report on one model or on several. */
-json_t *folder_split_report(const char *report);
+                     JobResult *result, Problem *problem);
 
 #endif

@@ -1,7 +1,5 @@
 #include "pipeline/options.h"
 
-#include "base/list.h"
-
 #include <stdio.h>
 #include <string.h>
 
@@ -79,43 +77,12 @@ void options_remove(json_t *list, const char *name)
             json_array_remove(list, i);
 }
 
-json_t *options_plain(const json_t *list)
+bool option_is(const OnnxfuseOptions *options, const char *name, const char *value)
 {
-    json_t *rest = json_deep_copy(list);
-
-    options_remove(rest, "repair");
-    options_remove(rest, "tune");
-    return rest;
+    return strcmp(onnxfuse_options_get(options, name), value) == 0;
 }
 
-json_t *options_exact(const json_t *list)
+bool options_are_exact(const OnnxfuseOptions *options)
 {
-    static const char *const lossy[] = {"precision", "keep_float", "keep_8bit", "repair",
-                                        "tolerance"};
-    json_t *exact = json_deep_copy(list);
-
-    for (size_t i = 0; i < COUNT(lossy); i++)
-        options_remove(exact, lossy[i]);
-    return exact;
-}
-
-static void add_rules_but(json_t *list, const char *name, const char *rules, const char *omitted)
-{
-    FOR_ITEMS (rule, rules)
-        if (rule.length != strlen(omitted) || strncasecmp(rule.text, omitted, rule.length) != 0)
-            json_array_append_new(list, json_sprintf("%s=%.*s", name, (int)rule.length, rule.text));
-}
-
-void options_switch_rule(json_t *list, const char *name, const char *rule)
-{
-    const char *other = strcmp(name, "force") == 0 ? "disable" : "force";
-
-    for (size_t i = json_array_size(list); i--;) {
-        const char *rules = value_of(json_array_get(list, i), other);
-        if (!rules)
-            continue;
-        add_rules_but(list, other, rules, rule);
-        json_array_remove(list, i);
-    }
-    json_array_append_new(list, json_sprintf("%s=%s", name, rule));
+    return option_is(options, "precision", "keep");
 }

@@ -20,13 +20,8 @@ void options_remove(json_t *list, const char *name);
 /* Whether a valid list comes to this value for a single-valued option. */
 bool options_have(const json_t *list, const char *name, const char *value);
 
-/* A new list without the options that search: it makes the same bytes on any machine. */
-json_t *options_plain(const json_t *list);
-
-/* A new list at precision=keep, without the options that only a lower precision takes. */
-json_t *options_exact(const json_t *list);
-
-/* Adds `rule` to "disable" or "force", and takes it out of the other. */
-void options_switch_rule(json_t *list, const char *name, const char *rule);
+/* These two ask parsed options. */
+bool option_is(const OnnxfuseOptions *options, const char *name, const char *value);
+bool options_are_exact(const OnnxfuseOptions *options);
 
 #endif

@@ -5,31 +5,51 @@
  *   links.c     what one of those models reads of another
  *   sequence.c  one model: optimize, verify, and then repair, blame or tune
  *   draft.c     the one call into the optimizer, which each of those steps uses
- *   release.c   the move from a draft to the output */
+ *   release.c   the move from a draft to the output
+ *   result.c    the report and the summary, which are written last */
 #ifndef PIPELINE_PIPELINE_H
 #define PIPELINE_PIPELINE_H
 
+#include "api/internal.h"
 #include "pipeline/data_names.h"
+#include "pipeline/result.h"
 #include "pipeline/settings.h"
 #include "support/problem.h"
 #include "support/progress.h"
 
 typedef struct {
     const JobSettings *settings;
-    const json_t *options; /* as in model/options.h */
+    const json_t *options; /* as in pipeline/options.h */
     Progress progress;
-    const char *feeds;    /* the folder of the user's inputs; NULL for each model's own */
-    DataNames data_names; /* of one model's result */
+    const char *feeds;     /* the folder of the user's inputs; NULL for each model's own */
+    const PlanFile *plans; /* what the option `plan` names, which the front end reads; or NULL */
+    const char *path;      /* of one model, within its folder */
+    DataNames data_names;  /* of one model's result */
 } Pipeline;
 
 /* `input` is a model, or an export folder, for which `output` is a folder that the caller removes
- * on failure. The caller frees result->report, which is there too where verification refused a
- * model. Only a result that replaces its input is synced to disk. */
+ * on failure. Call result_free whatever it returns: there is a report too where verification
+ * refused a model. Only a result that replaces its input is synced to disk. */
 bool pipeline_run(const Pipeline *pipeline, const char *input, const char *output,
-                  OnnxfuseResult *result, Problem *problem);
+                  JobResult *result, Problem *problem);
+
+/* The parsed options for the model at `input`, with those of its plan. NULL on failure. */
+OnnxfuseOptions *pipeline_options_for(const Pipeline *pipeline, const char *input,
+                                      Problem *problem);
 
 /* Whether the results are run beside their originals. */
 bool pipeline_verifies(const Pipeline *pipeline);
+
+typedef struct {
+    const Progress *progress;
+    Problem reason; /* for which the progress stopped the job */
+} ProgressRelay;
+
+/* A job of the core on `input`, under the pipeline's limits. */
+OnnxfuseJob pipeline_job(const Pipeline *pipeline, const char *input, ProgressRelay *relay);
+
+/* For such a job that has failed. Always false. */
+bool pipeline_job_failed(const ProgressRelay *relay, const OnnxfuseError *error, Problem *problem);
 
 /* Whether verification refused the result, so that there is a report on it. */
 static inline bool pipeline_refused(const Problem *problem)

@@ -1,100 +1,122 @@
 #include "pipeline/result.h"
 
-#include "pipeline/folder.h"
-#include "pipeline/verify.h"
-
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
-bool result_collect(json_t *reports, const char *path, const char *text, Problem *problem)
+bool result_add(JobResult *result, const char *path, ModelResult model, Problem *problem)
 {
-    json_auto_t *report = json_loads(text, 0, NULL);
-    json_auto_t *entry = json_pack("{so}", "path", text_to_json(path));
+    ModelResult *grown = reallocarray(result->models, result->n_models + 1, sizeof *grown);
 
-    return (json_object_update(entry, report) == 0 && json_array_append(reports, entry) == 0) ||
-           FAIL_MEMORY(problem);
-}
-
-static json_int_t count_nodes(const json_t *reports, const char *when)
-{
-    json_int_t nodes = 0;
-
-    for (size_t i = 0; i < json_array_size(reports); i++)
-        nodes += json_integer_value(
-            json_object_get(json_object_get(json_array_get(reports, i), when), "nodes"));
-    return nodes;
-}
-
-static void add_status(char *line, size_t size, const json_t *report)
-{
-    const json_t *verification = json_object_get(report, "verification");
-    bool slower = json_is_true(json_object_get(json_object_get(verification, "latency"), "slower"));
-    json_auto_t *misfit = verification_misfit(verification);
-
-    text_append(line, size, "%s%s %s%s%s", *line ? ", " : "", text_member(report, "path"),
-                text_member(verification, "status"), slower ? " (slower)" : "",
-                misfit ? " (given inputs did not fit)" : "");
-}
-
-static size_t count_status(const json_t *reports, const char *status)
-{
-    size_t count = 0;
-
-    for (size_t i = 0; i < json_array_size(reports); i++) {
-        const json_t *verification = json_object_get(json_array_get(reports, i), "verification");
-        count += strcmp(text_member(verification, "status"), status) == 0;
+    result->models = grown ? grown : result->models;
+    model.path = grown ? strdup(path ? path : "") : NULL;
+    if (!model.path) {
+        onnxfuse_outcome_free(&model.outcome);
+        return FAIL_MEMORY(problem);
     }
-    return count;
+    onnxfuse_make_printable(model.path);
+    result->models[result->n_models++] = model;
+    return true;
 }
 
-static bool any_misfit(const json_t *reports)
+static void list_verdicts(const JobResult *result, char *line, size_t size)
 {
-    for (size_t i = 0; i < json_array_size(reports); i++) {
-        json_auto_t *misfit =
-            verification_misfit(json_object_get(json_array_get(reports, i), "verification"));
-        if (misfit)
-            return true;
+    for (size_t i = 0; i < result->n_models; i++) {
+        const ModelResult *model = &result->models[i];
+        text_append(line, size, "%s%s %s%s%s", i ? ", " : "", model->path,
+                    verdict_name(model->verdict), model->is_slower ? " (slower)" : "",
+                    model->has_misfit ? " (given inputs did not fit)" : "");
     }
-    return false;
 }
 
-/* Each model by name, or where the line has no room for that, how many have each status. */
-static void summarize_verification(const json_t *reports, char *line, size_t size)
+static void count_verdicts(const JobResult *result, char *line, size_t size)
 {
-    static const char *const statuses[] = {"passed", "inconclusive", "failed"};
+    size_t counts[VERDICT_FAILED + 1] = {0};
+    bool any_misfit = false;
+
+    for (size_t i = 0; i < result->n_models; i++) {
+        counts[result->models[i].verdict]++;
+        any_misfit |= result->models[i].has_misfit;
+    }
+    *line = '\0';
+    for (Verdict verdict = VERDICT_PASSED; verdict <= VERDICT_FAILED; verdict++)
+        text_append(line, size, "%s%zu %s", *line ? ", " : "", counts[verdict],
+                    verdict_name(verdict));
+    if (any_misfit)
+        text_append(line, size, "; warning: given inputs did not fit");
+}
+
+/* Each model by name, or where the line has no room for that, how many have each verdict. */
+static void summarize_verification(JobResult *result)
+{
     static const char heading[] = "; verification:";
     char models[512] = "";
 
-    if (count_status(reports, "skipped") == json_array_size(reports))
-        return;
-    for (size_t i = 0; i < json_array_size(reports); i++)
-        add_status(models, sizeof models, json_array_get(reports, i));
-    if (strlen(line) + sizeof heading + strlen(models) >= size) {
-        *models = '\0';
-        for (size_t i = 0; i < COUNT(statuses); i++)
-            text_append(models, sizeof models, "%s%zu %s", i ? ", " : "",
-                        count_status(reports, statuses[i]), statuses[i]);
-        if (any_misfit(reports))
-            text_append(models, sizeof models, "; warning: given inputs did not fit");
-    }
-    text_append(line, size, "%s %s", heading, models);
+    list_verdicts(result, models, sizeof models);
+    if (strlen(result->summary) + sizeof heading + strlen(models) >= sizeof result->summary)
+        count_verdicts(result, models, sizeof models);
+    text_append(result->summary, sizeof result->summary, "%s %s", heading, models);
 }
 
-bool result_merge(json_t *reports, OnnxfuseResult *result, Problem *problem)
+static void summarize_folder(JobResult *result)
 {
-    json_auto_t *report = json_pack("{si sO}", "schema", 1, "models", reports);
+    uint64_t before = 0, after = 0;
 
-    snprintf(result->summary, sizeof result->summary, "%zu models, %lld -> %lld nodes",
-             json_array_size(reports), count_nodes(reports, "before"),
-             count_nodes(reports, "after"));
-    summarize_verification(reports, result->summary, sizeof result->summary);
-    result->report = text_from_json(report, JSON_INDENT(2));
+    for (size_t i = 0; i < result->n_models; i++) {
+        before += result->models[i].outcome.before.nodes;
+        after += result->models[i].outcome.after.nodes;
+    }
+    snprintf(result->summary, sizeof result->summary,
+             "%zu models, %" PRIu64 " -> %" PRIu64 " nodes", result->n_models, before, after);
+    if (result->models[0].verified)
+        summarize_verification(result);
+}
+
+static json_t *folder_report(const JobResult *result)
+{
+    json_auto_t *entries = json_array();
+
+    for (size_t i = 0; i < result->n_models; i++) {
+        json_auto_t *entry = json_pack("{ss}", "path", result->models[i].path);
+        if (json_object_update(entry, result->models[i].outcome.report) != 0 ||
+            json_array_append(entries, entry) != 0)
+            return NULL;
+    }
+    return json_pack("{si sO}", "schema", 1, "models", entries);
+}
+
+bool result_finish(JobResult *result, Problem *problem)
+{
+    if (!result->n_models)
+        return true;
+
+    const OnnxfuseOutcome *first = &result->models[0].outcome;
+    json_auto_t *report = result->n_models > 1 ? folder_report(result) : json_incref(first->report);
+    if (result->n_models > 1)
+        summarize_folder(result);
+    else
+        text_copy(result->summary, sizeof result->summary, first->summary);
+    result->report = report ? text_from_json(report, JSON_INDENT(2)) : NULL;
     return result->report || FAIL_MEMORY(problem);
 }
 
-json_t *folder_split_report(const char *report)
+const char *result_min_runtime(const JobResult *result)
 {
-    json_auto_t *whole = json_loads(report, 0, NULL);
-    json_t *models = json_object_get(whole, "models");
+    const char *newest = "";
 
-    return models ? json_incref(models) : json_pack("[O]", whole);
+    for (size_t i = 0; i < result->n_models; i++)
+        if (strverscmp(result->models[i].outcome.min_runtime, newest) > 0)
+            newest = result->models[i].outcome.min_runtime;
+    return newest;
+}
+
+void result_free(JobResult *result)
+{
+    for (size_t i = 0; i < result->n_models; i++) {
+        free(result->models[i].path);
+        onnxfuse_outcome_free(&result->models[i].outcome);
+    }
+    free(result->models);
+    free(result->report);
+    *result = (JobResult){0};
 }

@@ -1,10 +1,36 @@
-/* The report and the summary of a job of several models. */
+/* What a job came to: each model's outcome, and from those the report and the summary. */
 #ifndef PIPELINE_RESULT_H
 #define PIPELINE_RESULT_H
 
+#include "api/outcome.h"
+#include "pipeline/judge/judge.h"
 #include "support/problem.h"
 
-bool result_collect(json_t *reports, const char *path, const char *text, Problem *problem);
-bool result_merge(json_t *reports, OnnxfuseResult *result, Problem *problem);
+typedef struct {
+    char *path; /* within the folder, and printable; "" for a file */
+    OnnxfuseOutcome outcome;
+    bool verified; /* without that, the rest is unset */
+    Verdict verdict;
+    bool is_slower, has_misfit;
+} ModelResult;
+
+/* A zeroed one is empty. */
+typedef struct {
+    ModelResult *models;
+    size_t n_models;
+    char *report; /* JSON text, or NULL. With several models: {"schema": 1, "models": [...]} */
+    char summary[256];
+} JobResult;
+
+/* Takes over the model's outcome. `path` may be NULL. */
+bool result_add(JobResult *result, const char *path, ModelResult model, Problem *problem);
+
+/* Writes the report and the summary, where there is any model. */
+bool result_finish(JobResult *result, Problem *problem);
+
+/* The newest of the models' min_runtime. */
+const char *result_min_runtime(const JobResult *result);
+
+void result_free(JobResult *result);
 
 #endif

@@ -4,8 +4,8 @@
 
 #include "pipeline/pipeline.h"
 
-/* pipeline_run, for a file. */
+/* Adds the model to `result`, also where verification refuses it. */
 bool sequence_run(const Pipeline *pipeline, const char *input, const char *output,
-                  OnnxfuseResult *result, Problem *problem);
+                  JobResult *result, Problem *problem);
 
 #endif

@@ -2,11 +2,36 @@
 #ifndef API_INTERNAL_H
 #define API_INTERNAL_H
 
-#include "onnxfuse.h"
+#include "api/outcome.h"
+#include "probing.h"
+#include "request/plan.h"
 
-/* As onnxfuse_optimize, for a caller that itself sees to the options that run the model. */
-OnnxfuseStatus onnxfuse_optimize_for_checking(const OnnxfuseJob *job, OnnxfuseResult *result,
-                                              OnnxfuseError *error);
+/* As onnxfuse_optimize, for a caller that itself sees to `plan` and to the options that run the
+ * model. `plan` stands in for the choices that the options spell. On failure `outcome` is empty. */
+OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, const Plan *plan,
+                                         OnnxfuseOutcome *outcome, OnnxfuseError *error);
+
+/* The choices that the options spell. */
+const Plan *onnxfuse_options_plan(const OnnxfuseOptions *options);
+
+/* An array of "name=value": the options that shape a result's bytes, and those that spell `plan`,
+ * which may be NULL. NULL when out of memory. */
+struct json_t *onnxfuse_options_spell(const OnnxfuseOptions *options, const Plan *plan);
+
+/* What the option `plan` names: the plans of one or more models. It is untrusted. */
+typedef struct PlanFile PlanFile;
+
+#define MAX_PLAN_FILE_BYTES (8 << 20)
+
+/* Each takes a plan, or a report on one model or on several. NULL on failure. */
+PlanFile *plan_file_read(const char *path, OnnxfuseError *error);
+PlanFile *plan_file_parse(const char *text, size_t size, OnnxfuseError *error);
+void plan_file_free(PlanFile *file);
+
+/* New options for `job->input`: those of its plan, with the job's own for verification. NULL if the
+ * file has no plan for this model, or if the job's options contradict that. */
+OnnxfuseOptions *plan_file_follow(const PlanFile *file, const OnnxfuseJob *job,
+                                  OnnxfuseError *error);
 
 #define ONNXFUSE_PORT_RANK 10
 

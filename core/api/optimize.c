@@ -4,6 +4,7 @@
 #include "api/deployment.h"
 #include "api/internal.h"
 #include "api/report.h"
+#include "base/text.h"
 #include "io/io.h"
 #include "rewrite/driver.h"
 #include "rules/rows/reading.h"
@@ -78,14 +79,21 @@ static void rewrite(Model *model, Report *report)
     report->min_runtime = deployment_finish(model, options, &target);
 }
 
+/* Where a job leaves what it did. */
+typedef struct {
+    OnnxfuseOutcome *outcome;
+    char **report_text; /* optional */
+} Destination;
+
 static void run(Job *job, void *context)
 {
-    static const OnnxfuseOptions defaults;
-    OnnxfuseResult *result = context;
-    Report report = {.options = job->request.options ? job->request.options : &defaults};
+    const Destination *destination = context;
+    OnnxfuseOutcome *outcome = destination->outcome;
+    Report report = {.options = job->request.options};
     job_progress(job, "load", 0);
     Model *model = model_load(job, job->request.input);
     report.model = model;
+    report.fingerprint = model_fingerprint(model);
     report.before = census_take(model, model_input_bytes(model));
     report.load_seconds = job_seconds(job);
 
@@ -96,40 +104,79 @@ static void run(Job *job, void *context)
     report.after = census_take(model, written.bytes);
     report.write_seconds = job_seconds(job) - report.load_seconds - report.optimize_seconds;
 
-    result->external_data = written.external_data;
-    result->report = report_json(&report);
-    if (!result->report)
+    outcome->external_data = written.external_data;
+    report_to_outcome(&report, outcome);
+    if (destination->report_text && !(*destination->report_text = text_of_json(outcome->report)))
         job_fail(job, ONNXFUSE_MEMORY_LIMIT, "the machine is out of memory");
-    report_summary(&report, result->summary, sizeof result->summary);
     model_publish(&written);
 }
 
-OnnxfuseStatus onnxfuse_optimize_for_checking(const OnnxfuseJob *job, OnnxfuseResult *result,
-                                              OnnxfuseError *error)
+OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, const Plan *plan,
+                                         OnnxfuseOutcome *outcome, OnnxfuseError *error)
 {
-    *result = (OnnxfuseResult){0};
-    if (job->options && onnxfuse_options_check(job->options, error) != ONNXFUSE_OK)
-        return error->status;
-    if (job_run(job, error, run, result) != ONNXFUSE_OK) {
-        free(result->report);
-        *result = (OnnxfuseResult){0};
-    }
+    OnnxfuseOptions options = *job->options;
+    OnnxfuseJob planned = *job;
+    options.plan = *plan;
+    planned.options = &options;
+    *outcome = (OnnxfuseOutcome){0};
+    if (onnxfuse_options_check(&options, error) != ONNXFUSE_OK ||
+        job_run(&planned, error, run, &(Destination){.outcome = outcome}) != ONNXFUSE_OK)
+        onnxfuse_outcome_free(outcome);
     return error->status;
+}
+
+static OnnxfuseStatus optimize_to_text(OnnxfuseJob job, const OnnxfuseOptions *options,
+                                       OnnxfuseResult *result, OnnxfuseError *error)
+{
+    OnnxfuseOutcome outcome = {0};
+    char *text = NULL;
+    job.options = options;
+    if (job_run(&job, error, run, &(Destination){&outcome, &text}) == ONNXFUSE_OK) {
+        *result = (OnnxfuseResult){text, .external_data = outcome.external_data};
+        memcpy(result->summary, outcome.summary, sizeof result->summary);
+    } else {
+        free(text);
+    }
+    onnxfuse_outcome_free(&outcome);
+    return error->status;
+}
+
+static OnnxfuseStatus optimize_by_plan_file(const OnnxfuseJob *job, OnnxfuseResult *result,
+                                            OnnxfuseError *error)
+{
+    PlanFile *file = plan_file_read(option_value(job->options, OPTION_PLAN), error);
+    OnnxfuseOptions *options = file ? plan_file_follow(file, job, error) : NULL;
+    plan_file_free(file);
+    if (options)
+        optimize_to_text(*job, options, result, error);
+    onnxfuse_options_free(options);
+    return error->status;
+}
+
+static OnnxfuseStatus refuse_to_run_model(const OnnxfuseOptions *options, OnnxfuseError *error)
+{
+    static const OptionId need_runtime[] = {OPTION_VERIFY, OPTION_TOLERANCE, OPTION_REPAIR,
+                                            OPTION_TUNE};
+    for (size_t i = 0; i < COUNT_OF(need_runtime); i++) {
+        OptionId id = need_runtime[i];
+        if (option_is_set(options, id) && strcmp(option_value(options, id), "off") != 0)
+            return error_set(error, ONNXFUSE_INVALID_OPTION,
+                             "%s=%.100s runs the model, which the library never does; use the "
+                             "onnxfuse program for that",
+                             option_name(id), option_value(options, id));
+    }
+    return ONNXFUSE_OK;
 }
 
 OnnxfuseStatus onnxfuse_optimize(const OnnxfuseJob *job, OnnxfuseResult *result,
                                  OnnxfuseError *error)
 {
-    static const OptionId need_runtime[] = {OPTION_VERIFY, OPTION_TOLERANCE, OPTION_REPAIR,
-                                            OPTION_TUNE};
+    static const OnnxfuseOptions defaults;
+    const OnnxfuseOptions *options = job->options ? job->options : &defaults;
     *result = (OnnxfuseResult){0};
-    for (size_t i = 0; job->options && i < COUNT_OF(need_runtime); i++) {
-        OptionId id = need_runtime[i];
-        if (option_is_set(job->options, id) && strcmp(option_value(job->options, id), "off") != 0)
-            return error_set(error, ONNXFUSE_INVALID_OPTION,
-                             "%s=%.100s runs the model, which the library never does; use the "
-                             "onnxfuse program for that",
-                             option_name(id), option_value(job->options, id));
-    }
-    return onnxfuse_optimize_for_checking(job, result, error);
+    if (refuse_to_run_model(options, error) != ONNXFUSE_OK ||
+        onnxfuse_options_check(options, error) != ONNXFUSE_OK)
+        return error->status;
+    return option_is_set(options, OPTION_PLAN) ? optimize_by_plan_file(job, result, error)
+                                               : optimize_to_text(*job, options, result, error);
 }

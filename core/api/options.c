@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "api/deployment.h"
+#include "api/internal.h"
 #include "base/list.h"
 #include "base/text.h"
 #include "rules/rules.h"
@@ -48,15 +49,15 @@ static const char *find_item(ListItem item, KnownNames names, OptionId id, Onnxf
     return NULL;
 }
 
-static OnnxfuseStatus fail_memory(OnnxfuseError *error)
+OnnxfuseStatus error_set_memory(OnnxfuseError *error)
 {
     return error_set(error, ONNXFUSE_MEMORY_LIMIT, "the machine is out of memory");
 }
 
-static ChoiceKind kind_of(OptionId id)
+ChoiceKind option_choice_kind(OptionId id)
 {
     ChoiceKind kind = 0;
-    while (strcmp(choice_kind_name(kind), option_name(id)) != 0)
+    while (kind < CHOICE_KIND_COUNT && strcmp(choice_kind_name(kind), option_name(id)) != 0)
         kind++;
     return kind;
 }
@@ -69,9 +70,8 @@ static OnnxfuseStatus choose_among(Plan *plan, OptionId id, const char *list, Kn
         const char *name = find_item(item, names, id, error);
         if (!name)
             return error->status;
-        if (!plan_has(plan, kind_of(id), name) &&
-            !plan_add(plan, (Choice){kind_of(id), .subject = name}))
-            return fail_memory(error);
+        if (!plan_add(plan, (Choice){option_choice_kind(id), .subject = name}))
+            return error_set_memory(error);
     }
     return ONNXFUSE_OK;
 }
@@ -100,10 +100,11 @@ static OnnxfuseStatus add_kept(OnnxfuseOptions *options, OptionId id, const char
         char *name = strndup(item.text, item.length);
         if (name)
             text_make_printable(name); /* as the names in a report are */
-        bool added = name && plan_add(&options->plan, (Choice){kind_of(id), .subject = name});
+        bool added =
+            name && plan_add(&options->plan, (Choice){option_choice_kind(id), .subject = name});
         free(name);
         if (!added)
-            return fail_memory(error);
+            return error_set_memory(error);
     }
     return ONNXFUSE_OK;
 }
@@ -113,7 +114,7 @@ static OnnxfuseStatus add_names(OnnxfuseOptions *options, OptionId id, const cha
 {
     char *old = options->text[id], *joined;
     if (asprintf(&joined, "%s%s%s", text_or_empty(old), old ? "," : "", names) < 0)
-        return fail_memory(error);
+        return error_set_memory(error);
     free(old);
     options->text[id] = joined;
     return ONNXFUSE_OK;
@@ -141,7 +142,7 @@ static OnnxfuseStatus add_pin(OnnxfuseOptions *options, OptionId id, const char 
         link = &(*link)->next;
     }
     if (!*link && !(*link = calloc(1, sizeof(Pin) + length + 1)))
-        return fail_memory(error);
+        return error_set_memory(error);
     memcpy((*link)->name, value, length);
     (*link)->size = size;
     return ONNXFUSE_OK;
@@ -167,6 +168,12 @@ static OnnxfuseStatus check_tolerance(const char *value, OnnxfuseError *error)
     return ONNXFUSE_OK;
 }
 
+static OnnxfuseStatus check_plan(const char *value, OnnxfuseError *error)
+{
+    return *value ? ONNXFUSE_OK
+                  : error_set(error, ONNXFUSE_INVALID_OPTION, "plan needs the name of a file");
+}
+
 typedef struct {
     const char *name, *help;
     const char *placeholder; /* for a value that is none of a list of choices */
@@ -178,6 +185,7 @@ typedef struct {
                           OnnxfuseError *error);
 
     const char *fallback; /* the default of one with a `check` */
+    bool outside_plan;
 } Option;
 
 static const Option table[OPTION_COUNT] = {
@@ -213,19 +221,24 @@ static OnnxfuseStatus set_text(OnnxfuseOptions *options, OptionId id, const char
         return status;
     char *copy = strdup(value);
     if (!copy)
-        return fail_memory(error);
+        return error_set_memory(error);
     free(options->text[id]);
     options->text[id] = copy;
     return ONNXFUSE_OK;
 }
 
-/* OPTION_COUNT if there is none of this name. */
-static OptionId find_option(const char *name)
+OptionId option_named(const char *name, size_t length)
 {
     OptionId id = 0;
-    while (id < OPTION_COUNT && strcmp(name, table[id].name) != 0)
+    while (id < OPTION_COUNT &&
+           (strncmp(name, table[id].name, length) != 0 || table[id].name[length]))
         id++;
     return id;
+}
+
+bool option_is_outside_plan(OptionId id)
+{
+    return table[id].outside_plan;
 }
 
 const char *option_name(OptionId id)
@@ -263,7 +276,7 @@ void onnxfuse_options_free(OnnxfuseOptions *options)
 OnnxfuseStatus onnxfuse_options_set(OnnxfuseOptions *options, const char *name, const char *value,
                                     OnnxfuseError *error)
 {
-    OptionId id = find_option(name);
+    OptionId id = option_named(name, strlen(name));
     if (id == OPTION_COUNT) {
         NameList valid = {0};
         for (id = 0; id < OPTION_COUNT; id++)
@@ -271,6 +284,7 @@ OnnxfuseStatus onnxfuse_options_set(OnnxfuseOptions *options, const char *name, 
         return error_set(error, ONNXFUSE_INVALID_OPTION,
                          "unknown option '%.100s'; the valid options are %s", name, valid.text);
     }
+    options->given[id] = true;
     if (table[id].add)
         return table[id].add(options, id, text_or_empty(value), error);
     return (table[id].choices ? set_choice : set_text)(options, id, text_or_empty(value), error);
@@ -285,6 +299,14 @@ OnnxfuseStatus onnxfuse_options_check(const OnnxfuseOptions *options, OnnxfuseEr
             return error_set(error, ONNXFUSE_INVALID_OPTION,
                              "the rule '%s' is in both disable and force", rule);
     }
+    OptionId search = option_is_set(options, OPTION_TUNE) ? OPTION_TUNE : OPTION_REPAIR;
+    if (option_is_set(options, OPTION_PLAN) && option_is_set(options, search))
+        return error_set(error, ONNXFUSE_INVALID_OPTION,
+                         "plan repeats an earlier job's choices, and %s=on would search for new "
+                         "ones; leave one out",
+                         option_name(search));
+    if (option_is_set(options, OPTION_PLAN) && !options->given[OPTION_TARGET])
+        return deployment_check(options, error); /* the target is the plan's, which is unread */
     const Provider *provider = &providers[options->chosen[OPTION_TARGET]];
     const char *objection = provider->refuses[options->chosen[OPTION_PRECISION]];
     if (objection)
@@ -295,8 +317,13 @@ OnnxfuseStatus onnxfuse_options_check(const OnnxfuseOptions *options, OnnxfuseEr
 
 const char *onnxfuse_options_get(const OnnxfuseOptions *options, const char *name)
 {
-    OptionId id = find_option(name);
+    OptionId id = option_named(name, strlen(name));
     return id < OPTION_COUNT ? option_value(options, id) : NULL;
+}
+
+const Plan *onnxfuse_options_plan(const OnnxfuseOptions *options)
+{
+    return &options->plan;
 }
 
 static json_t *describe(const Option *option)

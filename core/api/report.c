@@ -178,20 +178,26 @@ static json_t *hints_json(const Outcome *outcome)
     return array;
 }
 
-static json_t *matrix_json(const ListedMatrix *matrix)
+StoredSize matrix_stored_size(const ListedMatrix *matrix)
 {
-    const Tensor *tensor = matrix->tensor;
     uint64_t bytes = 0;
     for (size_t i = 0; matrix->bits && i < matrix->stored.count; i++)
         bytes += matrix->stored.at[i]->uses ? matrix->stored.at[i]->tensor->bytes : 0;
+    return bytes ? (StoredSize){matrix->bits, bytes}
+                 : (StoredSize){dtype_bits(matrix->tensor->type), matrix->tensor->bytes};
+}
+
+static json_t *matrix_json(const ListedMatrix *matrix)
+{
+    const Tensor *tensor = matrix->tensor;
+    StoredSize stored = matrix_stored_size(matrix);
     json_t *shape = json_array();
     for (int i = 0; i < tensor->rank; i++)
         shape = append(shape, json_integer(tensor->dims[i]));
-    return json_pack(
-        "{ss ss* so si sI sI so}", "name", printable(matrix->name).text, "role", matrix->role,
-        "shape", shape, "bits", bytes ? matrix->bits : dtype_bits(tensor->type), "bytes",
-        (json_int_t)(bytes ? bytes : tensor->bytes), "float_bytes", (json_int_t)tensor->bytes,
-        "outputs", strings_json(matrix->outputs.at, matrix->outputs.count));
+    return json_pack("{ss ss* so si sI sI so}", "name", printable(matrix->name).text, "role",
+                     matrix->role, "shape", shape, "bits", stored.bits, "bytes",
+                     (json_int_t)stored.bytes, "float_bytes", (json_int_t)tensor->bytes, "outputs",
+                     strings_json(matrix->outputs.at, matrix->outputs.count));
 }
 
 /* All of them, since the options that keep some take their names from here. */
@@ -208,7 +214,7 @@ static json_int_t milliseconds(double seconds)
     return llround(seconds * 1000);
 }
 
-char *report_json(const Report *report)
+json_t *report_json(const Report *report, json_t **warnings)
 {
     const Outcome *outcome = &report->outcome;
     bool off = text_equal(onnxfuse_options_get(report->options, "verify"), "off");
@@ -226,16 +232,15 @@ char *report_json(const Report *report)
     document = with(document, "verification",
                     json_pack("{ss ss}", "status", "skipped", "detail",
                               off ? "verify is off" : "no ort_library is set"));
-    document = with(document, "warnings", strings_json(model->warnings.at, model->warnings.count));
+    *warnings = strings_json(model->warnings.at, model->warnings.count);
+    document = with(document, "warnings", *warnings);
     document = with(document, "timings_ms",
                     json_pack("{sI sI sI}", "load", milliseconds(report->load_seconds), "optimize",
                               milliseconds(report->optimize_seconds), "write",
                               milliseconds(report->write_seconds)));
     if (report->options->chosen[OPTION_PRECISION])
         document = with(document, "matrices", matrices_json(outcome));
-    char *text = text_of_json(document);
-    json_decref(document);
-    return text;
+    return with(document, "plan", plan_to_json(report->options, &report->fingerprint));
 }
 
 PRINTF_LIKE(3) static void extend(char *line, size_t size, const char *format, ...)

@@ -2,7 +2,8 @@
 #ifndef API_REPORT_H
 #define API_REPORT_H
 
-#include "api/options.h"
+#include "api/outcome.h"
+#include "api/plan_file.h"
 #include "rewrite/outcome.h"
 
 typedef struct {
@@ -21,15 +22,26 @@ Census census_take(const Model *model, uint64_t bytes);
 typedef struct {
     const Model *model;
     const OnnxfuseOptions *options;
+    Fingerprint fingerprint;
     Census before, after;
     Outcome outcome;
     Release min_runtime;
     double load_seconds, optimize_seconds, write_seconds;
 } Report;
 
-/* Never fails the job, as it holds memory outside the arena: NULL means that memory ran out. */
-char *report_json(const Report *report);
+typedef struct {
+    int bits;
+    uint64_t bytes;
+} StoredSize;
+
+StoredSize matrix_stored_size(const ListedMatrix *matrix);
+
+/* NULL means that memory ran out. `warnings` is set to the document's array of them. */
+struct json_t *report_json(const Report *report, struct json_t **warnings);
 
 void report_summary(const Report *report, char *line, size_t size);
+
+/* outcome.c: free `outcome` also where this fails the job. */
+void report_to_outcome(const Report *report, OnnxfuseOutcome *outcome);
 
 #endif

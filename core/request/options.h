@@ -21,6 +21,7 @@ typedef struct Pin {
 struct OnnxfuseOptions {
     int chosen[OPTION_COUNT]; /* of an option with choices: an index into them */
     char *text[OPTION_COUNT]; /* of one with a `check`, or a list: as it was given, or NULL */
+    bool given[OPTION_COUNT]; /* even if with its default value */
     Plan plan;
     Pin *pins;
 };

@@ -28,15 +28,21 @@ typedef struct {
 typedef struct {
     Choice *at;
     size_t count, capacity;
+    void *index; /* a search tree, since a plan may name every matrix of a model */
 } Plan;
 
-/* As the option that spells it. */
+/* As a plan file has it, and as the option that spells it. No option spells CHOICE_FORM. */
 const char *choice_kind_name(ChoiceKind kind);
 
-/* Copies the choice. False when out of memory. Of two for one group, the later holds. */
+/* Copies the choice, unless the plan has it. False when out of memory. Of two forms for one group,
+ * the later holds. */
 bool plan_add(Plan *plan, Choice choice);
 
-/* `group` is NULL but for CHOICE_FORM. NULL if there is no such choice. */
+/* Fills an empty plan with `base` and then `changes`. A change that forces a rule undoes its
+ * disabling, and the other way round. Call plan_free whatever it returns. */
+bool plan_derive(Plan *plan, const Plan *base, const Choice *changes, size_t n_changes);
+
+/* A NULL `group` matches any. NULL if there is no such choice. */
 const Choice *plan_find(const Plan *plan, ChoiceKind kind, const char *subject, const char *group);
 
 static inline bool plan_has(const Plan *plan, ChoiceKind kind, const char *subject)

@@ -252,8 +252,8 @@ json_t *difference_to_json(const Difference *difference, const char *name)
     const RowFigures *rows = &difference->rows;
     const LogitFigures *logits = &difference->logits;
     double cosine = cosine_of(difference);
-    json_t *output = json_pack("{so ss sI sf sf sf sf so}", "name", text_to_json(name), "status",
-                               "", "elements", (json_int_t)difference->compared, "max_error",
+    json_t *output = json_pack("{so sI sf sf sf sf so}", "name", text_to_json(name), "elements",
+                               (json_int_t)difference->compared, "max_error",
                                fmin(difference->max_error, DBL_MAX), "relative_error",
                                difference_relative(difference), "cosine", cosine, "cosine_distance",
                                rows->count ? mean(rows->distance, rows->count) : 1 - cosine,

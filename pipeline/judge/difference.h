@@ -41,7 +41,7 @@ void difference_merge(Difference *whole, const Difference *set, const char *labe
 /* The largest error as a share of the largest magnitude. */
 double difference_relative(const Difference *difference);
 
-/* An entry of the report's "outputs", with what the judge needs besides under "evidence". */
+/* For the reply, from which the parent reads it as OutputFigures. */
 json_t *difference_to_json(const Difference *difference, const char *name);
 
 bool value_has_nan(Runtime *runtime, OrtValue *value);

@@ -1,6 +1,7 @@
 #include "pipeline/judge/judge.h"
 
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 
@@ -19,7 +20,7 @@ enum { MAX_CRITERIA = 5, ROWS_FOR_A_SHARE = 30 };
 
 typedef struct {
     const char *before, *after; /* the words around the figure */
-    const char *worst;          /* the key of its worst set in the evidence */
+    const char *worst;          /* the set on which it is worst */
     double figure, limit;
 } Criterion;
 
@@ -27,82 +28,69 @@ typedef struct {
     Criterion at[MAX_CRITERIA]; /* the first that is zeroed ends them */
 } Criteria;
 
-static double number(const json_t *object, const char *key)
+const char *verdict_name(Verdict verdict)
 {
-    return json_number_value(json_object_get(object, key));
+    static const char *const names[] = {"passed", "inconclusive", "failed"};
+
+    return names[verdict];
 }
 
-static const json_t *evidence_of(const json_t *output)
+static Criterion by_distance(const OutputFigures *output, double limit)
 {
-    return json_object_get(output, "evidence");
-}
-
-static bool evidence_says(const json_t *output, const char *key)
-{
-    return json_is_true(json_object_get(evidence_of(output), key));
-}
-
-static Criterion by_distance(const json_t *output, double limit)
-{
-    return (Criterion){"has a cosine distance of", ", row by row", "distance",
-                       number(output, "cosine_distance"), limit};
+    return (Criterion){"has a cosine distance of", ", row by row", output->worst.distance,
+                       output->cosine_distance, limit};
 }
 
 /* The divergence cannot tell two nearly flat distributions apart, so the distance has a say too. */
-static Criteria for_logits(const Threshold *threshold, const json_t *output)
+static Criteria for_logits(const Threshold *threshold, const OutputFigures *output)
 {
-    const json_t *evidence = evidence_of(output);
-    bool enough_rows = number(evidence, "logit_rows") >= ROWS_FOR_A_SHARE;
+    bool enough_rows = output->logit_rows >= ROWS_FOR_A_SHARE;
 
     return (Criteria){{
-        {"has a KL divergence of", " nats", "kl", number(output, "kl"), threshold->max_kl},
-        {"has a KL divergence of", " nats on one set", "kl", number(evidence, "set_kl"),
+        {"has a KL divergence of", " nats", output->worst.kl, output->kl, threshold->max_kl},
+        {"has a KL divergence of", " nats on one set", output->worst.kl, output->set_kl,
          SET_SLACK * threshold->max_kl},
-        {"has another top choice in", " of its rows", "kl",
-         enough_rows ? 1 - number(output, "top_agreement") : 0, 1 - threshold->min_top_agreement},
+        {"has another top choice in", " of its rows", output->worst.kl,
+         enough_rows ? 1 - output->top_agreement : 0, 1 - threshold->min_top_agreement},
         by_distance(output, BYSTANDER_SLACK * threshold->max_distance),
     }};
 }
 
 /* Unit vectors at the largest distance allowed are sqrt(2 * limit) apart. */
-static Criteria for_values(const Threshold *threshold, const json_t *output)
+static Criteria for_values(const Threshold *threshold, const OutputFigures *output)
 {
-    const json_t *evidence = evidence_of(output);
     double limit = threshold->max_distance;
 
     return (Criteria){{
-        {"is not as large as the original's, by", " of its norm", "error",
-         fabs(number(evidence, "gain") - 1), sqrt(2 * limit)},
+        {"is not as large as the original's, by", " of its norm", output->worst.error,
+         fabs(output->gain - 1), sqrt(2 * limit)},
         by_distance(output, limit),
-        {"has a cosine distance of", " as a whole", "error", 1 - number(output, "cosine"), limit},
-        {"has a cosine distance of", " on one set", "distance", number(evidence, "set_distance"),
+        {"has a cosine distance of", " as a whole", output->worst.error, 1 - output->cosine, limit},
+        {"has a cosine distance of", " on one set", output->worst.distance, output->set_distance,
          SET_SLACK * limit},
-        {"has a cosine distance of", " in one row", "row", number(evidence, "row_distance"),
+        {"has a cosine distance of", " in one row", output->worst.row, output->row_distance,
          ROW_SLACK * limit},
     }};
 }
 
 /* A cache is judged by the logits of the steps that go on from it. */
-static Criteria criteria_of(const Threshold *threshold, const json_t *output)
+static Criteria criteria_of(const Threshold *threshold, const OutputFigures *output)
 {
     if (threshold_is_exact(threshold))
         return (Criteria){
-            {{"is off by", " of its largest value", "error",
-              fmax(number(output, "relative_error"), number(evidence_of(output), "mask_error")),
-              threshold->max_relative_error}}};
-    if (json_object_get(output, "kl"))
+            {{"is off by", " of its largest value", output->worst.error,
+              fmax(output->relative_error, output->mask_error), threshold->max_relative_error}}};
+    if (output->logit_rows)
         return for_logits(threshold, output);
-    if (threshold->has_logits && evidence_says(output, "cache"))
+    if (threshold->has_logits && output->is_cache)
         return (Criteria){{by_distance(output, BYSTANDER_SLACK * threshold->max_distance)}};
     return for_values(threshold, output);
 }
 
-PRINTF_LIKE(4, 5)
-static Judgement judgement(Verdict verdict, const json_t *output, const char *worst,
-                           const char *format, ...)
+PRINTF_LIKE(3, 4)
+static Judgement judgement(Verdict verdict, const char *worst, const char *format, ...)
 {
-    Judgement made = {verdict, DBL_MAX,
-                      text_member(json_object_get(evidence_of(output), "worst"), worst), false, ""};
+    Judgement made = {verdict, DBL_MAX, worst, false, ""};
     va_list arguments;
 
     va_start(arguments, format);
@@ -111,12 +99,11 @@ static Judgement judgement(Verdict verdict, const json_t *output, const char *wo
     return made;
 }
 
-static Judgement apply(const Criterion *criterion, const json_t *output, double noise,
-                       double ceiling)
+static Judgement apply(const Criterion *criterion, double noise, double ceiling)
 {
     double figure = criterion->figure, limit = fmax(criterion->limit, NOISE_FACTOR * noise);
-    Judgement made = judgement(VERDICT_PASSED, output, criterion->worst, "%s %.3g%s",
-                               criterion->before, figure, criterion->after);
+    Judgement made = judgement(VERDICT_PASSED, criterion->worst, "%s %.3g%s", criterion->before,
+                               figure, criterion->after);
 
     made.excess = figure / limit;
     made.by_noise = figure > criterion->limit && figure <= limit;
@@ -143,16 +130,19 @@ bool judgement_is_worse(const Judgement *judgement, const Judgement *other)
 }
 
 /* The first criterion that fails is the plainest to tell. */
-static Judgement judge_floats(const Threshold *threshold, const json_t *output, const json_t *noise)
+static Judgement judge_floats(const Threshold *threshold, const OutputFigures *output,
+                              const OutputFigures *noise)
 {
-    Criteria own = criteria_of(threshold, output), noises = criteria_of(threshold, noise);
+    Criteria own = criteria_of(threshold, output), noises = {0};
     double ceiling = threshold_is_exact(threshold) ? EXACT_CEILING : COARSE_CEILING;
     Judgement worst = {.excess = -1};
     bool by_noise = false;
 
+    if (noise)
+        noises = criteria_of(threshold, noise);
     for (size_t i = 0; i < MAX_CRITERIA && own.at[i].before && worst.verdict != VERDICT_FAILED;
          i++) {
-        Judgement next = apply(&own.at[i], output, noise ? noises.at[i].figure : 0, ceiling);
+        Judgement next = apply(&own.at[i], noises.at[i].figure, ceiling);
         by_noise |= next.by_noise;
         worst = judgement_is_worse(&next, &worst) ? next : worst;
     }
@@ -160,46 +150,47 @@ static Judgement judge_floats(const Threshold *threshold, const json_t *output, 
     return worst;
 }
 
-static Judgement judge_integers(const Threshold *threshold, const json_t *output,
-                                const json_t *noise)
+static Judgement judge_integers(const Threshold *threshold, const OutputFigures *output,
+                                const OutputFigures *noise)
 {
-    const char *excuse = number(noise, "unequal") > 0
+    const char *excuse = noise && noise->unequal
                              ? ", as it does when the original's weights and inputs move by an ulp"
                          : threshold_is_exact(threshold)
                              ? ""
                              : ", as a lower precision may at a near tie";
 
-    return judgement(*excuse ? VERDICT_INCONCLUSIVE : VERDICT_FAILED, output, "unequal",
-                     "differs in %.0f of %.0f elements%s", number(output, "unequal"),
-                     number(output, "elements"), excuse);
+    return judgement(*excuse ? VERDICT_INCONCLUSIVE : VERDICT_FAILED, output->worst.unequal,
+                     "differs in %" PRId64 " of %" PRId64 " elements%s", output->unequal,
+                     output->elements, excuse);
 }
 
-static Judgement judge_figures(const Threshold *threshold, const json_t *output,
-                               const json_t *noise)
+static Judgement judge_figures(const Threshold *threshold, const OutputFigures *output,
+                               const OutputFigures *noise)
 {
-    const char *fault = text_member(evidence_of(output), "fault");
+    const char *fault = output->fault;
 
-    if (*fault && *text_member(evidence_of(noise), "fault"))
-        return judgement(VERDICT_INCONCLUSIVE, output, "fault",
+    if (*fault && noise && *noise->fault)
+        return judgement(VERDICT_INCONCLUSIVE, output->worst.fault,
                          "%.100s, as happens when the original's weights and inputs move by an ulp",
                          fault);
     if (*fault)
-        return judgement(VERDICT_FAILED, output, "fault", "%.100s", fault);
-    if (evidence_says(output, "unreadable"))
-        return judgement(VERDICT_INCONCLUSIVE, output, "", "is of a type that cannot be compared");
+        return judgement(VERDICT_FAILED, output->worst.fault, "%.100s", fault);
+    if (output->unreadable)
+        return judgement(VERDICT_INCONCLUSIVE, "", "is of a type that cannot be compared");
 
     Judgement floats = judge_floats(threshold, output, noise);
-    return floats.verdict == VERDICT_FAILED || number(output, "unequal") == 0
+    return floats.verdict == VERDICT_FAILED || output->unequal == 0
                ? floats
                : judge_integers(threshold, output, noise);
 }
 
-Judgement judge_output(const Threshold *threshold, const json_t *output, const json_t *noise)
+Judgement judge_output(const Threshold *threshold, const OutputFigures *output,
+                       const OutputFigures *noise)
 {
     Judgement made = judge_figures(threshold, output, noise);
 
-    return made.verdict != VERDICT_PASSED && evidence_says(output, "random")
-               ? judgement(VERDICT_INCONCLUSIVE, output, "",
+    return made.verdict != VERDICT_PASSED && output->random
+               ? judgement(VERDICT_INCONCLUSIVE, "",
                            "is random: the original differs from run to run")
                : made;
 }

@@ -24,11 +24,18 @@ static double deciding_limit(const Threshold *threshold)
                                          : threshold->max_distance;
 }
 
-const char *threshold_measure(const Threshold *threshold)
+static const char *threshold_measure(const Threshold *threshold)
 {
     return threshold_is_exact(threshold) ? "relative_error"
            : threshold->has_logits       ? "kl"
                                          : "cosine_distance";
+}
+
+double threshold_figure(const Threshold *threshold, const OutputFigures *output)
+{
+    return threshold_is_exact(threshold)                 ? output->relative_error
+           : threshold->has_logits && output->logit_rows ? output->kl
+                                                         : output->cosine_distance;
 }
 
 /* The share of changed top choices grows with the root of the divergence. */

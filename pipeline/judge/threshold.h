@@ -2,6 +2,7 @@
 #ifndef PIPELINE_JUDGE_THRESHOLD_H
 #define PIPELINE_JUDGE_THRESHOLD_H
 
+#include "pipeline/judge/figures.h"
 #include "support/text.h"
 
 /* An exact one has max_relative_error, and any other the three limits after it. */
@@ -26,8 +27,8 @@ static inline bool threshold_is_exact(const Threshold *threshold)
     return threshold->max_distance == 0;
 }
 
-/* The deciding measure, by its name in an entry of the report's "outputs". */
-const char *threshold_measure(const Threshold *threshold);
+/* The output's figure in the deciding measure; its distance, if that is for logits alone. */
+double threshold_figure(const Threshold *threshold, const OutputFigures *output);
 
 json_t *threshold_to_json(const Threshold *threshold);
 

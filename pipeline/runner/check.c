@@ -1,5 +1,6 @@
 #include "pipeline/runner/check.h"
 
+#include "api/internal.h"
 #include "pipeline/options.h"
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/supervise.h"
@@ -20,7 +21,8 @@ typedef struct {
 void baseline_free(Baseline *baseline)
 {
     json_decref(baseline->sets);
-    json_decref(baseline->noise);
+    json_decref(baseline->refusals);
+    findings_free(baseline->noise);
 }
 
 static bool goes_on(void *progress, const char *stage, double fraction)
@@ -59,11 +61,13 @@ static void add_data_file(void *context, const char *location)
 }
 
 /* A model that cannot be read here fails in the child, which says why. */
-static void add_model(Readable *readable, const char *path)
+static void add_model(const Check *check, Readable *readable, const char *path)
 {
+    OnnxfuseJob job = check_job(check, path, NULL);
+
     add_file(readable, path);
     readable->folder = path_folder(path);
-    onnxfuse_data_files(path, add_data_file, readable, &(OnnxfuseError){0});
+    onnxfuse_job_data_files(&job, add_data_file, readable, &(OnnxfuseError){0});
 }
 
 static int is_data_set(const struct dirent *entry)
@@ -102,32 +106,32 @@ static json_t *list_given_sets(const Baseline *baseline, Readable *readable)
     return given;
 }
 
-static json_t *send_child(const Check *check, Task task, const char *const models[2],
-                          Problem *problem)
+static Findings *send_child(const Check *check, Task task, const char *const models[2],
+                            Problem *problem)
 {
     const Baseline *baseline = check->baseline;
     json_auto_t *paths = json_array();
     Readable readable = {.paths = paths};
 
     for (size_t i = 0; task != TASK_PROBE && i < 2; i++)
-        add_model(&readable, models[i]);
+        add_model(check, &readable, models[i]);
     uint64_t model_bytes = readable.bytes;
     if (strcmp(models[0], baseline->original) != 0)
-        add_model(&readable, baseline->original);
+        add_model(check, &readable, baseline->original);
 
     json_auto_t *request = json_pack(
-        "{si so so s[oo] sO so sO sO* sb}", "task", (int)task, "library",
+        "{si so so s[oo] so so sO sO* sb}", "task", (int)task, "library",
         path_to_json(baseline->settings->ort_library), "original", path_to_json(baseline->original),
-        "models", path_to_json(models[0]), path_to_json(models[1]), "options", check->options,
-        "given", list_given_sets(baseline, &readable), "readable", paths, "only", baseline->sets,
-        "timed", check->timed && !baseline->stands_in);
+        "models", path_to_json(models[0]), path_to_json(models[1]), "options",
+        onnxfuse_options_spell(check->options, NULL), "given", list_given_sets(baseline, &readable),
+        "readable", paths, "only", baseline->sets, "timed", check->timed && !baseline->stands_in);
     if (!request) {
         (void)FAIL_MEMORY(problem);
         return NULL;
     }
-    return supervise(
-        &(ChildRequest){baseline->settings, request, model_bytes, check->deadline, check->progress},
-        problem);
+    ChildRequest child = {baseline->settings, request, model_bytes, check->deadline,
+                          check->progress};
+    return findings_read(supervise(&child, problem), problem);
 }
 
 static bool find_provider(const Check *check, Problem *problem)
@@ -135,18 +139,21 @@ static bool find_provider(const Check *check, Problem *problem)
     Baseline *baseline = check->baseline;
     Check probe = *check;
 
-    if (baseline->probed || !options_have(check->options, "target", "cuda"))
+    if (baseline->probed || !option_is(check->options, "target", "cuda"))
         return true;
     probe.progress = progress_part(&check->progress, 0, 0);
-    json_auto_t *findings = send_child(
+    Findings *findings = send_child(
         &probe, TASK_PROBE, (const char *[]){baseline->original, baseline->original}, problem);
+    if (!findings)
+        return false;
     baseline->probed = true;
-    baseline->stands_in = strcmp(text_member(findings, "provider"), "CPUExecutionProvider") == 0;
-    return findings != NULL;
+    baseline->stands_in = strcmp(findings->provider, "CPUExecutionProvider") == 0;
+    findings_free(findings);
+    return true;
 }
 
-static json_t *run_spelled_out(const Check *check, Task task, const char *models[2],
-                               Problem *problem)
+static Findings *run_spelled_out(const Check *check, Task task, const char *models[2],
+                                 Problem *problem)
 {
     Path copies[2];
     uint64_t count = 0;
@@ -157,19 +164,22 @@ static json_t *run_spelled_out(const Check *check, Task task, const char *models
         OnnxfuseJob job = check_job(check, models[i], copies[i].text);
         if (onnxfuse_spell_out(&job, &count, &error))
             return progress_report(&check->progress, "verify", 0, problem)
-                       ? json_pack("{so}", "obstacle",
-                                   json_sprintf("the %s cannot be spelled out for the CPU: %s",
-                                                i ? "result" : "original", error.detail))
+                       ? findings_of_obstacle(PATH("the %s cannot be spelled out for the CPU: %s",
+                                                   i ? "result" : "original", error.detail),
+                                              problem)
                        : NULL;
         models[i] = count ? copies[i].text : models[i];
     }
-    json_t *findings = send_child(check, task, models, problem);
-    json_object_set_new(findings, "spelled_out", json_integer((json_int_t)count));
+    Findings *findings = send_child(check, task, models, problem);
+    if (findings) {
+        findings->stood_in = true;
+        findings->spelled_out = (int64_t)count;
+    }
     return findings;
 }
 
-json_t *check_run(const Check *check, Task task, const char *first, const char *second,
-                  Problem *problem)
+Findings *check_run(const Check *check, Task task, const char *first, const char *second,
+                    Problem *problem)
 {
     const char *models[] = {first, second};
 

@@ -3,6 +3,7 @@
 #define PIPELINE_RUNNER_CHECK_H
 
 #include "pipeline/runner/child.h"
+#include "pipeline/runner/findings.h"
 #include "pipeline/settings.h"
 #include "support/files.h"
 #include "support/problem.h"
@@ -15,9 +16,9 @@ typedef struct {
     const char *feeds;   /* the folder of the user's inputs; NULL for the original's */
     const char *scratch; /* for copies of models; no child can write there */
 
-    bool probed, stands_in; /* the CPU, for a GPU */
-    json_t *sets;           /* of inputs, as they ran */
-    json_t *noise;          /* the findings of TASK_NOISE */
+    bool probed, stands_in;  /* the CPU, for a GPU */
+    json_t *sets, *refusals; /* of the first check that ran any; later ones try only its sets */
+    Findings *noise;         /* of TASK_NOISE */
 } Baseline;
 
 void baseline_free(Baseline *baseline);
@@ -25,16 +26,17 @@ void baseline_free(Baseline *baseline);
 typedef struct {
     Baseline *baseline;
     const char *result;
-    const json_t *options; /* as in model/options.h */
+    const char *min_runtime; /* the result's; NULL or "" where that is unknown */
+    const OnnxfuseOptions *options;
     bool timed;
     double deadline; /* on progress_clock() */
     Progress progress;
 } Check;
 
-/* Has a child run two models, and returns its findings as supervise() does. Where the CPU stands in
- * for a GPU it runs spelled-out copies, and "spelled_out" counts the second one's nodes. */
-json_t *check_run(const Check *check, Task task, const char *first, const char *second,
-                  Problem *problem);
+/* Has a child run two models. Where the CPU stands in for a GPU it runs spelled-out copies. NULL
+ * means that the job itself must end. */
+Findings *check_run(const Check *check, Task task, const char *first, const char *second,
+                    Problem *problem);
 
 /* A job of the core under the check's limits, with no options. */
 OnnxfuseJob check_job(const Check *check, const char *input, const char *output);

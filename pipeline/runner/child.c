@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -109,8 +108,7 @@ static void study_original(Child *child)
 
     if (onnxfuse_coarsest_type(&child->job, &coarsest, &error))
         reply_last(OBSTACLE, "the original cannot be read: %s", error.detail);
-    comparison->exact = coarsest == TYPE_FLOAT &&
-                        strcmp(onnxfuse_options_get(child->job.options, "precision"), "keep") == 0;
+    comparison->exact = coarsest == TYPE_FLOAT && options_are_exact(child->job.options);
     reply_with(json_pack("{si}", "coarsest", coarsest));
 }
 
@@ -171,14 +169,14 @@ int child_main(void)
                       .options = options_parse(json_object_get(request, "options"), &problem)};
     if (!child.job.options)
         _exit(EXIT_FAILURE);
-    child.for_cuda = strcmp(onnxfuse_options_get(child.job.options, "target"), "cuda") == 0;
-    child.comparison = (Comparison){
-        .runtime = &child.runtime,
-        .task = (Task)json_integer_value(json_object_get(request, "task")),
-        .only = json_object_get(request, "only"),
-        .narrow = options_have(json_object_get(request, "options"), "input_type", "int32"),
-        .ran = json_array(),
-        .refused = json_object()};
+    child.for_cuda = option_is(child.job.options, "target", "cuda");
+    child.comparison =
+        (Comparison){.runtime = &child.runtime,
+                     .task = (Task)json_integer_value(json_object_get(request, "task")),
+                     .only = json_object_get(request, "only"),
+                     .narrow = option_is(child.job.options, "input_type", "int32"),
+                     .ran = json_array(),
+                     .refused = json_object()};
 
     child.cores = limits_cores(); /* while it can still read them */
     close_inherited();

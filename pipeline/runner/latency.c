@@ -2,6 +2,7 @@
  * machine is doing slows both alike. */
 #include "pipeline/judge/statistics.h"
 #include "pipeline/runner/comparison.h"
+#include "pipeline/runner/findings.h"
 #include "support/clock.h"
 
 #include <math.h>
@@ -87,10 +88,9 @@ static json_t *time_set(Comparison *comparison, const KeptSet *set)
         add_pair(&samples, seconds);
     }
     double before_ms = 1000 * sort_for_median(samples.before, samples.pairs);
-    return json_pack("{sf sf sf sf sf sI ss}", "before_ms", before_ms, "after_ms",
-                     before_ms / samples.speedup, "speedup", samples.speedup, "speedup_low",
-                     samples.low, "speedup_high", samples.high, "runs", (json_int_t)samples.pairs,
-                     "inputs", set->label);
+    return timing_to_json(&(Timing){set->label, before_ms, before_ms / samples.speedup,
+                                    samples.speedup, samples.low, samples.high,
+                                    (int64_t)samples.pairs});
 }
 
 /* A report is not kept waiting for a second slow set. */

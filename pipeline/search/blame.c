@@ -1,74 +1,82 @@
 #include "pipeline/search/blame.h"
 
 #include "pipeline/options.h"
-#include "pipeline/search/rules.h"
 #include "pipeline/search/search.h"
-
-#include <string.h>
 
 typedef struct {
     Search search;
     const Draft *failed;
-    json_t *verification;
-    json_t *rules; /* that fired */
+    Verification *verification;
+    Plan suspects; /* disables each rule that fired */
 } Inquiry;
 
-static bool passes(Inquiry *inquiry, json_t *options)
+static bool passes(Inquiry *inquiry, DraftOrder order)
 {
     Draft draft;
-    bool passed = search_passes(&inquiry->search, options, &draft);
+    bool passed = search_passes(&inquiry->search, order, &draft);
 
     draft_discard(&draft);
     return passed;
 }
 
-static const char *rule_at(const Inquiry *inquiry, size_t index)
-{
-    return json_string_value(json_array_get(inquiry->rules, index));
-}
-
 static bool passes_without(Inquiry *inquiry, size_t first, size_t end)
 {
-    json_t *options = json_deep_copy(inquiry->failed->options);
+    return passes(inquiry,
+                  draft_variant(inquiry->failed, &inquiry->suspects.at[first], end - first));
+}
 
-    for (size_t i = first; i < end; i++)
-        options_switch_rule(options, "disable", rule_at(inquiry, i));
-    return passes(inquiry, options);
+/* The options that shape the result have no `tolerance`, which is in a lossy result's measure. */
+static bool passes_at_full_precision(Inquiry *inquiry)
+{
+    json_auto_t *list = onnxfuse_options_spell(inquiry->failed->options, NULL);
+    Problem *problem = inquiry->search.run->problem;
+    OnnxfuseOptions *exact =
+        (list || FAIL_MEMORY(problem)) && options_add(list, "precision", "keep", problem)
+            ? options_parse(list, problem)
+            : NULL;
+    bool passed = exact ? passes(inquiry, (DraftOrder){exact, .base = &inquiry->failed->plan})
+                        : search_note_failure(&inquiry->search);
+
+    onnxfuse_options_free(exact);
+    return passed;
 }
 
 static bool blame_precision(Inquiry *inquiry)
 {
-    const char *precision = onnxfuse_options_get(inquiry->search.run->options, "precision");
+    const OnnxfuseOptions *options = inquiry->failed->options;
+    ShortText *culprit = &inquiry->verification->culprit_precision;
 
-    if (strcmp(precision, "keep") == 0 || !passes(inquiry, options_exact(inquiry->failed->options)))
+    if (options_are_exact(options) || !passes_at_full_precision(inquiry))
         return false;
-    json_object_set_new(inquiry->verification, "culprit",
-                        json_pack("{ss}", "precision", precision));
-    status_add(inquiry->verification,
-               "precision=%s is at fault: the result passes with precision=keep", precision);
+    text_copy(culprit->text, sizeof culprit->text, onnxfuse_options_get(options, "precision"));
+    verification_remark(inquiry->verification,
+                        "precision=%s is at fault: the result passes with precision=keep",
+                        culprit->text);
     return true;
 }
 
 static void name_rule(Inquiry *inquiry, size_t first, size_t end)
 {
+    Verification *verification = inquiry->verification;
+    const Choice *suspects = inquiry->suspects.at;
+    ShortText *culprit = &verification->culprit_rule;
     char disabled[512] = "";
 
     for (size_t i = first; i < end; i++)
-        text_append(disabled, sizeof disabled, "%s%s", i > first ? "," : "", rule_at(inquiry, i));
-    json_object_set_new(inquiry->verification, "hint",
-                        json_sprintf("optimize again with disable=%s", disabled));
-    json_object_set_new(inquiry->verification, "culprit",
-                        json_pack("{ss}", "rule", rule_at(inquiry, first)));
-    status_add(inquiry->verification,
-               "the rule '%s' is at fault: the result passes with disable=%s",
-               rule_at(inquiry, first), disabled);
+        text_append(disabled, sizeof disabled, "%s%s", i > first ? "," : "", suspects[i].subject);
+    snprintf(verification->hint, sizeof verification->hint, "optimize again with disable=%s",
+             disabled);
+    text_copy(culprit->text, sizeof culprit->text, suspects[first].subject);
+    verification_remark(verification,
+                        "the rule '%s' is at fault: the result passes with disable=%s",
+                        culprit->text, disabled);
 }
 
 /* Later rules build on earlier ones, so the rules are turned off from the last one backwards. The
  * bisection finds the one whose turn makes the result pass. */
 static bool blame_rule(Inquiry *inquiry)
 {
-    size_t count = json_array_size(inquiry->rules);
+    size_t count = inquiry->suspects.count;
     size_t low = 0, high = count; /* without the rules from low - 1 on it passes; from high, not */
 
     while (low < high && search_goes_on(&inquiry->search)) {
@@ -85,19 +93,29 @@ static bool blame_rule(Inquiry *inquiry)
     return true;
 }
 
-bool blame_draft(ModelRun *run, const Draft *failed, const Progress *progress)
+static bool has_fired(const Draft *draft, const RuleOutcome *rule)
+{
+    (void)draft;
+    return rule->count > 0;
+}
+
+bool blame_draft(ModelRun *run, Draft *failed, const Progress *progress)
 {
     double budget = run->pipeline->settings->max_blame_time;
-    json_auto_t *rules = rules_select(failed->report, RULE_FUSED | RULE_CLEANED, false);
     Inquiry inquiry = {search_begin(run, "blame", budget, progress), failed,
-                       draft_verification(failed), rules};
-    bool found = blame_precision(&inquiry) || blame_rule(&inquiry);
+                       .verification = &failed->verification};
 
-    json_object_set_new(inquiry.verification, "search", search_to_json(&inquiry.search));
+    search_choose_rules(&inquiry.search, failed, has_fired, CHOICE_DISABLE, &inquiry.suspects);
+    bool found = blame_precision(&inquiry) || blame_rule(&inquiry);
+    plan_free(&inquiry.suspects);
+
+    inquiry.verification->was_blamed = true;
+    inquiry.verification->blame_cost = search_cost(&inquiry.search);
     if (!found && inquiry.search.ran_out)
-        status_add(inquiry.verification,
-                   "the search for a culprit ran out of time; raise max_blame_time (%g s)", budget);
+        verification_remark(inquiry.verification,
+                            "the search for a culprit ran out of time; raise max_blame_time (%g s)",
+                            budget);
     else if (!found)
-        status_add(inquiry.verification, "no single rule was found at fault");
+        verification_remark(inquiry.verification, "no single rule was found at fault");
     return !inquiry.search.broken;
 }

@@ -6,6 +6,6 @@
 
 /* Adds to the draft's verification what it found within max_blame_time, and what to do next.
  * False only where the job itself must end. */
-bool blame_draft(ModelRun *run, const Draft *failed, const Progress *progress);
+bool blame_draft(ModelRun *run, Draft *failed, const Progress *progress);
 
 #endif

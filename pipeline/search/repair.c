@@ -5,6 +5,7 @@
 #include "pipeline/options.h"
 #include "pipeline/search/trace.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -14,10 +15,10 @@
 enum { MOST_DROPS = 6 };
 
 typedef struct {
-    const char *option, *name;
+    Choice choice;
     double bytes; /* that it adds */
     double share; /* of the error, that it removes */
-    size_t place; /* in the report, which settles ties */
+    size_t place; /* among the matrices, which settles ties */
     bool chosen;
 } Remedy;
 
@@ -26,41 +27,32 @@ typedef struct {
     const Draft *failed;
     Draft best;
     Remedy *remedies;
+    Choice *changes;           /* room for those that are chosen */
     size_t count, n_overflows; /* those come first */
     double least_bytes;        /* that are worth a trial */
 } Repair;
 
-static double number(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
-static double bytes_of(const Draft *draft, const char *when)
-{
-    return number(json_object_get(draft->report, when), "bytes");
-}
-
-static void add_remedy(Repair *repair, const char *option, const char *name, double bytes,
+static void add_remedy(Repair *repair, ChoiceKind kind, const char *name, double bytes,
                        double share)
 {
     repair->remedies[repair->count] =
-        (Remedy){option, name, fmax(bytes, 1), share, repair->count, false};
+        (Remedy){{kind, .subject = name}, fmax(bytes, 1), share, repair->count, false};
     repair->count++;
 }
 
 /* Eight bits remove all but a 256th of the squared error of four. */
-static void add_matrix(Repair *repair, const json_t *matrix, const json_t *shares)
+static void add_matrix(Repair *repair, const MatrixOutcome *matrix, double share)
 {
-    const char *name = text_member(matrix, "name");
-    double share = number(shares, name), bytes = number(matrix, "bytes");
+    double bytes = (double)matrix->bytes;
 
-    if (number(matrix, "bits") == 4) {
-        add_remedy(repair, "keep_8bit", name, bytes, share);
+    if (matrix->bits == 4) {
+        add_remedy(repair, CHOICE_KEEP_8BIT, matrix->name, bytes, share);
         share /= 256;
         bytes *= 2;
     }
-    if (number(matrix, "bits") < 32)
-        add_remedy(repair, "keep_float", name, number(matrix, "float_bytes") - bytes, share);
+    if (matrix->bits < 32)
+        add_remedy(repair, CHOICE_KEEP_FLOAT, matrix->name, (double)matrix->float_bytes - bytes,
+                   share);
 }
 
 static int by_worth(const void *left, const void *right)
@@ -75,19 +67,20 @@ static int by_worth(const void *left, const void *right)
 
 static bool rank_remedies(Repair *repair, const Trace *trace)
 {
-    const json_t *matrices = json_object_get(repair->failed->report, "matrices");
-    bool is_half = options_have(repair->failed->options, "precision", "fp16");
+    const OnnxfuseOutcome *outcome = &repair->failed->outcome;
+    bool is_half = option_is(repair->failed->options, "precision", "fp16");
 
     repair->n_overflows = is_half ? json_array_size(trace->overflows) : 0;
-    repair->remedies =
-        calloc(repair->n_overflows + 2 * json_array_size(matrices) + 1, sizeof(Remedy));
-    if (!repair->remedies)
+    size_t most = repair->n_overflows + 2 * outcome->n_matrices + 1;
+    repair->remedies = calloc(most, sizeof *repair->remedies);
+    repair->changes = calloc(most, sizeof *repair->changes);
+    if (!repair->remedies || !repair->changes || !trace->shares)
         return false;
     for (size_t i = 0; i < repair->n_overflows; i++)
-        add_remedy(repair, "keep_float", json_string_value(json_array_get(trace->overflows, i)), 0,
-                   0);
-    for (size_t i = 0; i < json_array_size(matrices); i++)
-        add_matrix(repair, json_array_get(matrices, i), trace->shares);
+        add_remedy(repair, CHOICE_KEEP_FLOAT,
+                   json_string_value(json_array_get(trace->overflows, i)), 0, 0);
+    for (size_t i = 0; i < outcome->n_matrices; i++)
+        add_matrix(repair, &outcome->matrices[i], trace->shares[i]);
     qsort(repair->remedies + repair->n_overflows, repair->count - repair->n_overflows,
           sizeof(Remedy), by_worth);
     return true;
@@ -99,17 +92,24 @@ static void choose_first(Repair *repair, size_t count)
         repair->remedies[i].chosen = i < count;
 }
 
+/* Into `changes`. Returns their number. */
+static size_t gather_chosen(const Repair *repair)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < repair->count; i++)
+        if (repair->remedies[i].chosen)
+            repair->changes[count++] = repair->remedies[i].choice;
+    return count;
+}
+
 /* Each that passes costs less than the one before it. */
 static bool chosen_pass(Repair *repair)
 {
-    json_t *options = json_deep_copy(repair->failed->options);
+    DraftOrder order = draft_variant(repair->failed, repair->changes, gather_chosen(repair));
     Draft draft;
+    bool passed = search_passes(&repair->search, order, &draft);
 
-    for (const Remedy *remedy = repair->remedies; remedy < repair->remedies + repair->count;
-         remedy++)
-        if (remedy->chosen)
-            json_array_append_new(options, json_sprintf("%s=%s", remedy->option, remedy->name));
-    bool passed = search_passes(&repair->search, options, &draft);
     if (passed)
         draft_replace(&repair->best, &draft);
     draft_discard(&draft);
@@ -125,8 +125,7 @@ static bool first_pass(Repair *repair, size_t count)
 /* As many as would do if errors simply added up. */
 static size_t first_guess(const Repair *repair)
 {
-    const json_t *worst = json_object_get(draft_verification(repair->failed), "worst");
-    double all = 0, removed = 0, excess = number(worst, "excess");
+    double all = 0, removed = 0, excess = repair->failed->verification.excess;
     size_t count = 0;
 
     if (repair->n_overflows)
@@ -135,7 +134,8 @@ static size_t first_guess(const Repair *repair)
         all += repair->remedies[i].share;
     do
         removed += repair->remedies[count++].share;
-    while (count < repair->count && excess > 1 && removed < all * (1 - 1 / excess));
+    while (count < repair->count && excess > 1 && excess < DBL_MAX &&
+           removed < all * (1 - 1 / excess));
     return count;
 }
 
@@ -184,60 +184,64 @@ static void drop_needless(Repair *repair, size_t count)
     }
 }
 
-static json_t *describe(const Repair *repair)
+static Repaired describe(const Repair *repair)
 {
-    const Draft *outcome = repair->best.report ? &repair->best : repair->failed;
+    bool worked = draft_exists(&repair->best);
+    const Draft *failed = repair->failed, *last = worked ? &repair->best : failed;
+    size_t n_kept = worked ? gather_chosen(repair) : 0;
+    SearchCost cost = search_cost(&repair->search);
     json_t *kept = json_array();
 
-    for (const Remedy *remedy = repair->remedies;
-         repair->best.report && remedy < repair->remedies + repair->count; remedy++)
-        if (remedy->chosen)
-            json_array_append_new(
-                kept, json_pack("{ss ss}", "name", remedy->name, "option", remedy->option));
-    return json_pack(
-        "{sb ss so sI so so}", "repaired", repair->best.report != NULL, "failure",
-        text_member(draft_verification(repair->failed), "detail"), "kept", kept, "added_bytes",
-        (json_int_t)(bytes_of(outcome, "after") - bytes_of(repair->failed, "after")), "options",
-        options_plain(outcome->options), "search", search_to_json(&repair->search));
+    for (const Choice *choice = repair->changes; choice < repair->changes + n_kept; choice++)
+        json_array_append_new(kept, json_pack("{ss ss}", "name", choice->subject, "option",
+                                              choice_kind_name(choice->kind)));
+    return (Repaired){
+        n_kept,
+        json_pack("{sb so so sI so so}", "repaired", worked, "failure",
+                  text_to_json(failed->verification.detail), "kept", kept, "added_bytes",
+                  (json_int_t)last->outcome.after.bytes - (json_int_t)failed->outcome.after.bytes,
+                  "options", draft_options_to_json(last), "search", search_cost_to_json(&cost))};
 }
 
-static bool conclude(Repair *repair, Draft *draft, const Progress *progress)
+static bool conclude(Repair *repair, Draft *draft, const Progress *progress, Repaired *repaired)
 {
     Search *search = &repair->search;
 
     if (search->broken)
         return false;
-    json_t *description = describe(repair);
-    if (repair->best.report)
+    *repaired = describe(repair);
+    if (draft_exists(&repair->best))
         draft_replace(draft, &repair->best);
     else if (search->ran_out)
-        status_add(draft_verification(draft),
-                   "the repair ran out of time; raise max_repair_time (%g s)", search->budget);
+        verification_remark(&draft->verification,
+                            "the repair ran out of time; raise max_repair_time (%g s)",
+                            search->budget);
     else
-        status_add(draft_verification(draft),
-                   "keeping parts in higher precision did not repair it");
-    json_object_set_new(draft->report, "repair", description);
+        verification_remark(&draft->verification,
+                            "keeping parts in higher precision did not repair it");
 
     Check timed = draft_check(search->run, draft, progress);
-    return draft_verdict(draft) == VERDICT_FAILED || draft_verify(search->run, draft, &timed);
+    return draft->verification.verdict == VERDICT_FAILED ||
+           draft_verify(search->run, draft, &timed);
 }
 
-bool repair_draft(ModelRun *run, Draft *draft, const Progress *progress)
+bool repair_draft(ModelRun *run, Draft *draft, const Progress *progress, Repaired *repaired)
 {
     Progress searching = progress_part(progress, 0, SEARCHED),
              timing = progress_part(progress, SEARCHED, 1);
     Repair repair = {
         search_begin(run, "repair", run->pipeline->settings->max_repair_time, &searching), draft,
-        .least_bytes = WORTH_A_TRIAL * bytes_of(draft, "before")};
+        .least_bytes = WORTH_A_TRIAL * (double)draft->outcome.before.bytes};
     Trace trace = trace_error(&repair.search, draft);
     bool ok = rank_remedies(&repair, &trace) || FAIL_MEMORY(run->problem);
     size_t count = ok && repair.count ? find_shortest_run(&repair) : 0;
 
     if (count)
         drop_needless(&repair, count);
-    ok = ok && conclude(&repair, draft, &timing);
+    ok = ok && conclude(&repair, draft, &timing, repaired);
     draft_discard(&repair.best);
     free(repair.remedies);
+    free(repair.changes);
     trace_free(&trace);
     return ok;
 }

@@ -4,8 +4,13 @@
 
 #include "pipeline/draft.h"
 
-/* Replaces a failed draft by one that passes, where it finds one within max_repair_time, and adds
- * "repair" to the report. False only where the job itself must end. */
-bool repair_draft(ModelRun *run, Draft *draft, const Progress *progress);
+typedef struct {
+    size_t n_kept;
+    json_t *description; /* the report's "repair", for the caller to free */
+} Repaired;
+
+/* Replaces a failed draft by one that passes, where it finds one within max_repair_time. False only
+ * where the job itself must end. */
+bool repair_draft(ModelRun *run, Draft *draft, const Progress *progress, Repaired *repaired);
 
 #endif

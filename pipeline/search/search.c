@@ -43,16 +43,16 @@ bool search_note_failure(Search *search)
     return false;
 }
 
-bool search_make(Search *search, json_t *options, Draft *draft)
+bool search_make(Search *search, DraftOrder order, Draft *draft)
 {
     Progress progress = progress_now(search);
 
     if (!search_goes_on(search)) {
-        *draft = (Draft){.options = options};
+        *draft = (Draft){0};
         return false;
     }
     search->trials++;
-    return draft_make(search->run, options, &progress, draft) || search_note_failure(search);
+    return draft_make(search->run, order, &progress, draft) || search_note_failure(search);
 }
 
 Check search_check(const Search *search, const Draft *draft)
@@ -65,23 +65,31 @@ Check search_check(const Search *search, const Draft *draft)
     return check;
 }
 
-bool search_passes(Search *search, json_t *options, Draft *draft)
+bool search_passes(Search *search, DraftOrder order, Draft *draft)
 {
-    if (!search_make(search, options, draft))
+    if (!search_make(search, order, draft))
         return false;
 
     Check check = search_check(search, draft);
     if (!draft_verify(search->run, draft, &check))
         return search_note_failure(search);
-    if (draft_verdict(draft) == VERDICT_PASSED)
+    if (draft->verification.verdict == VERDICT_PASSED)
         return true;
     search_goes_on(search); /* a check that was cut short proves nothing */
     return false;
 }
 
-json_t *search_to_json(const Search *search)
+SearchCost search_cost(const Search *search)
 {
-    return json_pack("{si sf sf sb}", "trials", (int)search->trials, "seconds",
-                     round(seconds_spent(search) * 10) / 10, "budget_seconds", search->budget,
-                     "ran_out", search->ran_out);
+    return (SearchCost){search->trials, seconds_spent(search), search->budget, search->ran_out};
+}
+
+void search_choose_rules(Search *search, const Draft *draft, RuleFilter *wanted, ChoiceKind kind,
+                         Plan *choices)
+{
+    for (size_t i = 0; !search->broken && i < draft->outcome.n_rules; i++) {
+        const RuleOutcome *rule = &draft->outcome.rules[i];
+        if (wanted(draft, rule) && !plan_add(choices, (Choice){kind, .subject = rule->name}))
+            search->broken = !FAIL_MEMORY(search->run->problem);
+    }
 }

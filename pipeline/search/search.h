@@ -11,7 +11,7 @@ typedef struct {
     double done; /* the share of its work, where that is known */
     unsigned trials;
     bool ran_out; /* of its budget, or of the job's time */
-    bool broken;  /* the job must end, for the reason in the workshop's problem */
+    bool broken;  /* the job must end, for the reason in the run's problem */
 } Search;
 
 /* `stage` is shown as the job's for as long as the search lasts. */
@@ -22,8 +22,8 @@ double search_seconds_left(const Search *search);
 /* False from the moment that it has run out or is broken. */
 bool search_goes_on(Search *search);
 
-/* draft_make. Options that the core refuses for this model only lose their trial. */
-bool search_make(Search *search, json_t *options, Draft *draft);
+/* draft_make. A plan that the core refuses for this model only loses its trial. */
+bool search_make(Search *search, DraftOrder order, Draft *draft);
 
 /* draft_check, untimed and within the budget. */
 Check search_check(const Search *search, const Draft *draft);
@@ -32,9 +32,15 @@ Check search_check(const Search *search, const Draft *draft);
 bool search_note_failure(Search *search);
 
 /* Makes a draft and verifies it. Call draft_discard whatever it returns. */
-bool search_passes(Search *search, json_t *options, Draft *draft);
+bool search_passes(Search *search, DraftOrder order, Draft *draft);
 
-/* {"trials", "seconds", "budget_seconds", "ran_out"} */
-json_t *search_to_json(const Search *search);
+SearchCost search_cost(const Search *search);
+
+typedef bool RuleFilter(const Draft *draft, const RuleOutcome *rule);
+
+/* Adds a choice of this kind for each rule that `wanted` takes, in the order in which they run.
+ * Without memory the search is broken. */
+void search_choose_rules(Search *search, const Draft *draft, RuleFilter *wanted, ChoiceKind kind,
+                         Plan *choices);
 
 #endif

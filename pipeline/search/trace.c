@@ -24,7 +24,7 @@ typedef struct {
 typedef struct {
     json_t *listed;   /* [name, sources, adds] of each inner value, sources first */
     json_t *indices;  /* in that, by name */
-    json_t *products; /* from a value's name to the matrices whose product it is */
+    json_t *products; /* from a value's name to the indices of the matrices whose product it is */
     Inner *inners;
     size_t count;
 } Graph;
@@ -65,21 +65,19 @@ static bool build(Graph *graph)
     return graph->inners != NULL;
 }
 
-static void add_matrices(const Graph *graph, const char *product, json_t *names)
+static void add_matrices(const Graph *graph, const char *product, json_t *matrices)
 {
     if (!json_object_get(graph->products, product))
         json_object_set_new(graph->products, product, json_array());
-    json_array_extend(json_object_get(graph->products, product), names);
+    json_array_extend(json_object_get(graph->products, product), matrices);
 }
 
-static void list_products(const Graph *graph, const json_t *matrices)
+static void list_products(const Graph *graph, const OnnxfuseOutcome *outcome)
 {
-    for (size_t i = 0; i < json_array_size(matrices); i++) {
-        const json_t *matrix = json_array_get(matrices, i);
-        const json_t *outputs = json_object_get(matrix, "outputs");
-        json_auto_t *name = json_pack("[O]", json_object_get(matrix, "name"));
-        for (size_t k = 0; k < json_array_size(outputs); k++)
-            add_matrices(graph, json_string_value(json_array_get(outputs, k)), name);
+    for (size_t i = 0; i < outcome->n_matrices; i++) {
+        json_auto_t *index = json_pack("[I]", (json_int_t)i);
+        for (size_t k = 0; k < outcome->matrices[i].n_outputs; k++)
+            add_matrices(graph, outcome->matrices[i].outputs[k], index);
     }
 }
 
@@ -116,7 +114,7 @@ static bool expose_original(const Check *check, Graph *graph, const char *copy)
 }
 
 /* The child's findings, or NULL. */
-static json_t *compare_inner_values(Search *search, const Draft *failed, Graph *graph)
+static Findings *compare_inner_values(Search *search, const Draft *failed, Graph *graph)
 {
     Check check = search_check(search, failed);
     Path folder = path_format("%s/exposed", check.baseline->scratch);
@@ -124,7 +122,7 @@ static json_t *compare_inner_values(Search *search, const Draft *failed, Graph *
     Path result = path_format("%s/result.onnx", folder.text);
     OnnxfuseJob job = check_job(&check, failed->path.text, result.text);
     OnnxfuseExposure every_value = {.visit = list_inner, .context = graph};
-    json_t *findings = NULL;
+    Findings *findings = NULL;
 
     if (files_make_parents(result.text) &&
         onnxfuse_expose(&job, &every_value, &(OnnxfuseError){0}) == ONNXFUSE_OK && build(graph) &&
@@ -137,20 +135,17 @@ static json_t *compare_inner_values(Search *search, const Draft *failed, Graph *
     return findings;
 }
 
-static void take_figures(const Graph *graph, const json_t *outputs)
+static void take_figures(const Graph *graph, const Findings *findings)
 {
-    for (size_t i = 0; i < json_array_size(outputs); i++) {
-        const json_t *output = json_array_get(outputs, i);
-        const json_t *evidence = json_object_get(output, "evidence");
-        Inner *inner =
-            inner_named(graph, text_after(text_member(output, "name"), ONNXFUSE_INNER_PREFIX));
-        if (!inner || json_integer_value(json_object_get(output, "elements")) == 0)
+    for (size_t i = 0; i < findings->n_outputs; i++) {
+        const OutputFigures *output = &findings->outputs[i];
+        Inner *inner = inner_named(graph, text_after(output->name, ONNXFUSE_INNER_PREFIX));
+        if (!inner || output->elements == 0)
             continue;
         inner->measured = true;
-        inner->relative = json_number_value(json_object_get(output, "cosine_distance"));
-        inner->absolute = json_number_value(json_object_get(evidence, "squared_error"));
-        inner->huge =
-            json_number_value(json_object_get(evidence, "magnitude")) > NEAR_FLOAT16_LIMIT;
+        inner->relative = output->cosine_distance;
+        inner->absolute = output->squared_error;
+        inner->huge = output->magnitude > NEAR_FLOAT16_LIMIT;
     }
 }
 
@@ -183,14 +178,14 @@ static void fill_gaps(const Graph *graph)
 }
 
 /* The outputs that failed come first; then whatever else nothing reads. */
-static void seed(const Graph *graph, const json_t *outputs)
+static void seed(const Graph *graph, const Verification *verification)
 {
     for (Inner *inner = graph->inners; inner < graph->inners + graph->count; inner++)
         inner->share = inner->is_source ? 0 : inner->relative;
-    for (size_t i = 0; i < json_array_size(outputs); i++) {
-        const json_t *output = json_array_get(outputs, i);
-        Inner *inner = inner_named(graph, text_member(output, "name"));
-        if (inner && status_of(output) == VERDICT_FAILED)
+    for (size_t i = 0; verification->outputs && i < verification->findings->n_outputs; i++) {
+        const JudgedOutput *output = &verification->outputs[i];
+        Inner *inner = inner_named(graph, output->figures->name);
+        if (inner && output->verdict == VERDICT_FAILED)
             inner->share = 1;
     }
 }
@@ -210,18 +205,15 @@ static double weight_in(const Inner *inner, const Inner *source)
     return (inner->adds ? source->absolute : source->relative) + FLT_MIN;
 }
 
-static void hand_back(const Graph *graph, const Inner *inner, json_t *shares)
+static void hand_back(const Graph *graph, const Inner *inner, double *shares)
 {
     const json_t *matrices = json_object_get(graph->products, inner->name);
     double own = inner->share * own_share(graph, inner), weights = 0;
     Inner *source;
 
-    for (size_t i = 0; i < json_array_size(matrices); i++) {
-        const char *matrix = json_string_value(json_array_get(matrices, i));
-        json_object_set_new(shares, matrix,
-                            json_real(json_number_value(json_object_get(shares, matrix)) +
-                                      own / (double)json_array_size(matrices)));
-    }
+    for (size_t i = 0; i < json_array_size(matrices); i++)
+        shares[json_integer_value(json_array_get(matrices, i))] +=
+            own / (double)json_array_size(matrices);
     FOR_SOURCES(source, graph, inner)
     weights += weight_in(inner, source);
     FOR_SOURCES(source, graph, inner)
@@ -244,24 +236,25 @@ Trace trace_error(Search *search, const Draft *failed)
 {
     json_auto_t *listed = json_array(), *indices = json_object(), *products = json_object();
     Graph graph = {listed, indices, products, .count = 0};
-    Trace trace = {json_object(), json_array()};
+    Trace trace = {calloc(failed->outcome.n_matrices + 1, sizeof(double)), json_array()};
 
-    list_products(&graph, json_object_get(failed->report, "matrices"));
-    json_auto_t *findings = compare_inner_values(search, failed, &graph);
-    if (json_object_get(findings, "outputs")) {
-        take_figures(&graph, json_object_get(findings, "outputs"));
+    list_products(&graph, &failed->outcome);
+    Findings *findings = compare_inner_values(search, failed, &graph);
+    if (trace.shares && findings && findings->compared) {
+        take_figures(&graph, findings);
         fill_gaps(&graph);
-        seed(&graph, json_object_get(draft_verification(failed), "outputs"));
+        seed(&graph, &failed->verification);
         for (size_t i = graph.count; i--;)
             hand_back(&graph, &graph.inners[i], trace.shares);
         list_overflows(&graph, trace.overflows);
     }
+    findings_free(findings);
     free(graph.inners);
     return trace;
 }
 
 void trace_free(Trace *trace)
 {
-    json_decref(trace->shares);
+    free(trace->shares);
     json_decref(trace->overflows);
 }

@@ -6,11 +6,12 @@
 #include "pipeline/search/search.h"
 
 typedef struct {
-    json_t *shares;    /* from each matrix's name to its share of the outputs' error */
+    double
+        *shares; /* of the outputs' error, for each of the draft's matrices; NULL without memory */
     json_t *overflows; /* the values that float16 cannot hold, and those made from them */
 } Trace;
 
-/* Where the inner values cannot be had, the trace is empty. Call trace_free. */
+/* Where the inner values cannot be had, the shares are 0. Call trace_free. */
 Trace trace_error(Search *search, const Draft *failed);
 void trace_free(Trace *trace);
 

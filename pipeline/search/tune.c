@@ -1,11 +1,8 @@
 #include "pipeline/search/tune.h"
 
-#include "pipeline/options.h"
-#include "pipeline/search/rules.h"
 #include "pipeline/search/search.h"
 
 #include <math.h>
-#include <string.h>
 
 #define RACED 0.85 /* on the progress bar; the rest is for verifying the winner */
 
@@ -26,80 +23,84 @@ typedef struct {
 
 static const Draft *leader_of(const Tournament *tournament)
 {
-    return tournament->leader.report ? &tournament->leader : tournament->first;
+    return draft_exists(&tournament->leader) ? &tournament->leader : tournament->first;
 }
 
 static bool is_same_model(const Draft *a, const Draft *b)
 {
-    return json_equal(json_object_get(a->report, "after"), json_object_get(b->report, "after"));
+    const ModelSize *one = &a->outcome.after, *other = &b->outcome.after;
+
+    return one->bytes == other->bytes && one->operators == other->operators;
 }
 
-static double geometric_mean(const json_t *timings, const char *key)
+/* A challenger against the leader, over all sets. */
+typedef struct {
+    double speedup; /* the geometric mean */
+    bool wins;
+} Score;
+
+static Score score_of(const Findings *race)
 {
-    double logarithms = 0;
+    double logarithms = 0, low_logarithms = 0;
+    bool loses_any = false;
 
-    for (size_t i = 0; i < json_array_size(timings); i++)
-        logarithms += log(json_number_value(json_object_get(json_array_get(timings, i), key)));
-    return exp(logarithms / (double)json_array_size(timings));
+    for (const Timing *set = race->timings; set < race->timings + race->n_timings; set++) {
+        logarithms += log(set->speedup);
+        low_logarithms += log(set->speedup_low);
+        loses_any |= set->speedup_high < MOST_LOSS;
+    }
+    double speedup = exp(logarithms / (double)race->n_timings);
+    return (Score){speedup, !loses_any && speedup >= LEAST_GAIN && low_logarithms > 0};
 }
 
-static bool wins(const json_t *timings)
+/* Takes over `sets`. Each figure is on the default's scale, however the machine's load changed. */
+static void list_candidate(Tournament *tournament, const char *name, const Draft *draft,
+                           Score score, json_t *sets)
 {
-    for (size_t i = 0; i < json_array_size(timings); i++)
-        if (json_number_value(json_object_get(json_array_get(timings, i), "speedup_high")) <
-            MOST_LOSS)
-            return false;
-    return geometric_mean(timings, "speedup") >= LEAST_GAIN &&
-           geometric_mean(timings, "speedup_low") > 1;
+    double speedup = tournament->lead * score.speedup;
+    double ms = verification_latency(&tournament->first->verification)->after_ms / speedup;
+
+    json_array_append_new(tournament->candidates,
+                          json_pack("{ss sI sf sf sb so*}", "name", name, "nodes",
+                                    (json_int_t)draft->outcome.after.nodes, "ms", ms, "speedup",
+                                    speedup, "kept", score.wins, "sets", sets));
 }
 
-/* The challenger's timings against the leader, or NULL. */
-static json_t *race(const Tournament *tournament, Search *search, const Draft *challenger)
+/* Makes the challenger the leader if it wins. Returns whether it was timed. */
+static bool race(Tournament *tournament, Search *search, const char *name, Draft *challenger)
 {
     Check check = search_check(search, challenger);
 
     check.timed = true;
-    json_auto_t *findings = check_run(&check, TASK_RACE, leader_of(tournament)->path.text,
-                                      challenger->path.text, search->run->problem);
-    json_t *timings = json_object_get(findings, "timings");
+    Findings *findings = check_run(&check, TASK_RACE, leader_of(tournament)->path.text,
+                                   challenger->path.text, search->run->problem);
     if (!findings)
-        search_note_failure(search);
-    return json_array_size(timings) ? json_incref(timings) : NULL;
+        return search_note_failure(search);
+
+    bool timed = findings->n_timings > 0;
+    Score score = timed ? score_of(findings) : (Score){0};
+    if (timed)
+        list_candidate(tournament, name, challenger, score, findings_timings_json(findings));
+    if (score.wins) {
+        tournament->lead *= score.speedup;
+        draft_replace(&tournament->leader, challenger);
+    }
+    findings_free(findings);
+    return timed;
 }
 
-/* Takes over `name`. Each figure is on the default's scale, however the machine's load changed. */
-static void list_candidate(Tournament *tournament, json_t *name, double speedup, json_t *timings)
-{
-    const json_t *latency = json_object_get(draft_verification(tournament->first), "latency");
-
-    json_array_append_new(
-        tournament->candidates,
-        json_pack("{so sf sf sb sO*}", "name", name, "ms",
-                  json_number_value(json_object_get(latency, "after_ms")) / speedup, "speedup",
-                  speedup, "kept", !timings || wins(timings), "sets", timings));
-}
-
-/* Takes over `name` and `options`. Returns whether it was timed, or is the leader already. */
-static bool challenge(Tournament *tournament, Search *search, json_t *name, json_t *options)
+/* Returns whether it was timed, or is the leader already. */
+static bool challenge(Tournament *tournament, Search *search, const char *name, DraftOrder order)
 {
     double start = progress_clock();
     Draft challenger;
-    bool made = search_make(search, options, &challenger);
-    bool leads = made && is_same_model(&challenger, leader_of(tournament));
-    json_auto_t *timings = made && !leads ? race(tournament, search, &challenger) : NULL;
+    bool had_turn = search_make(search, order, &challenger) &&
+                    (is_same_model(&challenger, leader_of(tournament)) ||
+                     race(tournament, search, name, &challenger));
 
-    if (timings) {
-        double speedup = tournament->lead * geometric_mean(timings, "speedup");
-        list_candidate(tournament, json_incref(name), speedup, timings);
-        if (wins(timings)) {
-            tournament->lead = speedup;
-            draft_replace(&tournament->leader, &challenger);
-        }
-    }
-    json_decref(name);
     draft_discard(&challenger);
     tournament->longest_race = fmax(tournament->longest_race, progress_clock() - start);
-    return leads || timings;
+    return had_turn;
 }
 
 /* Leaves room for the original's race, so that this seldom passes the budget. */
@@ -111,63 +112,62 @@ static bool has_time_for_another(Tournament *tournament)
 }
 
 /* Returns whether each had its turn. */
-static bool try_each(Tournament *tournament, const char *option, const json_t *rules, double share)
+static bool try_each(Tournament *tournament, const Plan *changes)
 {
-    for (size_t i = 0; i < json_array_size(rules); i++) {
-        const char *rule = json_string_value(json_array_get(rules, i));
+    for (size_t i = 0; i < changes->count; i++) {
+        const Choice *change = &changes->at[i];
         if (!has_time_for_another(tournament))
             return false;
-        json_t *options = json_deep_copy(leader_of(tournament)->options);
-        options_switch_rule(options, option, rule);
-        challenge(tournament, &tournament->search, json_sprintf("%s=%s", option, rule), options);
-        tournament->search.done += share;
+        challenge(tournament, &tournament->search,
+                  PATH("%s=%s", choice_kind_name(change->kind), change->subject),
+                  draft_variant(leader_of(tournament), change, 1));
+        tournament->search.done += 1 / (double)(changes->count + 1);
     }
     return true;
 }
 
-/* It always gets its race, so that the result is never slower than the original. */
-static void try_original_form(Tournament *tournament, const json_t *rules)
+/* Not what the user asked for: a rule that they forced, or one of their lower precision. */
+static bool is_optional(const Draft *first, const RuleOutcome *rule)
 {
-    json_t *options = json_deep_copy(tournament->first->options);
-
-    for (size_t i = 0; i < json_array_size(rules); i++)
-        options_switch_rule(options, "disable", json_string_value(json_array_get(rules, i)));
-    tournament->overtime.done = 1;
-    tournament->original_raced =
-        challenge(tournament, &tournament->overtime, json_string("original"), options);
+    return !rule->is_lossy && !plan_has(&first->plan, CHOICE_FORCE, rule->name);
 }
 
-/* The rules of a lower precision are what the user asked for. They are those that an exact draft
- * does without. */
-static json_t *exact_report(Tournament *tournament)
+static bool has_fused(const Draft *first, const RuleOutcome *rule)
+{
+    return is_optional(first, rule) && rule->count && !rule->is_cleanup;
+}
+
+static bool is_forcible(const Draft *first, const RuleOutcome *rule)
+{
+    return has_fused(first, rule) || (is_optional(first, rule) && rule->was_unprofitable);
+}
+
+/* It always gets its race, so that the result is never slower than the original. Rules that did not
+ * fire are off too, as they would take the place of those that did. */
+static void try_original_form(Tournament *tournament)
 {
     const Draft *first = tournament->first;
-    Draft exact;
+    Plan off = {0};
 
-    if (options_have(first->options, "precision", "keep"))
-        return json_incref(first->report);
-    json_t *report = search_make(&tournament->overtime, options_exact(first->options), &exact)
-                         ? json_incref(exact.report)
-                         : NULL;
-    draft_discard(&exact);
-    return report;
+    tournament->overtime.done = 1;
+    search_choose_rules(&tournament->overtime, first, is_optional, CHOICE_DISABLE, &off);
+    tournament->original_raced = challenge(tournament, &tournament->overtime, "original",
+                                           draft_variant(first, off.at, off.count));
+    plan_free(&off);
 }
 
 static void hold(Tournament *tournament)
 {
     Search *search = &tournament->search, *overtime = &tournament->overtime;
-    json_auto_t *report = exact_report(tournament);
-    json_auto_t *forcible = rules_select(report, RULE_FUSED | RULE_UNPROFITABLE, true);
-    json_auto_t *fused = rules_select(report, RULE_FUSED, true);
-    json_auto_t *fired = rules_select(report, RULE_FUSED | RULE_CLEANED, true);
-    double share = 1 / (double)(json_array_size(forcible) + json_array_size(fused) + 1);
+    Plan changes = {0};
 
-    list_candidate(tournament, json_string("default"), 1, NULL);
-    search->broken = overtime->broken;
-    bool all_raced = try_each(tournament, "force", forcible, share) &&
-                     try_each(tournament, "disable", fused, share) && search_goes_on(search);
+    list_candidate(tournament, "default", tournament->first, (Score){1, true}, NULL);
+    search_choose_rules(search, tournament->first, is_forcible, CHOICE_FORCE, &changes);
+    search_choose_rules(search, tournament->first, has_fused, CHOICE_DISABLE, &changes);
+    bool all_raced = try_each(tournament, &changes) && search_goes_on(search);
+    plan_free(&changes);
     if (!search->broken)
-        try_original_form(tournament, fired);
+        try_original_form(tournament);
     search->trials += overtime->trials;
     search->broken |= overtime->broken;
     search->ran_out |= !all_raced || overtime->ran_out;
@@ -181,17 +181,16 @@ static const char *verify_winner(Tournament *tournament, Draft *draft, const Pro
 
     if (tournament->search.broken)
         return NULL;
-    if (!leader->report)
+    if (!draft_exists(leader))
         return "no candidate was clearly faster than the default";
 
     Check check = draft_check(run, leader, progress);
     if (!draft_verify(run, leader, &check))
         return NULL;
-    if (draft_verdict(leader) > draft_verdict(draft)) {
+    if (leader->verification.verdict > draft->verification.verdict) {
         tournament->lead = 1;
         return "the fastest candidate did not verify, so the default stays";
     }
-    json_object_set(leader->report, "repair", json_object_get(draft->report, "repair"));
     draft_replace(draft, leader);
     return "a candidate was faster than the default";
 }
@@ -214,18 +213,17 @@ static json_t *explain(const Tournament *tournament, const char *outcome)
     return json_string(detail);
 }
 
-static bool give_up(const Draft *draft)
+static bool give_up(const Draft *draft, Tuned *tuned)
 {
     const char *detail = "nothing was tuned, since verification could not time the model here";
 
-    json_array_append_new(json_object_get(draft->report, "warnings"), json_string(detail));
-    json_object_set_new(draft->report, "tuning",
-                        json_pack("{ss s[] so}", "detail", detail, "candidates", "options",
-                                  options_plain(draft->options)));
+    json_array_append_new(draft->outcome.warnings, json_string(detail));
+    tuned->description = json_pack("{ss s[] so}", "detail", detail, "candidates", "options",
+                                   draft_options_to_json(draft));
     return true;
 }
 
-bool tune_draft(ModelRun *run, Draft *draft, const Progress *progress)
+bool tune_draft(ModelRun *run, Draft *draft, const Progress *progress, Tuned *tuned)
 {
     Progress racing = progress_part(progress, 0, RACED),
              verifying = progress_part(progress, RACED, 1);
@@ -235,18 +233,18 @@ bool tune_draft(ModelRun *run, Draft *draft, const Progress *progress)
         search_begin(run, "tune", INFINITY, &racing), .first = draft, .lead = 1,
         .candidates = candidates};
 
-    if (!json_object_get(draft_verification(draft), "latency"))
-        return give_up(draft);
+    if (!verification_latency(&draft->verification))
+        return give_up(draft, tuned);
     hold(&tournament);
 
-    json_auto_t *search = search_to_json(&tournament.search);
+    SearchCost cost = search_cost(&tournament.search);
     const char *detail = verify_winner(&tournament, draft, &verifying);
     draft_discard(&tournament.leader);
     if (detail)
-        json_object_set_new(draft->report, "tuning",
-                            json_pack("{so sf so sO sO}", "detail", explain(&tournament, detail),
-                                      "speedup", tournament.lead, "options",
-                                      options_plain(draft->options), "candidates", candidates,
-                                      "search", search));
+        *tuned =
+            (Tuned){json_array_size(candidates),
+                    json_pack("{so sf so sO so}", "detail", explain(&tournament, detail), "speedup",
+                              tournament.lead, "options", draft_options_to_json(draft),
+                              "candidates", candidates, "search", search_cost_to_json(&cost))};
     return detail != NULL;
 }

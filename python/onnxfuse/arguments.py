@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 PathLike: TypeAlias = "str | os.PathLike[str]"
 Source: TypeAlias = "PathLike | ModelProto"
 Inputs: TypeAlias = "Mapping[str, ArrayLike] | Iterable[Mapping[str, ArrayLike]]"
-Option: TypeAlias = "PathLike | float | Mapping[str, int] | Iterable[str] | None"
+Option: TypeAlias = "PathLike | float | Mapping[str, object] | Iterable[str] | None"
 
 SIZE_THRESHOLD = 1024  # bytes from which a tensor is external, in ONNX Runtime's optimizer and here
 
@@ -32,6 +33,16 @@ def option_pairs(options: Mapping[str, Option]) -> Iterator[tuple[str, str]]:
             yield name, ",".join(value)
         elif value is not None:
             yield name, str(value)
+
+
+def plan_path(plan: Option, folder: Path) -> Path | None:
+    """A plan or a report that is no file yet is saved in `folder`."""
+    if isinstance(plan, Mapping):
+        (folder / "plan.json").write_text(json.dumps(plan))
+        return folder / "plan.json"
+    if not isinstance(plan, str | os.PathLike | None):
+        raise TypeError(f"expected a plan, a report or the path of one, not {type(plan).__name__}")
+    return None if plan is None else Path(plan)
 
 
 def save_with_data_file(

@@ -17,12 +17,12 @@ from http.client import HTTPException, HTTPResponse
 from pathlib import Path
 from typing import Any, TypeVar
 
-from onnxfuse.arguments import Inputs, Option, PathLike, Source, option_pairs
+from onnxfuse.arguments import Inputs, Option, PathLike, Source, option_pairs, plan_path
 from onnxfuse.destination import check_destination, keep_private, put_in_place
 from onnxfuse.doubts import check_may_replace_original, warn_of_doubts
 from onnxfuse.progress import Watcher, watching
 from onnxfuse.results import Error, Result
-from onnxfuse.transfer import BLOCK_SIZE, body_of, restore_report, without_marks
+from onnxfuse.transfer import BLOCK_SIZE, PLAN, body_of, restore_report, with_plan, without_marks
 
 Job = dict[str, Any]
 Answer = TypeVar("Answer")
@@ -71,8 +71,10 @@ class Client:
                     raise ConnectionError(f"the daemon does not answer ({fault}); {advice}") from fault
             time.sleep(POLL_SECONDS)
 
-    def _open(self, method: str, path: str, body: Iterable[bytes] | None = None) -> HTTPResponse:
-        request = urllib.request.Request(self.url + path, body, method=method)
+    def _open(
+        self, method: str, path: str, body: Iterable[bytes] | None = None, headers: dict[str, str] | None = None
+    ) -> HTTPResponse:
+        request = urllib.request.Request(self.url + path, body, headers or {}, method=method)
         if self.token:
             request.add_unredirected_header("Authorization", f"Bearer {self.token}".encode().decode("latin-1"))
         try:
@@ -81,15 +83,21 @@ class Client:
             raise error_of(refusal) from None
         return response
 
-    def _call(self, method: str, path: str, body: Iterable[bytes] | None = None) -> Job:
-        with self._open(method, path, body) as response:
+    def _call(
+        self, method: str, path: str, body: Iterable[bytes] | None = None, headers: dict[str, str] | None = None
+    ) -> Job:
+        with self._open(method, path, body, headers) as response:
             return dict(json.load(response))
 
     def submit(self, source: Source, *, inputs: Inputs | None = None, **options: Option) -> str:
         """Uploads a model, an archive or a folder, and returns the job's ID. Send external data by its folder."""
-        query = urllib.parse.urlencode(list(option_pairs(options)))
         with tempfile.TemporaryDirectory(prefix="onnxfuse-") as scratch:
-            return str(self._call("POST", f"/jobs?{query}", body_of(source, inputs, Path(scratch)))["id"])
+            body, headers = body_of(source, inputs, Path(scratch)), None
+            if plan := plan_path(options.get("plan"), Path(scratch)):
+                body, headers = with_plan(body, plan)
+                options["plan"] = PLAN
+            query = urllib.parse.urlencode(list(option_pairs(options)))
+            return str(self._call("POST", f"/jobs?{query}", body, headers)["id"])
 
     def job(self, job_id: str) -> Job:
         return self._call("GET", f"/jobs/{job_id}")

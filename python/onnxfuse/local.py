@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from onnxfuse import program
-from onnxfuse.arguments import Inputs, Option, PathLike, Source, option_pairs, path_of, save_inputs
+from onnxfuse.arguments import Inputs, Option, PathLike, Source, option_pairs, path_of, plan_path, save_inputs
 from onnxfuse.doubts import warn_of_doubts
 from onnxfuse.progress import Watcher
 from onnxfuse.results import Report, Result
@@ -15,7 +15,8 @@ from onnxfuse.results import Report, Result
 
 def flags_of(options: Mapping[str, Option], inputs: Inputs | None, scratch: Path) -> list[str]:
     feeds = None if inputs is None else save_inputs(inputs, scratch / "feeds")
-    return [f"--{name}={value}" for name, value in option_pairs({"feeds": feeds, **options})]
+    plan = plan_path(options.get("plan"), scratch)
+    return [f"--{name}={value}" for name, value in option_pairs({"feeds": feeds, **options, "plan": plan})]
 
 
 def run_optimize(source: Path, destination: PathLike, flags: list[str], progress: Watcher | bool | None) -> Result:
@@ -36,7 +37,8 @@ def optimize(
     """Optimizes a model or an export folder into `destination`, and verifies it with the installed onnxruntime.
 
     `inputs` is one dictionary of arrays to verify with, or several. `options` are the job options,
-    such as precision="int8", dim={"batch": 1} or disable=["gelu"]. Raises `Error`.
+    such as precision="int8", dim={"batch": 1} or disable=["gelu"]. `plan` takes an earlier result's report,
+    and makes its bytes again. Raises `Error`.
     """
     with tempfile.TemporaryDirectory(prefix="onnxfuse-") as folder:
         scratch = Path(folder)

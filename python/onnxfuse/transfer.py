@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import secrets
 import shutil
 import tarfile
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ GIVEN_MARK = ".onnxfuse-given"  # a file in each set that came from `inputs`
 LONE_MARK = ".onnxfuse-lone"  # a file beside a model that came without a folder
 ASIDE_SUFFIX = ".onnxfuse-aside"  # hides a folder's own sets, and its numbered reports, from the daemon
 
+PLAN = "plan.json"
 REPORT = "report.json"
 NUMBERED_REPORT = r"^report\.json\.\d+(?=/|$)"
 LEFT_OUT = re.compile(r"\.git|\.onnxfuse-.{6,}")  # the second is what a killed job leaves
@@ -101,6 +103,18 @@ def body_of(source: Source, inputs: Inputs | None, scratch: Path) -> Iterator[by
     if inputs is None:
         return blocks_of(path) if is_lone else tar_of(files)
     return tar_of(with_inputs(as_folder(path, scratch) if is_lone else files, given_files(inputs, scratch / "feeds")))
+
+
+def with_plan(body: Iterator[bytes], plan: Path) -> tuple[Iterator[bytes], dict[str, str]]:
+    """A form of the plan and the body, and its headers. The daemon tells an archive by its content."""
+    boundary = secrets.token_hex(16)
+
+    def head(name: str) -> bytes:
+        return f'--{boundary}\r\nContent-Disposition: form-data; name="file"; filename="{name}"\r\n\r\n'.encode()
+
+    opening = head(PLAN) + plan.read_bytes() + b"\r\n" + head("model.onnx")
+    form = itertools.chain([opening], body, [f"\r\n--{boundary}--\r\n".encode()])
+    return form, {"Content-Type": f"multipart/form-data; boundary={boundary}"}
 
 
 def restore_report(folder: Path, members: list[str]) -> None:

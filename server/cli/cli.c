@@ -107,6 +107,15 @@ bool cli_take_feeds(const Argument *flag, const char **feeds, Problem *problem)
                 "--feeds names no inputs: '%s' has no test_data_set_0/input_0.pb", flag->value);
 }
 
+bool cli_read_plans(const json_t *options, PlanFile **plans, Problem *problem)
+{
+    json_auto_t *path = options_value(options, "plan");
+    OnnxfuseError error;
+
+    *plans = path ? plan_file_read(json_string_value(path), &error) : NULL;
+    return !path || *plans || FAIL_CORE(problem, &error);
+}
+
 int cli_fail(const Problem *problem, int status)
 {
     if (status == EXIT_USAGE)

@@ -2,6 +2,7 @@
 #ifndef SERVER_CLI_CLI_H
 #define SERVER_CLI_CLI_H
 
+#include "api/internal.h"
 #include "server/settings.h"
 #include "support/files.h"
 
@@ -34,6 +35,9 @@ bool cli_take_job_flag(const Argument *flag, Settings *settings, json_t *options
 
 /* --feeds, the folder of the user's inputs. */
 bool cli_take_feeds(const Argument *flag, const char **feeds, Problem *problem);
+
+/* Reads the file that --plan names, if any. The caller frees it with plan_file_free. */
+bool cli_read_plans(const json_t *options, PlanFile **plans, Problem *problem);
 
 /* progress.c: shows how far a command is, and stops it on a signal. */
 typedef struct {

@@ -1,5 +1,4 @@
 /* onnxfuse optimize: one job, without the daemon. */
-#include "pipeline/folder.h"
 #include "pipeline/options.h"
 #include "server/cli/cli.h"
 #include "server/cli/ort_flags.h"
@@ -21,6 +20,7 @@ typedef struct {
     ProgressDisplay display;
     Settings settings;
     json_t *options;
+    PlanFile *plans;
 } Command;
 
 static bool take_argument(Command *command, const Argument *argument, Problem *problem)
@@ -95,23 +95,25 @@ static bool prepare_packing(Command *command, Problem *problem)
            options_add(command->options, "tokens", "unpadded", problem);
 }
 
-static bool is_packed(const json_t *report)
+static bool is_packed(const OnnxfuseOutcome *outcome)
 {
-    const json_t *fusions = json_object_get(report, "fusions");
-
-    for (size_t i = 0; i < json_array_size(fusions); i++)
-        if (strcmp(text_member(json_array_get(fusions, i), "rule"), "padded-tokens") == 0)
-            return true;
+    for (size_t i = 0; i < outcome->n_rules; i++)
+        if (strcmp(outcome->rules[i].name, "padded-tokens") == 0)
+            return outcome->rules[i].count > 0;
     return false;
 }
 
-static void tell_unpacked(const char *report)
+/* "" for the only one. */
+static const char *name_of_model(const JobResult *result, size_t index)
 {
-    json_auto_t *reports = folder_split_report(report);
+    return result->n_models > 1 ? result->models[index].path : "";
+}
 
-    for (size_t i = 0; i < json_array_size(reports); i++) {
-        const char *path = text_member(json_array_get(reports, i), "path");
-        if (!is_packed(json_array_get(reports, i)))
+static void tell_unpacked(const JobResult *result)
+{
+    for (size_t i = 0; i < result->n_models; i++) {
+        const char *path = name_of_model(result, i);
+        if (!is_packed(&result->models[i].outcome))
             fprintf(stderr,
                     "onnxfuse: --convert_to_packing_mode packed nothing%s%s: it needs a mask that "
                     "hides the padding from every output, or --tokens unpadded\n",
@@ -175,25 +177,19 @@ static bool check_report_path(const char *path, Problem *problem)
            FAIL_ERRNO(problem, "cannot write the report '%s'", path);
 }
 
-static void print_hints(const json_t *report)
+static void print_hints(const char *path, const OnnxfuseOutcome *outcome)
 {
-    const json_t *hints = json_object_get(report, "hints");
-    const char *path = text_member(report, "path");
-
-    for (size_t i = 0; i < json_array_size(hints); i++)
-        fprintf(stderr, "hint: %s%s--%s: %s\n", path, *path ? ": " : "",
-                text_member(json_array_get(hints, i), "option"),
-                text_member(json_array_get(hints, i), "detail"));
+    for (size_t i = 0; i < outcome->n_hints; i++)
+        fprintf(stderr, "hint: %s%s--%s: %s\n", path, *path ? ": " : "", outcome->hints[i].option,
+                outcome->hints[i].detail);
 }
 
 /* Scripts get the one line alone. */
-static void print_outcome(const OnnxfuseResult *result, bool for_person)
+static void print_outcome(const JobResult *result, bool for_person)
 {
-    json_auto_t *reports = for_person ? folder_split_report(result->report) : NULL;
-
     fprintf(stderr, "%s\n", result->summary);
-    for (size_t i = 0; i < json_array_size(reports); i++)
-        print_hints(json_array_get(reports, i));
+    for (size_t i = 0; for_person && i < result->n_models; i++)
+        print_hints(name_of_model(result, i), &result->models[i].outcome);
 }
 
 static const char *report_file(const Command *command)
@@ -205,8 +201,8 @@ static bool run_job(Command *command, Problem *problem)
 {
     Pipeline pipeline = {&command->settings.job, command->options,
                          progress_begin(cli_show_progress, &command->display),
-                         .feeds = command->feeds};
-    OnnxfuseResult result = {0};
+                         .feeds = command->feeds, .plans = command->plans};
+    JobResult result = {0};
     struct stat status;
 
     if (!check_report_path(report_file(command), problem) ||
@@ -223,10 +219,10 @@ static bool run_job(Command *command, Problem *problem)
     if (result.report && command->report) /* also where verification refused the model */
         ok &= write_report(command, result.report, ok ? problem : &(Problem){0});
     if (ok && command->packs)
-        tell_unpacked(result.report);
+        tell_unpacked(&result);
     if (ok)
         print_outcome(&result, command->display.style == SHOW_AUTO && isatty(STDERR_FILENO));
-    free(result.report);
+    result_free(&result);
     return ok;
 }
 
@@ -250,7 +246,8 @@ static bool run_command(Command *command, Problem *problem)
     const char *report = report_file(command);
     FileList made = {0};
 
-    if (!prepare_packing(command, problem))
+    if (!cli_read_plans(command->options, &command->plans, problem) ||
+        !prepare_packing(command, problem))
         return false;
     cli_catch_stop_signals();
     bool ok = make_parents(path_without_final_slash(command->output).text, &made, problem) &&
@@ -274,6 +271,7 @@ int cli_optimize(const Arguments *arguments)
     else if (!run_command(&command, &problem))
         status = cli_fail(&problem, EXIT_FAILED);
 
+    plan_file_free(command.plans);
     settings_free(&command.settings);
     return cli_pass_signal_on(status);
 }

@@ -106,7 +106,7 @@ static bool take_place(const char *draft, const char *output, Problem *problem)
 }
 
 bool output_folder_run(const Pipeline *pipeline, const char *input, const char *output,
-                       OnnxfuseResult *result, Problem *problem)
+                       JobResult *result, Problem *problem)
 {
     Path place, scratch;
     bool exists = realpath(output, place.text) != NULL;

@@ -7,6 +7,6 @@
 
 /* pipeline_run, for a folder. */
 bool output_folder_run(const Pipeline *pipeline, const char *input, const char *output,
-                       OnnxfuseResult *result, Problem *problem);
+                       JobResult *result, Problem *problem);
 
 #endif

@@ -22,6 +22,7 @@ static bool spare(const char *path, const char *folder, const FileList *inputs, 
     return true;
 }
 
+/* Only its content tells a report of an earlier run from a file of the user's. */
 static bool is_earlier_report(const char *path)
 {
     json_auto_t *document = json_load_file(path, 0, NULL);

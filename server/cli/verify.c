@@ -1,7 +1,7 @@
 /* onnxfuse verify: the check of a job, for two models that already exist. */
 #include "pipeline/verify.h"
-#include "pipeline/draft.h"
 #include "pipeline/options.h"
+#include "pipeline/pipeline.h"
 #include "server/cli/cli.h"
 #include "support/files.h"
 
@@ -107,66 +107,70 @@ static ShortText stamped_min_runtime(const char *path)
     return release;
 }
 
-/* As a job's draft, so that a library older than the result's min_runtime is told as it is there.
- */
-static json_t *verify_as_draft(const Check *check, Problem *problem)
-{
-    json_auto_t *report =
-        json_pack("{so}", "min_runtime", text_to_json(stamped_min_runtime(check->result).text));
-    Draft draft = {.report = report};
-
-    return draft_verify(&(ModelRun){.problem = problem}, &draft, check)
-               ? json_incref(draft_verification(&draft))
-               : NULL;
-}
-
-static json_t *compare(Command *command, Problem *problem)
+static bool compare(const Command *command, const Pipeline *pipeline,
+                    const OnnxfuseOptions *options, Verification *verification, Problem *problem)
 {
     const char *temporary = getenv("TMPDIR");
     Path scratch = path_format("%s/onnxfuse-XXXXXX", temporary ? temporary : P_tmpdir);
 
     cli_catch_stop_signals();
-    if (!mkdtemp(scratch.text)) {
-        problem_set_errno(problem, "cannot create '%s'", scratch.text);
-        return NULL;
-    }
-    Baseline baseline = {&command->settings.job, command->models[0], command->feeds,
+    if (!mkdtemp(scratch.text))
+        return FAIL_ERRNO(problem, "cannot create '%s'", scratch.text);
+
+    Baseline baseline = {pipeline->settings, command->models[0], command->feeds,
                          .scratch = scratch.text};
-    json_t *verification = verify_as_draft(
-        &(Check){.baseline = &baseline,
-                 .result = command->models[1],
-                 .options = command->options,
-                 .timed = true,
-                 .deadline = progress_clock() + command->settings.job.max_verify_time,
-                 .progress = progress_begin(cli_show_progress, &command->display)},
-        problem);
-    cli_clear_progress(&command->display);
+    ShortText min_runtime = stamped_min_runtime(command->models[1]);
+    Check check = {.baseline = &baseline,
+                   .result = command->models[1],
+                   .min_runtime = min_runtime.text,
+                   .options = options,
+                   .timed = true,
+                   .deadline = progress_clock() + pipeline->settings->max_verify_time,
+                   .progress = pipeline->progress};
+    bool ok = verify_result(&check, verification, problem);
     baseline_free(&baseline);
     files_remove_tree(scratch.text);
-    return verification;
+    return ok;
+}
+
+static bool tell_verdict(const Verification *verification, Problem *problem)
+{
+    json_auto_t *misfit = verification_misfit(verification);
+    json_auto_t *document = verification_to_json(verification);
+
+    if (misfit)
+        fprintf(stderr, "onnxfuse: %s\n", json_string_value(misfit));
+    if (json_dumpf(document, stdout, JSON_INDENT(2) | JSON_DIGITS) != 0 || puts("") < 0 ||
+        fflush(stdout) != 0)
+        return FAIL_ERRNO(problem, "cannot write the verdict");
+    return verification->verdict == VERDICT_PASSED ||
+           FAIL(problem,
+                verification->verdict == VERDICT_FAILED ? PROBLEM_VERIFICATION_FAILED
+                                                        : PROBLEM_NOT_VERIFIED,
+                "%s", verification->detail);
 }
 
 static bool run_command(Command *command, Problem *problem)
 {
+    PlanFile *plans;
+
     if (!check_model_path(command->models[0], problem) ||
-        !check_model_path(command->models[1], problem))
+        !check_model_path(command->models[1], problem) ||
+        !cli_read_plans(command->options, &plans, problem))
         return false;
 
-    json_auto_t *verification = compare(command, problem);
-    json_auto_t *misfit = verification_misfit(verification);
-    if (misfit)
-        fprintf(stderr, "onnxfuse: %s\n", json_string_value(misfit));
-    if (!verification)
-        return false;
-    if (json_dumpf(verification, stdout, JSON_INDENT(2) | JSON_DIGITS) != 0 || puts("") < 0 ||
-        fflush(stdout) != 0)
-        return FAIL_ERRNO(problem, "cannot write the verdict");
+    Pipeline pipeline = {&command->settings.job, command->options,
+                         progress_begin(cli_show_progress, &command->display), .plans = plans};
+    OnnxfuseOptions *options = pipeline_options_for(&pipeline, command->models[0], problem);
+    Verification verification = {0};
+    bool ok = options && compare(command, &pipeline, options, &verification, problem);
 
-    Verdict verdict = status_of(verification);
-    return verdict == VERDICT_PASSED ||
-           FAIL(problem,
-                verdict == VERDICT_FAILED ? PROBLEM_VERIFICATION_FAILED : PROBLEM_NOT_VERIFIED,
-                "%s", text_member(verification, "detail"));
+    cli_clear_progress(&command->display);
+    ok = ok && tell_verdict(&verification, problem);
+    verification_free(&verification);
+    onnxfuse_options_free(options);
+    plan_file_free(plans);
+    return ok;
 }
 
 int cli_verify(const Arguments *arguments)

@@ -1,6 +1,5 @@
 #include "server/jobs/attempt.h"
 
-#include "pipeline/folder.h"
 #include "server/base/log.h"
 #include "server/jobs/execute.h"
 #include "server/jobs/expiry.h"
@@ -43,7 +42,7 @@ static bool persist(Jobs *jobs, BlobCall *call, Job *job, const Progress *progre
 }
 
 /* The result is durable before any record says so. */
-static bool make_result(Jobs *jobs, Job *job, Run *run)
+static bool make_result(Jobs *jobs, Job *job, Run *run, JobResult *result)
 {
     Progress whole = progress_begin(run_report, run);
     Progress fetching = progress_part(&whole, 0, 0);
@@ -51,7 +50,7 @@ static bool make_result(Jobs *jobs, Job *job, Run *run)
     Progress storing = progress_part(&whole, STORING, STORING);
 
     if (!persist(jobs, jobs->blobs->fetch_upload, job, &fetching) ||
-        !job_execute(jobs->settings, job, &executing))
+        !job_execute(jobs->settings, job, &executing, result))
         return false;
     free(job->manifest);
     job->manifest = manifest_describe(job_path(jobs->settings, job->id, JOB_RESULT).text,
@@ -100,19 +99,11 @@ static bool store_outcome(Jobs *jobs, Job *job, Problem *problem)
     return true;
 }
 
-static void count_fusions(Metrics *metrics, const Job *job)
+static void count_fusions(Metrics *metrics, const OnnxfuseOutcome *outcome)
 {
-    json_auto_t *reports = folder_split_report(job->report);
-
-    for (size_t model = 0; model < json_array_size(reports); model++) {
-        const json_t *fusions = json_object_get(json_array_get(reports, model), "fusions");
-        for (size_t i = 0; i < json_array_size(fusions); i++) {
-            const json_t *fusion = json_array_get(fusions, i);
-            metrics_add(metrics, METRIC_FUSIONS,
-                        json_number_value(json_object_get(fusion, "count")),
-                        text_member(fusion, "rule"), NULL);
-        }
-    }
+    for (const RuleOutcome *rule = outcome->rules; rule < outcome->rules + outcome->n_rules; rule++)
+        if (rule->count && !rule->is_cleanup)
+            metrics_add(metrics, METRIC_FUSIONS, (double)rule->count, rule->name, NULL);
 }
 
 /* The job was cancelled, or else reclaimed while we were silent. */
@@ -139,7 +130,7 @@ static bool deserves_another_attempt(const Jobs *jobs, const Job *job, Stop stop
 }
 
 /* True if its outcome is the job's. */
-static bool conclude(Jobs *jobs, Job *job, Stop stop)
+static bool conclude(Jobs *jobs, Job *job, const JobResult *result, Stop stop)
 {
     Problem problem;
 
@@ -158,21 +149,25 @@ static bool conclude(Jobs *jobs, Job *job, Stop stop)
             give_up(jobs, job);
         return false;
     }
-    if (job->state == JOB_SUCCEEDED)
-        count_fusions(jobs->metrics, job);
+    for (size_t i = 0; job->state == JOB_SUCCEEDED && i < result->n_models; i++)
+        count_fusions(jobs->metrics, &result->models[i].outcome);
     jobs_announce_outcome(jobs, job);
     return true;
 }
 
 void attempt_job(Jobs *jobs, Job *job, Run *run)
 {
-    if (!make_result(jobs, job, run) && !job->error.code) /* only an allocation gives no reason */
+    JobResult result = {0};
+
+    /* Only an allocation gives no reason. */
+    if (!make_result(jobs, job, run, &result) && !job->error.code)
         (void)FAIL_MEMORY(&job->error);
     if (job->error.code == PROBLEM_DISK_FULL) { /* the outcome needs room too, and a second try */
         jobs->blobs->discard_result(jobs->blobs, job);
         expiry_make_room(jobs, 0, UINT64_MAX);
     }
-    bool concluded = conclude(jobs, job, run_stop(run));
+    bool concluded = conclude(jobs, job, &result, run_stop(run));
+    result_free(&result);
 
     /* Last, since it takes a while for large files, and a client may be waiting. */
     jobs->blobs->clear_scratch(jobs->blobs, job->id);

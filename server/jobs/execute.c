@@ -20,6 +20,9 @@ typedef struct {
     Job *job;
     Pipeline pipeline;
     Path upload, unpacked, result;
+    const char *plan_name; /* the option `plan`, or NULL */
+    PlanFile *plans;
+    JobResult *outcomes;
     Problem *problem;
 } Execution;
 
@@ -34,21 +37,45 @@ static bool check_crashes(const Execution *execution)
                 most);
 }
 
+/* The plan is one of the job's own files, and never any other of this machine's. */
+static bool read_plans(Execution *execution, const Path *folder)
+{
+    OnnxfuseError error;
+    Path name;
+
+    if (!execution->plan_name || execution->plans)
+        return true;
+    if (!path_normalize(execution->plan_name, &name) ||
+        !files_is_regular(PATH("%s/%s", folder->text, name.text)))
+        return FAIL(
+            execution->problem, PROBLEM_INVALID_OPTION,
+            "plan names '%.200s', which is not among the job's files; send it with the model",
+            execution->plan_name);
+    execution->plans = plan_file_read(PATH("%s/%s", folder->text, name.text), &error);
+    return execution->plans || FAIL_CORE(execution->problem, &error);
+}
+
 /* The job keeps the report of a refused result too. */
-static bool optimize(Execution *execution, const char *input, const char *output)
+static bool optimize(Execution *execution, const Path *folder, const char *input,
+                     const char *output)
 {
     Job *job = execution->job;
-    OnnxfuseResult result = {0};
-    bool ok = pipeline_run(&execution->pipeline, input, output, &result, execution->problem);
+    JobResult *result = execution->outcomes;
 
-    job->report = result.report;
-    job->summary = ok ? strdup(result.summary) : NULL;
+    if (!read_plans(execution, folder))
+        return false;
+    execution->pipeline.plans = execution->plans;
+
+    bool ok = pipeline_run(&execution->pipeline, input, output, result, execution->problem);
+    job->report = result->report;
+    result->report = NULL;
+    job->summary = ok ? strdup(result->summary) : NULL;
     return ok && (job->summary || FAIL_MEMORY(execution->problem));
 }
 
 static bool optimize_folder(Execution *execution, const Path *folder)
 {
-    return optimize(execution, folder->text, execution->result.text);
+    return optimize(execution, folder, folder->text, execution->result.text);
 }
 
 static bool optimize_file(Execution *execution, const Path *folder, const char *name)
@@ -57,7 +84,7 @@ static bool optimize_file(Execution *execution, const Path *folder, const char *
 
     if (!files_make_parents(output.text))
         return FAIL_ERRNO(execution->problem, "cannot create the result's folder");
-    if (!optimize(execution, PATH("%s/%s", folder->text, name), output.text))
+    if (!optimize(execution, folder, PATH("%s/%s", folder->text, name), output.text))
         return false;
     execution->job->file = strdup(name);
     return execution->job->file || FAIL_MEMORY(execution->problem);
@@ -85,6 +112,20 @@ static bool optimize_lone_file(Execution *execution, const char *name)
                : optimize_folder(execution, &execution->unpacked);
 }
 
+/* A plan that comes beside one file leaves that a lone one. NULL for a folder. */
+static const FileEntry *find_lone_file(const Execution *execution, const FileList *files)
+{
+    Path name;
+
+    if (files->count == 1)
+        return files->entries;
+    if (files->count != 2 || !execution->plan_name || !path_normalize(execution->plan_name, &name))
+        return NULL;
+
+    const FileEntry *plan = file_list_find(files, name.text);
+    return plan ? &files->entries[plan == files->entries] : NULL;
+}
+
 static bool optimize_upload(Execution *execution)
 {
     FileList files;
@@ -93,8 +134,10 @@ static bool optimize_upload(Execution *execution)
         !files_list(execution->upload.text, &files, execution->problem))
         return false;
     progress_limit_time(&execution->pipeline.progress, execution->settings->job.max_job_time);
-    bool ok = files.count == 1 ? optimize_lone_file(execution, files.entries[0].path)
-                               : optimize_folder(execution, &execution->upload);
+    const FileEntry *lone = find_lone_file(execution, &files);
+    bool ok = (files.count == 1 || read_plans(execution, &execution->upload)) &&
+              (lone ? optimize_lone_file(execution, lone->path)
+                    : optimize_folder(execution, &execution->upload));
     file_list_free(&files);
     return ok;
 }
@@ -102,12 +145,13 @@ static bool optimize_upload(Execution *execution)
 static bool optimize_for(Execution *execution, const Registry *registry)
 {
     json_auto_t *options = json_copy(execution->job->options);
-    Execution suited = *execution;
 
-    if (registry->suggest_options)
+    if (registry->suggest_options && !execution->plan_name)
         registry->suggest_options(execution->unpacked.text, options);
-    suited.pipeline.options = options;
-    return optimize_folder(&suited, &execution->unpacked);
+    execution->pipeline.options = options;
+    bool ok = optimize_folder(execution, &execution->unpacked);
+    execution->pipeline.options = execution->job->options;
+    return ok;
 }
 
 static bool fetch_optimize_publish(Execution *execution, const Registry *registry,
@@ -131,6 +175,7 @@ static bool fetch_optimize_publish(Execution *execution, const Registry *registr
     transfer->result_folder = execution->result.text;
     transfer->report = job->report;
     transfer->summary = job->summary;
+    transfer->min_runtime = result_min_runtime(execution->outcomes);
     job->publication = registry->publish(transfer);
     return job->publication != NULL;
 }
@@ -160,8 +205,12 @@ static bool optimize_from_registry(Execution *execution)
     return ok;
 }
 
-bool job_execute(const Settings *settings, Job *job, const Progress *progress)
+bool job_execute(const Settings *settings, Job *job, const Progress *progress, JobResult *result)
 {
+    if (!options_check(job->options, &job->error))
+        return false;
+
+    json_auto_t *plan_name = options_value(job->options, "plan");
     Execution execution = {
         .settings = settings,
         .job = job,
@@ -169,9 +218,12 @@ bool job_execute(const Settings *settings, Job *job, const Progress *progress)
         .upload = job_path(settings, job->id, JOB_UPLOAD),
         .unpacked = job_path(settings, job->id, JOB_UNPACKED),
         .result = job_path(settings, job->id, JOB_RESULT),
+        .plan_name = json_string_value(plan_name),
+        .outcomes = result,
         .problem = &job->error,
     };
+    bool ok = job_is_upload(job) ? optimize_upload(&execution) : optimize_from_registry(&execution);
 
-    return options_check(job->options, &job->error) &&
-           (job_is_upload(job) ? optimize_upload(&execution) : optimize_from_registry(&execution));
+    plan_file_free(execution.plans);
+    return ok;
 }

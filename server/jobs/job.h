@@ -28,7 +28,7 @@ typedef struct {
     int64_t sequence; /* the order of arrival */
     JobState state;
     json_t *source;  /* {"type": "upload"}, or a registry's name and what identifies the model */
-    json_t *options; /* see model/options.h */
+    json_t *options; /* see pipeline/options.h */
     bool attached;   /* a client waits on /optimize, so nothing is synced and nothing resumed */
     int64_t crashes; /* times that a daemon died or fell silent while running it */
     int64_t attempt; /* times that it was started */

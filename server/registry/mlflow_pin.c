@@ -1,6 +1,5 @@
 /* A model's requirements pin ONNX Runtime, and its twin inherits them. So the twin is made for the
  * pinned release; and where it needs a newer one all the same, its pin is raised. */
-#include "pipeline/folder.h"
 #include "pipeline/options.h"
 #include "server/registry/mlflow.h"
 
@@ -60,19 +59,6 @@ void mlflow_suggest_runtime(const char *folder, json_t *options)
     free(requirements);
 }
 
-static ShortText newest_min_runtime(const char *report)
-{
-    json_auto_t *reports = folder_split_report(report);
-    ShortText newest = {""};
-
-    for (size_t i = 0; i < json_array_size(reports); i++) {
-        const char *release = text_member(json_array_get(reports, i), "min_runtime");
-        if (strverscmp(release, newest.text) > 0)
-            text_copy(newest.text, sizeof newest.text, release);
-    }
-    return newest;
-}
-
 static bool write_pin(const char *path, const char *text, const Pin *pin, const char *release)
 {
     /* Not every release has a package that ends in .0. */
@@ -89,7 +75,7 @@ static bool write_pin(const char *path, const char *text, const Pin *pin, const 
 bool mlflow_raise_pins(const Transfer *transfer)
 {
     static const char *const names[] = {"requirements.txt", "conda.yaml"};
-    ShortText needed = newest_min_runtime(transfer->report);
+    const char *needed = transfer->min_runtime;
     bool ok = true;
 
     for (size_t i = 0; ok && i < COUNT(names); i++) {
@@ -97,8 +83,8 @@ bool mlflow_raise_pins(const Transfer *transfer)
         char *text = files_read_text(path.text);
         Pin pin;
 
-        if (find_pin(text, &pin) && strverscmp(pin.release.text, needed.text) < 0)
-            ok = write_pin(path.text, text, &pin, needed.text) ||
+        if (find_pin(text, &pin) && strverscmp(pin.release.text, needed) < 0)
+            ok = write_pin(path.text, text, &pin, needed) ||
                  FAIL_ERRNO(transfer->problem, "cannot raise the pin of ONNX Runtime");
         free(text);
     }

@@ -29,7 +29,7 @@ typedef struct {
     Intake intake;  /* where fetched files go; afterwards, scratch space */
     Answer answer;  /* of the last call */
     json_t *memory; /* an object, for what fetch learns and publish needs */
-    const char *result_folder, *report, *summary; /* for publish */
+    const char *result_folder, *report, *summary, *min_runtime; /* for publish */
     Problem *problem;
 } Transfer;
 

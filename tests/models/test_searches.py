@@ -1,4 +1,4 @@
-"""repair=on and tune=on, and the plain options that make their results again."""
+"""repair=on and tune=on, and the plans and plain options that make their results again."""
 
 import json
 
@@ -13,6 +13,12 @@ from verifying import WITH_LIBRARY, linear, save
 def again(model, options):
     """The files that a report's plain options give, with no library."""
     return optimize(model, *(f"--{option}" for option in options)).files
+
+
+def by_plan(model, report, folder):
+    """The files that a report's plan gives, with no library."""
+    (folder / "report.json").write_text(json.dumps(report))
+    return optimize(model, "--plan", folder / "report.json").files
 
 
 def sensitive(branched=False):
@@ -36,14 +42,14 @@ def sensitive(branched=False):
 
 
 @pytest.mark.parametrize("branched", [False, True])
-def test_repair_keeps_the_one_matrix_that_needs_it(branched):
+def test_repair_keeps_the_one_matrix_that_needs_it(branched, tmp_path):
     model, fragile = sensitive(branched)
     result = optimize(model, *WITH_LIBRARY, "--precision", "int8", "--repair", "on")
     repair = result.report["repair"]
     assert result.report["verification"]["status"] == "passed" and "latency" in result.report["verification"]
     assert repair["kept"] == [{"name": fragile, "option": "keep_float"}]
     assert 0 < repair["added_bytes"] < 64 * 128 * 4
-    assert again(model, repair["options"]) == result.files
+    assert again(model, repair["options"]) == by_plan(model, result.report, tmp_path) == result.files
 
 
 @pytest.mark.parametrize(
@@ -72,7 +78,7 @@ def test_repair_leaves_a_result_that_passes():
     assert "repair" not in result.report and result.files == optimize(linear(), "--precision", "int8").files
 
 
-def test_tune_lists_each_candidate_and_the_options_of_its_choice():
+def test_tune_lists_each_candidate_and_the_options_of_its_choice(tmp_path):
     model = exports.FOLDER / "bert.t457-sdpa/model.onnx"
     result = optimize(model, *WITH_LIBRARY, "--tune", "on", "--disable", "bias-gelu", "--max-tune-time", "60s")
     tuning = result.report["tuning"]
@@ -81,7 +87,18 @@ def test_tune_lists_each_candidate_and_the_options_of_its_choice():
     assert all(candidate["ms"] > 0 for candidate in tuning["candidates"]) and len(names) > 2
     assert tuning["speedup"] == [each for each in tuning["candidates"] if each["kept"]][-1]["speedup"] >= 1
     assert result.report["verification"]["status"] == "passed"
-    assert again(model, tuning["options"]) == result.files
+    assert again(model, tuning["options"]) == by_plan(model, result.report, tmp_path) == result.files
+
+
+@pytest.mark.parametrize("asked", [{}, {"force": "gelu"}, {"precision": "int8"}])
+def test_the_original_that_tuning_races_has_only_the_rules_that_were_asked_for(asked):
+    """Without layer-norm alone, rms-norm would take a part of its sites."""
+    model, flags = exports.FOLDER / "bert.t433-eager/model.onnx", [f"--{name}={asked[name]}" for name in asked]
+    rules = {line.split()[0] for line in command("rules").stdout.splitlines()} - {"int8", "fast-gelu", *asked.values()}
+    bare = optimize(model, *flags, "--disable", ",".join(rules)).report
+    tuning = optimize(model, *WITH_LIBRARY, *flags, "--tune=on", "--max-tune-time=0.001").report["tuning"]
+    nodes = {candidate["name"]: candidate["nodes"] for candidate in tuning["candidates"]}
+    assert nodes["default"] < nodes["original"] == bare["after"]["nodes"]
 
 
 def test_tune_says_so_where_it_cannot_time():

@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 import threading
@@ -168,6 +169,19 @@ def test_given_inputs_stand_in_for_a_folders_own_which_come_back(client, tmp_pat
     shapes = [inputs["shapes"]["input_ids"] for inputs in result.report["verification"]["inputs"]]
     assert shapes == [list(shorter["input_ids"].shape)]
     assert read_files(result.path) | {"onnx/model.onnx": PLAIN.read_bytes()} == read_files(source)
+
+
+def test_a_report_or_its_plan_makes_the_same_bytes_here_and_on_a_daemon(client, tmp_path):
+    folder = write_files(tmp_path / "in", {**external_files(), "plan.json": b"the user's own"})
+    made = onnxfuse.optimize(PLAIN, tmp_path / "made.onnx", disable=["gelu"], verify=False)
+    made_folder = onnxfuse.optimize(folder, tmp_path / "made", disable=["gelu"], verify=False)
+    (saved := tmp_path / "report.json").write_text(json.dumps(made.report))
+    for name, optimize in {"here": onnxfuse.optimize, "there": client.optimize}.items():
+        for plan in (made.report["plan"], saved):
+            again = optimize(PLAIN, tmp_path / "again.onnx", plan=plan, verify=False)
+            assert again.path.read_bytes() == made.path.read_bytes()
+        again = optimize(folder, tmp_path / name, plan=made_folder.report, verify=False)
+        assert read_files(again.path) == read_files(made_folder.path)
 
 
 def test_the_client_refuses_what_cannot_work_before_any_job(serve, tmp_path, feed):

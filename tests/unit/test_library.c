@@ -70,6 +70,31 @@ static void options_that_run_the_model_are_refused(void **state)
     }
 }
 
+static char *report_with(const char *name, const char *value)
+{
+    Path output = scratch_path("out.onnx");
+    OnnxfuseOptions *options = onnxfuse_options_new();
+    OnnxfuseJob job = {.input = EXTERNAL, .output = output.text, .options = options};
+    OnnxfuseResult result;
+    OnnxfuseError error;
+    assert_int_equal(onnxfuse_options_set(options, name, value, &error), ONNXFUSE_OK);
+    assert_int_equal(onnxfuse_optimize(&job, &result, &error), ONNXFUSE_OK);
+    onnxfuse_options_free(options);
+    return result.report;
+}
+
+static void a_report_serves_as_a_plan(void **state)
+{
+    (void)state;
+    char *first = report_with("disable", "gelu");
+    char *second = report_with("plan", scratch_write("report.json", first, strlen(first)).text);
+    assert_non_null(strstr(strstr(first, "\"plan\""), "\"gelu\""));
+    assert_string_equal(strstr(first, "\"plan\""), strstr(second, "\"plan\""));
+    free(first);
+    free(second);
+    scratch_clear();
+}
+
 static void a_job_can_be_cancelled_at_every_report(void **state)
 {
     (void)state;
@@ -180,6 +205,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(progress_runs_through_the_stages_to_one),
+        cmocka_unit_test(a_report_serves_as_a_plan),
         cmocka_unit_test(a_job_can_be_cancelled_at_every_report),
         cmocka_unit_test(options_that_run_the_model_are_refused),
         cmocka_unit_test(each_limit_has_its_status),

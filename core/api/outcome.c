@@ -1,0 +1,119 @@
+/* Copies what the program needs out of a job's arena, which is too large to keep. */
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "api/report.h"
+#include "base/text.h"
+#include "rules/rules.h"
+
+typedef struct OutcomePiece {
+    struct OutcomePiece *next;
+    max_align_t bytes[];
+} OutcomePiece;
+
+typedef struct {
+    Job *job;
+    OnnxfuseOutcome *outcome;
+} Copier;
+
+static _Noreturn void fail_memory(Job *job)
+{
+    job_fail(job, ONNXFUSE_MEMORY_LIMIT, "the machine is out of memory");
+}
+
+static void *allocate(const Copier *copier, size_t size)
+{
+    OutcomePiece *piece = calloc(1, sizeof *piece + size);
+    if (!piece)
+        fail_memory(copier->job);
+    piece->next = copier->outcome->pieces;
+    copier->outcome->pieces = piece;
+    return piece->bytes;
+}
+
+static const char *copy_text(const Copier *copier, const char *text)
+{
+    size_t size = strlen(text) + 1;
+    char *copy = memcpy(allocate(copier, size), text, size);
+    text_make_printable(copy);
+    return copy;
+}
+
+static ModelSize size_from(const Census *census)
+{
+    ModelSize size = {census->nodes, census->bytes, 0};
+    for (size_t i = 0; i < census->ops.count; i++) {
+        const OpCount *entry = census->ops.at[i];
+        size.operators = hash_bytes(size.operators + entry->count, entry->op, strlen(entry->op));
+    }
+    return size;
+}
+
+static RuleOutcome rule_outcome(const Outcome *done, const Rule *rule)
+{
+    RuleOutcome outcome = {rule->name, rule->is_cleanup,
+                           .is_lossy = rule->precision != PRECISION_KEEP};
+    for (size_t i = 0; i < done->tallies.count; i++)
+        outcome.count += done->tallies.at[i].rule == rule ? done->tallies.at[i].count : 0;
+    for (size_t i = 0; i < done->declined.count; i++) {
+        const Decline *first = done->declined.at[i].first;
+        outcome.was_unprofitable |= first->rule == rule && first->why == WHY_NOT_PROFITABLE;
+    }
+    return outcome;
+}
+
+static MatrixOutcome matrix_outcome(const Copier *copier, const ListedMatrix *matrix)
+{
+    StoredSize stored = matrix_stored_size(matrix);
+    const char **outputs = allocate(copier, matrix->outputs.count * sizeof *outputs);
+    for (size_t i = 0; i < matrix->outputs.count; i++)
+        outputs[i] = copy_text(copier, matrix->outputs.at[i]);
+    return (MatrixOutcome){copy_text(copier, matrix->name), stored.bits, stored.bytes,
+                           matrix->tensor->bytes,           outputs,     matrix->outputs.count};
+}
+
+static void copy_lists(const Copier *copier, const Outcome *done)
+{
+    OnnxfuseOutcome *outcome = copier->outcome;
+
+    outcome->rules = allocate(copier, RULE_COUNT * sizeof *outcome->rules);
+    for (int i = 0; i < RULE_COUNT; i++)
+        outcome->rules[outcome->n_rules++] = rule_outcome(done, all_rules[i]);
+
+    outcome->matrices = allocate(copier, done->matrices.count * sizeof *outcome->matrices);
+    for (size_t i = 0; i < done->matrices.count; i++)
+        outcome->matrices[outcome->n_matrices++] = matrix_outcome(copier, done->matrices.at[i]);
+
+    outcome->hints = allocate(copier, done->hints.count * sizeof *outcome->hints);
+    for (size_t i = 0; i < done->hints.count; i++)
+        outcome->hints[outcome->n_hints++] =
+            (OptionHint){copy_text(copier, done->hints.at[i].option),
+                         copy_text(copier, done->hints.at[i].detail)};
+}
+
+void report_to_outcome(const Report *report, OnnxfuseOutcome *outcome)
+{
+    Job *job = report->model->job;
+
+    outcome->before = size_from(&report->before);
+    outcome->after = size_from(&report->after);
+    snprintf(outcome->min_runtime, sizeof outcome->min_runtime, "%s",
+             release_name(report->min_runtime).text);
+    report_summary(report, outcome->summary, sizeof outcome->summary);
+    copy_lists(&(Copier){job, outcome}, &report->outcome);
+    outcome->report = report_json(report, &outcome->warnings);
+    if (!outcome->report)
+        fail_memory(job);
+}
+
+void onnxfuse_outcome_free(OnnxfuseOutcome *outcome)
+{
+    while (outcome->pieces) {
+        OutcomePiece *piece = outcome->pieces;
+        outcome->pieces = piece->next;
+        free(piece);
+    }
+    json_decref(outcome->report);
+    *outcome = (OnnxfuseOutcome){0};
+}

@@ -1,0 +1,55 @@
+/* What a job did to one model, for the program to act on. It outlasts the job. */
+#ifndef API_OUTCOME_H
+#define API_OUTCOME_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    uint64_t nodes, bytes;
+    uint64_t operators; /* a hash of how many nodes each operator has */
+} ModelSize;
+
+typedef struct {
+    const char *name; /* lasts for ever */
+    bool is_cleanup;
+    bool is_lossy;         /* it carries out the option `precision` */
+    bool was_unprofitable; /* it left a site for that reason */
+    uint64_t count;        /* of the sites that it rewrote */
+} RuleOutcome;
+
+/* A weight under a lossy precision. */
+typedef struct {
+    const char *name;
+    int bits;
+    uint64_t bytes, float_bytes;
+    const char **outputs; /* the values that are computed from it */
+    size_t n_outputs;
+} MatrixOutcome;
+
+typedef struct {
+    const char *option, *detail;
+} OptionHint;
+
+/* A zeroed one is empty. */
+typedef struct {
+    ModelSize before, after;
+    bool external_data;
+    char min_runtime[16];
+    char summary[256];
+
+    RuleOutcome *rules; /* all of them, in the order in which they run */
+    MatrixOutcome *matrices;
+    OptionHint *hints;
+    size_t n_rules, n_matrices, n_hints;
+
+    /* The report so far, and its array of warnings. They are only added to, and then printed. */
+    struct json_t *report, *warnings;
+
+    struct OutcomePiece *pieces; /* its memory */
+} OnnxfuseOutcome;
+
+void onnxfuse_outcome_free(OnnxfuseOutcome *outcome);
+
+#endif

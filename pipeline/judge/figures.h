@@ -1,0 +1,29 @@
+/* What the child measured on one output, over all sets of inputs. */
+#ifndef PIPELINE_JUDGE_FIGURES_H
+#define PIPELINE_JUDGE_FIGURES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* No text is NULL. */
+typedef struct {
+    const char *name;
+    const char *fault; /* what no rounding explains, such as another shape */
+    bool measured;     /* without that, the numbers are all 0 */
+    bool unreadable, random, is_cache;
+    int64_t elements, unequal;
+
+    double max_error, relative_error, mask_error, squared_error, magnitude;
+    double cosine, gain;
+    double cosine_distance, set_distance, row_distance; /* the mean, and the worst set and row */
+
+    int64_t logit_rows; /* 0 unless it is logits */
+    double kl, set_kl, top_agreement;
+
+    /* The label of the set on which each figure is worst. */
+    struct {
+        const char *fault, *unequal, *error, *distance, *row, *kl;
+    } worst;
+} OutputFigures;
+
+#endif
