@@ -52,6 +52,7 @@ static Reach reach_of_result(const Node *node)
     case OP_Cast: return highest && node->outputs[0]->type != DT_FLOAT ? REACH_INFINITE : highest;
     case OP_ConstantOfShape: return reach_of_tensor(attr_tensor(node, "value"));
     case OP_Div: return input_of(node, 1)->tensor ? highest : REACH_INFINITE;
+    case OP_Atanh:
     case OP_Log:
     case OP_Reciprocal:
     case OP_If:

@@ -14,6 +14,8 @@ ShapeRule infer_same, infer_broadcast, infer_predicate, infer_cast, infer_quanti
     infer_dynamic_quantize, infer_reduce, infer_arg_reduce, infer_top_k, infer_norm,
     infer_skip_norm;
 
+DType type_attribute(const Node *node, const char *name, DType absent);
+
 /* shapes_reshaping.c */
 ShapeRule infer_shape, infer_size, infer_reshape, infer_flatten, infer_squeeze, infer_unsqueeze,
     infer_transpose, infer_expand, infer_tile, infer_constant_of_shape, infer_range;
@@ -22,16 +24,26 @@ void shape_node_range(const Node *node, int *first, int *end); /* the axes that 
 
 /* shapes_indexing.c */
 ShapeRule infer_concat, infer_split, infer_slice, infer_pad, infer_gather, infer_gather_elements,
-    infer_gather_nd, infer_one_hot, infer_non_zero;
+    infer_gather_nd, infer_one_hot, infer_non_zero, infer_compress;
 
 /* shapes_products.c */
 ShapeRule infer_matmul, infer_matmul_nbits, infer_gemm, infer_einsum, infer_standard_attention,
     infer_packed_attention, infer_multi_head_attention, infer_group_query_attention,
     infer_embed_norm, infer_split_gelu;
+void set_matmul_shape(Node *node, const Value *right);
+void set_gemm_shape(Node *node, const Value *b);
 
 /* shapes_images.c */
 ShapeRule infer_conv, infer_conv_transpose, infer_pool, infer_global_pool, infer_resize,
-    infer_block_shuffle;
+    infer_block_shuffle, infer_grid_sample, infer_roi_align, infer_suppression;
+void set_conv_shape(Node *node, const Value *weights);
+
+/* shapes_signals.c */
+ShapeRule infer_recurrent, infer_stft, infer_dft, infer_like, infer_random, infer_multinomial;
+
+/* shapes_quantized.c */
+ShapeRule infer_fused_matmul, infer_gather_blocks, infer_quantized_conv, infer_quantized_matmul,
+    infer_quantized_gemm, infer_quantized_pair, infer_quantized_pool;
 
 /* shapes_control.c */
 ShapeRule infer_if, infer_loop, infer_scan;
@@ -97,7 +109,5 @@ static inline const Sym *number(const Node *node, int64_t value)
 {
     return sym_int(symbols_of(node), value);
 }
-
-ShapeRule infer_fused_matmul, infer_gather_blocks; /* shapes_quantized.c */
 
 #endif

@@ -145,17 +145,15 @@ static bool power_has_pole(const Node *node)
 
 bool has_pole(const Node *node)
 {
-    const Value *x = input_of(node, 0);
-    switch (node->op) {
-    case OP_Div:
-    case OP_Mod: return may_be_zero(input_of(node, DIV_DIVISOR));
-    case OP_Reciprocal: return may_be_zero(x);
-    case OP_Log:
-    case OP_ReduceLogSum: return is_below(x, SIGN_POSITIVE);
-    case OP_Sqrt: return is_below(x, SIGN_NOT_NEGATIVE);
-    case OP_Pow: return power_has_pole(node);
-    case OP_Acos:
-    case OP_Asin: return !x->tensor;
-    default: return input_with(node, INPUT_GAIN) && !(attr_float(node, "epsilon", 1) > 0);
+    const OpInfo *info = &op_table[node->op];
+    const Value *operand = info->domain ? input_of(node, info->required_inputs - 1) : NULL;
+    switch (info->domain) {
+    case DOMAIN_NONZERO: return may_be_zero(operand);
+    case DOMAIN_POSITIVE: return is_below(operand, SIGN_POSITIVE);
+    case DOMAIN_NOT_NEGATIVE: return is_below(operand, SIGN_NOT_NEGATIVE);
+    case DOMAIN_NARROW: return !operand->tensor;
+    case DOMAIN_OF_POWER: return power_has_pole(node);
+    case DOMAIN_ALL: break;
     }
+    return input_with(node, INPUT_GAIN) && !(attr_float(node, "epsilon", 1) > 0);
 }

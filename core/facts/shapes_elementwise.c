@@ -25,7 +25,7 @@ void infer_predicate(Node *node)
     node->outputs[0]->type = DT_BOOL;
 }
 
-static DType type_attribute(const Node *node, const char *name, DType absent)
+DType type_attribute(const Node *node, const char *name, DType absent)
 {
     int64_t type = attr_int(node, name, 0);
     return type > 0 && type <= INT32_MAX ? (DType)type : absent;

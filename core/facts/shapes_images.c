@@ -36,13 +36,11 @@ static const Sym *window_count(Window window, const Sym *size)
     return sym_plus(sym_floor_div(room, window.stride), 1);
 }
 
-void infer_conv(Node *node)
+void set_conv_shape(Node *node, const Value *weights)
 {
-    const Value *x = input_of(node, 0), *weights = input_of(node, 1);
+    const Value *x = input_of(node, 0);
     bool channels_last = node->op == OP_NhwcConv;
     Shape shape = shape_of_rank(rank_of(weights));
-    if (node->op == OP_ConvInteger)
-        node->outputs[0]->type = DT_INT32;
     if (shape.rank < 3)
         return;
     int channels = channels_last ? shape.rank - 1 : 1, first = channels_last ? 1 : 2;
@@ -56,6 +54,13 @@ void infer_conv(Node *node)
         sym_assume_positive(shape.dim[first + i]);
     }
     set_shape(node, shape);
+}
+
+void infer_conv(Node *node)
+{
+    if (node->op == OP_ConvInteger)
+        node->outputs[0]->type = DT_INT32;
+    set_conv_shape(node, input_of(node, CONV_WEIGHTS));
 }
 
 void infer_conv_transpose(Node *node)
@@ -141,4 +146,26 @@ void infer_block_shuffle(Node *node)
         set_shape(node,
                   SHAPE(dim_of(x, 0), sym_mul(dim_of(x, 1), area),
                         sym_quotient(dim_of(x, 2), block), sym_quotient(dim_of(x, 3), block)));
+}
+
+void infer_grid_sample(Node *node)
+{
+    Shape shape = shape_of(input_of(node, GRID_SAMPLE_X));
+    for (int i = 2; i < shape.rank; i++)
+        shape.dim[i] = dim_of(input_of(node, GRID_SAMPLE_GRID), i - 1);
+    set_shape(node, shape);
+}
+
+void infer_roi_align(Node *node)
+{
+    int64_t height = attr_int(node, "output_height", 1), width = attr_int(node, "output_width", 1);
+    if (height >= 0 && width >= 0)
+        set_shape(node,
+                  SHAPE(dim_of(input_of(node, ROI_BOXES), 0), dim_of(input_of(node, ROI_X), 1),
+                        number(node, height), number(node, width)));
+}
+
+void infer_suppression(Node *node)
+{
+    set_facts(node->outputs[0], DT_INT64, SHAPE(NULL, number(node, 3)));
 }

@@ -210,3 +210,13 @@ void infer_non_zero(Node *node)
     int rank = rank_of(input_of(node, 0));
     set_facts(node->outputs[0], DT_INT64, SHAPE(rank > 0 ? number(node, rank) : NULL, NULL));
 }
+
+void infer_compress(Node *node)
+{
+    Shape shape = attr_find(node, "axis") ? shape_of(input_of(node, COMPRESS_X)) : shape_of_rank(1);
+    int axis = normal_axis(attr_int(node, "axis", 0), shape.rank);
+    if (axis < 0)
+        return;
+    shape.dim[axis] = NULL;
+    set_shape(node, shape);
+}

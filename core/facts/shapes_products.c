@@ -2,15 +2,9 @@
 #include "facts/equation.h"
 #include "facts/infer.h"
 
-void infer_matmul(Node *node)
+void set_matmul_shape(Node *node, const Value *right)
 {
-    const Value *left = input_of(node, 0), *right = input_of(node, 1);
-    if (node->op == OP_MatMulInteger)
-        node->outputs[0]->type = DT_INT32;
-    else if (node->op == OP_MatMulIntegerToFloat)
-        node->outputs[0]->type = input_of(node, TO_FLOAT_X_SCALE)->type;
-    else if (node->op == OP_MatMul && right->type)
-        node->outputs[0]->type = right->type;
+    const Value *left = input_of(node, 0);
     if (rank_of(left) < 1 || rank_of(right) < 1)
         return;
     sym_assume_equal(dim_of(left, -1), dim_of(right, rank_of(right) > 1 ? -2 : -1));
@@ -23,6 +17,18 @@ void infer_matmul(Node *node)
     if (rank_of(right) > 1)
         shape_append(&shape, dim_of(right, -1));
     set_shape(node, shape);
+}
+
+void infer_matmul(Node *node)
+{
+    const Value *right = input_of(node, 1);
+    if (node->op == OP_MatMulInteger)
+        node->outputs[0]->type = DT_INT32;
+    else if (node->op == OP_MatMulIntegerToFloat)
+        node->outputs[0]->type = input_of(node, TO_FLOAT_X_SCALE)->type;
+    else if (node->op == OP_MatMul && right->type)
+        node->outputs[0]->type = right->type;
+    set_matmul_shape(node, right);
 }
 
 static void set_last_dim(Node *node, const Sym *size)
@@ -44,12 +50,17 @@ void infer_split_gelu(Node *node)
     set_last_dim(node, sym_floor_div(dim_of(input_of(node, 0), -1), 2));
 }
 
-void infer_gemm(Node *node)
+void set_gemm_shape(Node *node, const Value *b)
 {
-    const Value *a = input_of(node, 0), *b = input_of(node, 1);
+    const Value *a = input_of(node, 0);
     bool flip_a = attr_int(node, "transA", 0), flip_b = attr_int(node, "transB", 0);
     sym_assume_equal(dim_of(a, !flip_a), dim_of(b, flip_b));
     set_shape(node, SHAPE(dim_of(a, flip_a), dim_of(b, !flip_b)));
+}
+
+void infer_gemm(Node *node)
+{
+    set_gemm_shape(node, input_of(node, GEMM_WEIGHTS));
 }
 
 void infer_einsum(Node *node)

@@ -22,3 +22,35 @@ void infer_gather_blocks(Node *node)
     shape_append(&shape, table.dim[1]);
     set_shape(node, shape);
 }
+
+void infer_quantized_conv(Node *node)
+{
+    node->outputs[0]->type = input_of(node, QLINEAR_ZERO)->type;
+    set_conv_shape(node, input_of(node, QLINEAR_WEIGHTS));
+}
+
+void infer_quantized_matmul(Node *node)
+{
+    node->outputs[0]->type = input_of(node, QLINEAR_ZERO)->type;
+    set_matmul_shape(node, input_of(node, QLINEAR_WEIGHTS));
+}
+
+void infer_quantized_gemm(Node *node)
+{
+    const Value *zero = input_of(node, QGEMM_ZERO);
+    node->outputs[0]->type = zero ? zero->type : DT_FLOAT;
+    set_gemm_shape(node, input_of(node, QGEMM_WEIGHTS));
+}
+
+void infer_quantized_pair(Node *node)
+{
+    const Value *right = input_of(node, QUANTIZED_RIGHT);
+    if (right)
+        set_shape(node, shape_broadcast(shape_of(input_of(node, QUANTIZED_LEFT)), shape_of(right)));
+}
+
+void infer_quantized_pool(Node *node)
+{
+    if (!attr_int(node, "channels_last", 0))
+        infer_global_pool(node);
+}

@@ -81,6 +81,33 @@ enum {
     RECTIFIES = 1 << 21 /* it takes magnitudes or powers, as a spectrum does */
 };
 
+/* How the axes of a result run through the operands, where the flags do not say it all. */
+typedef enum {
+    AXES_BY_FLAGS,
+    AXES_BROADCAST,
+    AXES_PERMUTED,
+    AXES_SLICED,   /* those that its `axes` leave alone run through */
+    AXES_BUT_ONE,  /* all but the attribute `axis` */
+    AXES_LESS_ONE, /* that one is reduced */
+    AXES_BUT_LAST,
+    AXES_GATHERED,   /* the indices' axes stand in place of `axis` */
+    AXES_OF_QUERIES, /* attention whose queries are an input of their own */
+    /* Kinds of ROW_WISE. */
+    AXES_OF_SOFTMAX, /* whose `axis` has meant two things */
+    AXES_OF_STACKS,  /* the weights may be a stack of matrices, and need not be constant */
+    AXES_OF_BLOCKS   /* the weights are one matrix, stored with more axes */
+} AxisRule;
+
+/* Where the last required operand gives a finite result. */
+typedef enum {
+    DOMAIN_ALL,
+    DOMAIN_NONZERO,
+    DOMAIN_POSITIVE,
+    DOMAIN_NOT_NEGATIVE,
+    DOMAIN_NARROW,  /* some interval that no fact can prove */
+    DOMAIN_OF_POWER /* of the first operand, by the exponent */
+} Domain;
+
 typedef enum { PROVIDER_CPU, PROVIDER_CUDA, PROVIDER_ONNX, PROVIDER_COUNT } ProviderId;
 
 typedef struct {
@@ -92,6 +119,8 @@ typedef struct {
     int n_inputs;
     Op like;
     unsigned flags;
+    AxisRule axes;
+    Domain domain;
     int since;        /* the first opset in which it has the meaning that rules use */
     int half_since;   /* the first with a float16 kernel */
     int kernel_until; /* the first for which ONNX Runtime has none at all; or 0 */

@@ -6,9 +6,11 @@ import numpy as np
 import oracle
 import pytest
 from builder import CONTRIB, Graph, below, ints
+from onnx import TensorProto, numpy_helper
 
 END = 2**63 - 1
 i64 = np.int64
+QUANTIZED_PAIRS = ("QLinearAdd", "QLinearMul")
 
 
 @pytest.mark.parametrize("name", exports.NAMES)
@@ -33,6 +35,7 @@ def floats(*values):
 def unary(g, x):
     names = "Abs Acos Asin Atan Ceil Celu Cosh Elu Exp Floor HardSigmoid HardSwish IsInf LeakyRelu Log LogSoftmax Mish"
     names += " LpNormalization Round Selu Sign Sinh Softplus Softsign Tan Dropout Clip Trilu"
+    names += " Acosh Asinh Atanh Hardmax MeanVarianceNormalization Shrink ThresholdedRelu"
     return [g.node(op, x) for op in names.split()] + [g.LRN(x, size=3), g.CumSum(x, i64(1))]
 
 
@@ -90,6 +93,67 @@ def quantization(g, x):
         g.QuantizeLinear(x, 0.1, np.int8(1)),
         g.MatMulInteger(quantized.transpose(0, 2, 3, 1), np.ones((8, 3), np.int8)),
         g.DynamicQuantizeMatMul(rows, np.ones((8, 3), np.int8), 0.1, domain=CONTRIB),
+    ]
+
+
+def static_quantization(g, x):
+    scale, zero = np.float32(0.1), np.uint8(3)
+    image = g.QuantizeLinear(x, scale, zero)
+    rows, matrix = g.Flatten(image.transpose(0, 2, 3, 1), axis=3), (np.ones((8, 3), np.int8), scale, np.int8(0))
+    pooled = g.QLinearGlobalAveragePool(image, scale, zero, scale, zero, domain=CONTRIB)
+    return [
+        g.QLinearConv(image, scale, zero, np.ones((2, 8, 2, 2), np.int8), *matrix[1:], scale, zero, strides=[2, 1]),
+        g.QLinearMatMul(rows, scale, zero, *matrix, scale, zero),
+        g.QGemm(rows, scale, zero, *matrix, domain=CONTRIB),
+        g.QGemm(rows, scale, zero, *matrix, None, scale, zero, domain=CONTRIB),
+        *(g.node(op, pooled, scale, zero, image, scale, zero, scale, zero, domain=CONTRIB) for op in QUANTIZED_PAIRS),
+        g.QLinearSigmoid(image, scale, zero, scale, zero, domain=CONTRIB),
+    ]
+
+
+def recurrent_layers(g, x):
+    steps = x.reduce("Mean", 3, keepdims=0).transpose(2, 0, 1)
+    both = {"direction": "bidirectional", "hidden_size": 3}
+    codes = [np.ones((1, width, 12), np.int8) for width in (8, 3)]
+    scales = [floats(0.1), np.zeros(1, np.int8)] * 2
+    return [
+        *g.LSTM(steps, g.weight(2, 12, 8), g.weight(2, 12, 3), outputs=3, **both),
+        *g.GRU(steps, g.weight(1, 9, 8), g.weight(1, 9, 3), hidden_size=3, outputs=2),
+        *g.RNN(steps, g.weight(2, 3, 8), g.weight(2, 3, 3), outputs=2, **both),
+        *g.DynamicQuantizeLSTM(steps, *codes, *[None] * 5, *scales, hidden_size=3, outputs=3, domain=CONTRIB),
+    ]
+
+
+def spectra(g, x):
+    signal, short = x.reshape(0, -1, 1), x.reduce("Mean", 2, 3).squeeze(3)
+    return [
+        *(g.STFT(samples, i64(3), g.weight(4)) for samples in (signal, short)),
+        g.STFT(short, i64(2), None, i64(5), onesided=0),
+        g.DFT(signal),
+        g.DFT(signal, i64(10), onesided=1),
+    ]
+
+
+def detection(g, x):
+    corners = g.Abs(x).reshape(-1, 2)
+    boxes = g.Concat(corners, corners + 1, axis=1)
+    images = g.ConstantOfShape(g.sizes(boxes.size(0)), value=numpy_helper.from_array(ints(0)))
+    return [
+        g.RoiAlign(x, boxes, images, output_height=2, output_width=3),
+        g.NonMaxSuppression(boxes.unsqueeze(0), boxes.reduce("Max", 1).reshape(1, 1, -1), ints(5), floats(0.5)),
+        g.GridSample(x, x.slice(1, 0, 2).transpose(0, 3, 2, 1)),
+        g.Compress(boxes, g.Greater(boxes.reduce("Max", 1, keepdims=0), 1), axis=0),
+        g.Compress(boxes, np.array([True, False, True])),
+    ]
+
+
+def draws(g, x):
+    return [
+        g.RandomNormalLike(x),
+        g.RandomUniformLike(x, dtype=TensorProto.DOUBLE),
+        g.RandomNormal(shape=[2, 3]),
+        g.Multinomial(g.Flatten(x), sample_size=2),
+        g.EyeLike(g.Flatten(x), dtype=TensorProto.INT64),
     ]
 
 
@@ -162,7 +226,7 @@ def branches(g, x):
 
 
 GROUPS = [unary, reductions, arithmetic, moved_shapes, slices, pools, convolutions, quantization, products, indexing]
-GROUPS += [reshaping, creation, resizing, broadcasts, branches]
+GROUPS += [reshaping, creation, resizing, broadcasts, branches, static_quantization, recurrent_layers]
 
 
 @pytest.mark.parametrize("build", GROUPS)
@@ -173,6 +237,24 @@ def test_every_size_is_predicted(build):
     assert totals["types"] == totals["ranks"] == totals["values"]
     assert totals["sizes predicted"] == totals["sizes"]
     oracle.check(case)
+
+
+@pytest.mark.parametrize("build", [spectra, detection, draws])
+def test_facts_go_on_past_sizes_that_only_a_run_tells(build):
+    g = Graph(19)
+    case = g.case(*build(g, g.input("batch 8 height width")))
+    totals = facts.compare(case)
+    assert totals["types"] == totals["ranks"] == totals["values"]
+
+
+def test_two_draws_stay_two():
+    g = Graph()
+    x = g.input("batch 8")
+    model = g.case(
+        g.RandomNormalLike(x) - g.RandomNormalLike(x), g.RandomUniform(shape=[2]) + g.RandomUniform(shape=[2])
+    ).model
+    result = oracle.optimize(model)
+    assert (result.ops["RandomNormalLike"], result.ops["RandomUniform"]) == (2, 2)
 
 
 def last_of_cache(g, x):

@@ -72,19 +72,19 @@ static int row_wise_source(const Node *node, int input, int axis)
 {
     const Value *value = input_of(node, input);
     int last = rank_of(node->outputs[0]) - 1;
-    bool is_softmax = node->op == OP_Softmax || node->op == OP_LogSoftmax;
-    int first_mixed = is_softmax ? softmax_axis(node) : own_axis(node, -1);
+    AxisRule rule = op_table[node->op].axes;
+    int first_mixed = rule == AXES_OF_SOFTMAX ? softmax_axis(node) : own_axis(node, -1);
     /* A product with a vector loses an axis. */
     if (axis >= first_mixed || last + 1 < rank_of(input_of(node, 0)))
         return AXIS_MIXED;
     if (op_input(node->op, input).role == INPUT_DATA)
         return rank_of(value) >= 2 ? broadcast_source(node, value, axis) : AXIS_MIXED;
     /* A stack of matrices has one for each position of the leading axes. */
-    if (node->op == OP_MatMul)
+    if (rule == AXES_OF_STACKS)
         return rank_of(value) == 2 || (rank_of(value) > 2 && axis == last - 1) ? AXIS_SHARED
                                                                                : AXIS_MIXED;
     bool is_matrix = op_has(node->op, MULTIPLIES) && value->tensor &&
-                     (rank_of(value) <= 2 || node->op == OP_MatMulNBits);
+                     (rank_of(value) <= 2 || rule == AXES_OF_BLOCKS);
     bool is_vector = rank_of(value) <= 1 && !op_has(node->op, MULTIPLIES);
     return is_matrix || is_vector || static_count(value) == 1 ? AXIS_SHARED : AXIS_MIXED;
 }
@@ -109,20 +109,17 @@ static int data_source(const Node *node, int input, int axis)
 {
     int perm[MAX_RANK], along;
     unsigned reduced;
-    switch (node->op) {
-    case OP_Transpose: return transpose_perm(node, perm) ? perm[axis] : AXIS_MIXED;
-    case OP_Expand: return broadcast_source(node, input_of(node, input), axis);
-    case OP_Slice: return slice_spares(node, axis) ? axis : AXIS_MIXED;
-    case OP_Concat:
-    case OP_Split:
+    switch (op_table[node->op].axes) {
+    case AXES_PERMUTED: return transpose_perm(node, perm) ? perm[axis] : AXIS_MIXED;
+    case AXES_BROADCAST: return broadcast_source(node, input_of(node, input), axis);
+    case AXES_SLICED: return slice_spares(node, axis) ? axis : AXIS_MIXED;
+    case AXES_BUT_ONE:
         along = own_axis(node, 0);
         return along >= 0 && along != axis ? axis : AXIS_MIXED;
-    case OP_ArgMax:
-    case OP_ArgMin:
+    case AXES_LESS_ONE:
         along = own_axis(node, 0);
         return along >= 0 ? reduced_source(node, 1U << along, axis) : AXIS_MIXED;
-    case OP_RotaryEmbedding:
-    case OP_ContribRotary: return axis < rank_of(node->outputs[0]) - 1 ? axis : AXIS_MIXED;
+    case AXES_BUT_LAST: return axis < rank_of(node->outputs[0]) - 1 ? axis : AXIS_MIXED;
     default:
         if (op_has(node->op, REDUCES) && reduced_axes(node, &reduced))
             return reduced_source(node, reduced, axis);
@@ -141,9 +138,9 @@ int axis_source(const Node *node, int input, int axis)
         return broadcast_source(node, value, axis);
     if (op_has(node->op, ROW_WISE))
         return row_wise_source(node, input, axis);
-    if (node->op == OP_MultiHeadAttention || node->op == OP_Attention)
+    if (op_table[node->op].axes == AXES_OF_QUERIES)
         return query_source(node, input, axis);
-    if (node->op == OP_Gather)
+    if (op_table[node->op].axes == AXES_GATHERED)
         return gathered_source(node, input, axis);
     return op_input(node->op, input).role == INPUT_DATA ? data_source(node, input, axis)
                                                         : AXIS_SHARED;
@@ -213,7 +210,7 @@ bool takes_any_length(const Node *node)
 int64_t row_work(const Node *node)
 {
     if (!op_has(node->op, MULTIPLIES) || !op_has(node->op, ROW_WISE) ||
-        (node->op == OP_MatMul && rank_of(input_of(node, MATMUL_WEIGHTS)) != 2))
+        (op_table[node->op].axes == AXES_OF_STACKS && rank_of(input_of(node, MATMUL_WEIGHTS)) != 2))
         return 0;
     int64_t from = static_dim(input_of(node, 0), -1), to = static_dim(node->outputs[0], -1);
     return from > 0 && to > 0 ? MIN(from, MAX_WIDTH) * MIN(to, MAX_WIDTH) : 0;

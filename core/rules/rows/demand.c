@@ -140,8 +140,9 @@ static Value *mask_behind(const Demands *demands, Value *factor, const Value *to
         return NULL;
     for (int step = 0; step < MAX_MASK_STEPS && factor->producer; step++) {
         const Node *node = factor->producer;
-        bool spreads = op_has(node->op, RESHAPES) ||
-                       (node->op == OP_Expand && rank_of(input_of(node, 0)) == rank_of(factor));
+        bool spreads =
+            op_has(node->op, RESHAPES) || (op_table[node->op].axes == AXES_BROADCAST &&
+                                           rank_of(input_of(node, 0)) == rank_of(factor));
         if (!(spreads || (node->op == OP_Cast && zeros_are_unread)) ||
             !spans_tokens(input_of(node, 0), tokens))
             break;
@@ -265,9 +266,10 @@ static bool keeps_texts(const Node *node, const Demand *demand)
 static bool can_pack(const Node *node, const Demand *demand)
 {
     const Value *result = node->outputs[0];
+    AxisRule rule = op_table[node->op].axes;
     if (demand->axis != 1 || demand->batch_axis > 0 ||
         !sym_equal(dim_of(result, 0), demand->selection->batch) || op_has(node->op, RESHAPES) ||
-        node->op == OP_Transpose || node->op == OP_Gather || !takes_any_length(node))
+        rule == AXES_PERMUTED || rule == AXES_GATHERED || !takes_any_length(node))
         return false;
     /* A first axis of 1 passes for a batch of 1, also where it was cut from a longer one. */
     for (int i = 0; i < node->n_inputs; i++) {
@@ -281,8 +283,9 @@ static bool can_pack(const Node *node, const Demand *demand)
 /* A stand-in for a token is multiplied by a weight of 0 in the end, so it must stay finite. */
 static bool stays_finite(const Node *node)
 {
-    if (node->op == OP_Div)
-        return static_count(input_of(node, DIV_DIVISOR)) == 1;
+    const Value *divisor = op_table[node->op].domain ? input_with(node, INPUT_LIMIT) : NULL;
+    if (divisor)
+        return static_count(divisor) == 1;
     return op_has(node->op, STAYS_FINITE | MOVES | ROW_WISE);
 }
 
