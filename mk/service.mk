@@ -4,11 +4,12 @@
 # make test-api      schemathesis, promtool, and each file of deploy/ with its own tool
 # make test-huggingface   the Hugging Face flow, against a stand-in that the real client also uses
 # make test-mlflow   the MLflow flow, against a real server
+# make test-pretrained   all-MiniLM-L6-v2 through the daemon, exact and at int8; downloads 90 MB
 # make test-image    builds the Dockerfile and optimizes a model in it; needs root
 # make soak          50 rounds of kill -9, and 5,000 requests from 64 clients
 # make bench-service MODEL=FOLDER   memory and probe latency while a large model goes through
 
-.PHONY: suite-service test-races test-api test-huggingface test-mlflow test-image soak bench-service
+.PHONY: suite-service test-races test-api test-huggingface test-mlflow test-pretrained test-image soak bench-service
 
 $(call objects,server/http/status_routes.c): server/http/openapi.json
 
@@ -50,6 +51,10 @@ test-races: $(VENV)/.installed
 test-api: $(PEERS_VENV)/.installed
 	+@scripts/packages install deploy && $(call build_variant,asan) && $(MAKE) $(SUBMAKE) $(PROMTOOL)
 	PROMTOOL=$(PROMTOOL) $(run_with_peers) tests/deploy
+
+test-pretrained: all $(PEERS_VENV)/.installed
+	@$(MAKE) $(SUBMAKE) $(ORT_LIBRARY)
+	ONNXFUSE=$(BUILD)/onnxfuse ORT_LIBRARY=$(ORT_LIBRARY) $(PEERS_VENV)/bin/python $(SERVICE_PYTEST) tests/pretrained
 
 test-huggingface test-mlflow: test-%: $(PEERS_VENV)/.installed
 	+@$(call build_variant,asan)
