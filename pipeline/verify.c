@@ -84,13 +84,12 @@ static Judgement judge(const Trial *trial, size_t index)
     return judgement;
 }
 
-static void tell_worst(Verification *verification, const JudgedOutput *output,
-                       const Judgement *worst)
+static void tell_worst(Verification *verification, size_t index, const Judgement *worst)
 {
-    verification->worst = output;
+    verification->worst = &verification->outputs[index];
     verification->excess = worst->excess;
     verification_conclude(verification, worst->verdict, "the output '%.200s' %s",
-                          output->figures->name, worst->reason);
+                          verification->findings->outputs[index].name, worst->reason);
     if (*worst->inputs)
         verification_remark(verification, "it is worst on the inputs '%.200s'", worst->inputs);
 }
@@ -116,7 +115,7 @@ static bool judge_outputs(const Trial *trial)
         }
     }
     if (worst.verdict != VERDICT_PASSED)
-        tell_worst(verification, &verification->outputs[worst_index], &worst);
+        tell_worst(verification, worst_index, &worst);
     else if (!compared)
         verification_conclude(verification, VERDICT_INCONCLUSIVE,
                               "the original gave no finite value to compare");
