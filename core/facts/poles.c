@@ -62,9 +62,9 @@ static Sign sign_of_result(const Node *node, int *visits)
 {
     Signs signs;
     switch (node->op) {
-    case OP_Exp:
+    case OP_Exp: /* these three round to 0 under a mask */
     case OP_Sigmoid:
-    case OP_Softplus: return SIGN_POSITIVE;
+    case OP_Softplus:
     case OP_Abs:
     case OP_Relu:
     case OP_ReduceL1:

@@ -65,6 +65,20 @@ def pole_in_keys(g, x, pole, epsilon=0.0):
     return attend(g, project(g, x), keys, project(g, x), filled(g, mask))
 
 
+# Each is a NaN or infinite where the mask is 0, or in a text of nothing but padding.
+MASKED_AWAY = {
+    "weights": lambda g, k, mask: (e := g.Exp(k + (1 - mask) * -1e4)) / e.reduce("Sum", -1),
+    "log_sigmoid": lambda g, k, mask: g.Log(g.Sigmoid(k + (1 - mask) * -1e4)),
+    "maximum": lambda g, k, mask: k + g.Where(mask.cast(bool), k, -math.inf).reduce("Max", 1),
+}
+
+
+def masked_keys(g, x, how):
+    mask = padding_mask(g)
+    keys = MASKED_AWAY[how](g, project(g, x), mask.unsqueeze(2).cast(g.dtype))
+    return attend(g, project(g, x), keys, project(g, x), filled(g, mask))
+
+
 ROW_FACTORS = {
     "log_of_count": lambda g, scores, count: scores * g.Log(count),
     "over_count": lambda g, scores, count: scores / count,
@@ -103,7 +117,13 @@ def empty_memory(g, x):
     return x + attend(g, project(g, x), project(g, memory), project(g, memory))
 
 
+def optional_images(g, x):
+    patches = g.input(f"past 3 {WIDTH}")
+    return x + attend(g, *(project(g, patches) for _ in range(3))).reduce("Sum", 0, 1)
+
+
 INFINITIES = {
+    "underflow": lambda g, y, zeros: g.Log(g.Sigmoid(y - (1 - zeros) * 1e4)),
     "logarithm": lambda g, y, zeros: g.Log(g.Sigmoid(y) * zeros),
     "quotient": lambda g, y, zeros: -g.Sigmoid(y) / zeros,
 }
@@ -136,8 +156,9 @@ def blocks(opset):
     return (
         each(optional_rows, [name for name in TESTS_FOR_NONE if opset >= 12 or not name.startswith("at_")])
         | each(pole_in_keys, POLES)
+        | each(masked_keys, MASKED_AWAY)
         | each(pole_in_row_factor, ROW_FACTORS)
         | each(replaced_dead_rows, NAN_TESTS)
         | each(infinite_token, INFINITIES)
-        | {block.__name__: block for block in (coarse_mask, empty_memory, swapped_integer_product)}
+        | {block.__name__: block for block in (coarse_mask, empty_memory, optional_images, swapped_integer_product)}
     )

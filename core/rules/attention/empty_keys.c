@@ -1,7 +1,7 @@
 /* Attention(q, k, v)  =>  If(there are keys, the same, zeros)
  *
  * Unfused attention to an empty memory gives zeros. ONNX Runtime's standard Attention refuses one,
- * and the CPU's tiled kernel long left its result unwritten. */
+ * and an empty batch too, and the CPU's tiled kernel long left its result unwritten. */
 #include "rewrite/branches.h"
 #include "rules/attention/emit/kernels.h"
 #include "rules/rules.h"
@@ -20,6 +20,17 @@ static bool may_be_empty(const Sym *keys, const Sym *queries)
     if (queries && queries->n_terms == 1)
         queries = sym_quotient(queries, sym_int(queries->symbols, queries->terms[0].coefficient));
     return !sym_surely_nonzero(keys) && !sym_no_larger(queries, keys);
+}
+
+/* As the images of a request are, which only an input's own first axis can count. */
+static bool batch_may_be_empty(const Node *node)
+{
+    const ValueList *inputs = &node->graph->model->graph->inputs;
+    const Sym *batch = dim_of(input_of(node, 0), 0);
+    bool is_given = false;
+    for (size_t i = 0; !is_given && i < inputs->count; i++)
+        is_given = sym_equal(dim_of(inputs->at[i], 0), batch);
+    return node->op == OP_Attention && is_given && !sym_surely_nonzero(batch);
 }
 
 static void emit_attention(Match *m, const void *context, Value *results[])
@@ -46,10 +57,13 @@ static bool rewrite(Match *m)
     Value *keys = input_of(node, 1), *result;
     /* One that the model came with fails in the original too. */
     if (node->proto || !fails_without_keys(m, node) ||
-        !may_be_empty(dim_of(keys, -2), dim_of(input_of(node, 0), -2)))
+        !(may_be_empty(dim_of(keys, -2), dim_of(input_of(node, 0), -2)) ||
+          batch_may_be_empty(node)))
         return false;
     offer_sizes(m, keys);
-    Value *has_keys = emit_cast(m, emit_size(m, dim_of(keys, -2)), DT_BOOL);
+    Value *count =
+        batch_may_be_empty(node) ? emit_unary(m, OP_Size, keys) : emit_size(m, dim_of(keys, -2));
+    Value *has_keys = emit_cast(m, count, DT_BOOL);
     emit_if(m, has_keys, (Branches){emit_attention, emit_zeros, node, 1}, &result);
     return replace(m, result_of(m), result);
 }

@@ -5,6 +5,8 @@
 
 #include "facts/poles.h"
 
+#define MAX_VISITS 48
+
 /* A fused kernel may give a finite row where every key is at -inf. */
 static bool need_untested_dead_rows(Match *m, const Attention *attention, const MaskProof *proof)
 {
@@ -24,11 +26,27 @@ static bool row_factors_may_be_nan(const Attention *attention)
     return rows && (rows->operand->nan_origin || has_pole(rows->node));
 }
 
+/* As in a maximum over the real tokens. In scores it is a mask, and ends at their Softmax. */
+static bool holds_infinite_fill(const Value *value, int *visits)
+{
+    const Node *node = value && dtype_is_float(value->type) ? value->producer : NULL;
+    if (!node || node->op == OP_Softmax || op_has(node->op, ATTENDS) || ++*visits > MAX_VISITS)
+        return false;
+    for (int i = 0; i < node->n_inputs; i++) {
+        Number fill;
+        if ((node->op == OP_Where && uniform_of(input_of(node, i), &fill) && !isfinite(fill)) ||
+            holds_infinite_fill(input_of(node, i), visits))
+            return true;
+    }
+    return false;
+}
+
 /* One that is in V too is never hidden. */
 static bool may_have_own_nan(const Attention *attention, int operand)
 {
-    const Node *origin = attention->operand[operand].value->nan_origin;
-    return (origin && origin != attention->operand[VALUE].value->nan_origin) ||
+    const Value *own = attention->operand[operand].value, *values = attention->operand[VALUE].value;
+    return (own->nan_origin && own->nan_origin != values->nan_origin) ||
+           (holds_infinite_fill(own, &(int){0}) && !holds_infinite_fill(values, &(int){0})) ||
            (operand == QUERY && row_factors_may_be_nan(attention));
 }
 
@@ -45,8 +63,8 @@ static bool need_no_hidden_nan(Match *m, const Attention *attention)
         if (!hides[i] || !may_have_own_nan(attention, i))
             continue;
         decline(m, WHY_INEXACT,
-                "its mask can hide a NaN in the %s, from a division by 0, a Log or an earlier row "
-                "with every key masked by -inf",
+                "its mask can hide a NaN in the %s, from a division by 0, a Log or an earlier "
+                "mask of -inf",
                 i == QUERY ? "queries" : "keys");
         return advise(m, "add an epsilon before each division and Log, and mask the earlier layers "
                          "with a finite value");
