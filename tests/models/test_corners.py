@@ -52,6 +52,25 @@ def test_keys_keep_their_bias_only_under_a_mask_that_rounds_the_scores(fill, dro
     assert ("key-bias" in [entry["rule"] for entry in result.report["cleanups"]]) == dropped
 
 
+COARSE_TERMS = {
+    "integers": lambda mask: ((mask - np.int64(1)) * np.int64(10**9)).cast(np.float32),
+    "quotient": lambda mask: (mask.cast(np.float32) - 1) / 1e-9,
+    "two_factors": lambda mask: (mask.cast(np.float32) - 1) * 1e4 * 1e5,
+}
+
+
+@pytest.mark.parametrize("term", COARSE_TERMS)
+def test_a_coarse_mask_need_not_be_one_constant(term):
+    def block(g, x):
+        mask = COARSE_TERMS[term](corners.padding_mask(g).unsqueeze(1, 2))
+        q, k, v = (corners.project(g, x * 2, bias=False) for _ in range(3))
+        return corners.attend(g, q, k + g.weight(16, scale=12), v, lambda scores: scores + mask)
+
+    result = oracle.check(case_of(block))
+    assert result.fused("attention") == 1
+    assert "key-bias" not in [entry["rule"] for entry in result.report["cleanups"]]
+
+
 def test_only_a_kernel_that_needs_keys_is_kept_from_an_empty_memory():
     case = case_of(corners.empty_memory, opset=23)
     guards = [oracle.check(case, *flags).ops["If"] for flags in ((), ("--runtime", "1.30"))]

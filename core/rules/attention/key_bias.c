@@ -29,31 +29,42 @@ static bool constant_may_round(const Tensor *tensor)
     return rounds;
 }
 
-static bool has_absorbing_factor(const Node *node)
+/* By how much the node magnifies its operands, as far as a constant says. */
+static Number factor_of(const Node *node)
 {
     Number factor;
+    if (node->op == OP_Div && scalar_of(input_of(node, DIV_DIVISOR), &factor) && factor != 0)
+        return fabsl(1 / factor);
     for (int i = 0; node->op == OP_Mul && i < node->n_inputs; i++) {
-        if (scalar_of(input_of(node, i), &factor) && absorbs_scores(-fabsl(factor)))
-            return true;
+        if (scalar_of(input_of(node, i), &factor))
+            return fabsl(factor);
     }
-    return false;
+    return 1;
 }
 
-static bool may_round_scores(const Value *term, int *visits)
+/* `scale` is what the term is multiplied by on its way. Integers count only where they are cast. */
+static bool may_round_scores(const Value *term, Number scale, int *visits)
 {
-    if (!term || (term->type && !dtype_is_float(term->type)) || term->type == DT_FLOAT16)
+    if (!term || term->type == DT_BOOL || term->type == DT_FLOAT16)
         return false;
     if (term->tensor)
         return constant_may_round(term->tensor);
     const Node *node = term->producer;
+    if (dtype_is_integer(term->type) && !(node && op_has(node->op, ELEMENTWISE | RESHAPES)))
+        return false;
     if (!node || node->op == OP_Unknown || node->n_bodies || ++*visits > MAX_VISITS)
         return true;
-    if (op_has(node->op, MULTIPLIES) || has_absorbing_factor(node))
+    scale *= factor_of(node);
+    if (op_has(node->op, MULTIPLIES) || absorbs_scores(-scale))
         return false;
     const Tensor *fill = node->op == OP_ConstantOfShape ? attr_tensor(node, "value") : NULL;
-    bool rounds = fill && constant_may_round(fill);
-    for (int i = 0; !rounds && i < node->n_inputs; i++)
-        rounds = may_round_scores(input_of(node, i), visits);
+    bool rounds = scale > LARGEST_MILD_TERM || (fill && constant_may_round(fill));
+    for (int i = 0; !rounds && i < node->n_inputs; i++) {
+        const Value *operand = input_of(node, i);
+        if (operand && (!dtype_is_integer(operand->type) || op_has(node->op, ELEMENTWISE) ||
+                        (!i && op_has(node->op, RESHAPES))))
+            rounds = may_round_scores(operand, scale, visits);
+    }
     return rounds;
 }
 
@@ -61,7 +72,7 @@ static bool masks_may_round_scores(const Node *attention)
 {
     return (input_of(attention, MHA_PADDING) &&
             !is_mild_or_absorbing(attr_float(attention, "mask_filter_value", 0))) ||
-           may_round_scores(input_of(attention, MHA_SCORE_BIAS), &(int){0});
+           may_round_scores(input_of(attention, MHA_SCORE_BIAS), 1, &(int){0});
 }
 
 static bool rewrite(Match *m)
