@@ -287,8 +287,8 @@ static bool is_free_matrix(const Probe *probe, const Value *value, const Index *
 {
     bool of_kind = probe->free_is_bool ? value->type == DT_BOOL
                                        : value->type == DT_INT64 || value->type == DT_INT32;
-    return probe->free_value && of_kind && rank_of(value) == 2 &&
-           (!probe->free_matrix || probe->free_matrix == value) &&
+    return probe->free_value && rank_of(value) == 2 &&
+           (probe->free_matrix ? probe->free_matrix == value : of_kind) &&
            sym_equal(index->at[0], probe->coordinate[0]) &&
            sym_equal(index->at[1], probe->coordinate[PROBE_AXES - 1]);
 }

@@ -26,11 +26,11 @@ static void list_token_axes(Job *job, void *context)
     for (int i = 0; i < model->graph->exit->n_inputs; i++) {
         const Value *mask = reading.paddings[i].input;
         if (reading.axes[i] >= 0)
-            listener->visit(listener->context,
-                            &(OnnxfuseTokenAxis){model->proto->graph->output[i]->name,
-                                                 (size_t)reading.axes[i], mask ? mask->name : NULL,
-                                                 reading.paddings[i].zero_keeps,
-                                                 reading.paddings[i].only_one_pads});
+            listener->visit(
+                listener->context,
+                &(OnnxfuseTokenAxis){model->proto->graph->output[i]->name, (size_t)reading.axes[i],
+                                     mask ? mask->name : NULL, reading.paddings[i].zero_keeps,
+                                     reading.paddings[i].pad_id, reading.paddings[i].is_counted});
     }
 }
 

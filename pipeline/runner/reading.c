@@ -7,8 +7,11 @@ Cut cut_of(const OnnxfuseTokenAxis *axis, const char *tokens)
     return (Cut){strcmp(tokens, "first") == 0  ? CUT_TO_FIRST
                  : strcmp(tokens, "last") == 0 ? CUT_TO_LAST
                                                : CUT_PADDING,
-                 axis->axis, strdup(axis->mask ? axis->mask : ""), axis->zero_keeps,
-                 axis->only_one_pads};
+                 axis->axis,
+                 strdup(axis->mask ? axis->mask : ""),
+                 axis->pad_id,
+                 axis->zero_keeps,
+                 axis->is_counted};
 }
 
 /* The array as [sequences][length][token_bytes], or with the first two swapped. */
@@ -53,19 +56,31 @@ static Mask mask_in(const OnnxfuseFeed *feed, const Cut *cut, size_t sequences, 
     return (Mask){cut, NULL, length};
 }
 
-static bool is_padding(const Mask *mask, size_t sequence, size_t token)
+static double entry_at(const OnnxfuseTensor *tensor, size_t sequence, size_t key)
 {
-    const OnnxfuseTensor *tensor = mask->tensor;
+    size_t place = sequence % (size_t)tensor->dims[0] * (size_t)tensor->dims[1] + key;
     double entry;
 
-    if (!tensor)
-        return false;
-    size_t row_end = (sequence % (size_t)tensor->dims[0] + 1) * (size_t)tensor->dims[1];
-    size_t place = row_end - mask->length + token;
     onnxfuse_widen(tensor->type,
                    (const char *)tensor->data + place * onnxfuse_number_size(tensor->type), 1,
                    &entry);
-    return mask->cut->only_one_pads ? entry == 1 : (entry == 0) != mask->cut->zero_keeps;
+    return entry;
+}
+
+static bool is_padding(const Mask *mask, size_t sequence, size_t token)
+{
+    const Cut *cut = mask->cut;
+    double count = 0;
+
+    if (!mask->tensor)
+        return false;
+    size_t keys = (size_t)mask->tensor->dims[1];
+    for (size_t key = 0; cut->is_counted && key < keys; key++)
+        count += entry_at(mask->tensor, sequence, key);
+    if (cut->is_counted)
+        return (double)token >= count;
+    double entry = entry_at(mask->tensor, sequence, keys - mask->length + token);
+    return cut->pad_id ? entry == (double)cut->pad_id : (entry == 0) != cut->zero_keeps;
 }
 
 static size_t last_real_token(const Mask *mask, size_t sequence)

@@ -8,8 +8,9 @@
 typedef struct {
     enum { CUT_NOTHING, CUT_TO_FIRST, CUT_TO_LAST, CUT_PADDING } kind;
     size_t axis;
-    char *mask; /* these three as in OnnxfuseTokenAxis */
-    bool zero_keeps, only_one_pads;
+    char *mask; /* these four as in OnnxfuseTokenAxis */
+    int64_t pad_id;
+    bool zero_keeps, is_counted;
 } Cut;
 
 Cut cut_of(const OnnxfuseTokenAxis *axis, const char *tokens);

@@ -6,7 +6,8 @@ import numpy as np
 import oracle
 import pytest
 import runtime
-from builder import SIZES, Graph
+import verifying
+from builder import CONTRIB, SIZES, Graph
 
 FORCED = ("--force", "attention,padded-tokens")
 
@@ -94,3 +95,53 @@ def test_a_mask_that_could_cancel_a_fill_is_an_assumption():
         ("attention", 2)
     ]
     assert not oracle.optimize(exports.load("bert.t433-eager").model).report["assumptions"]
+
+
+def assert_last_is(case, position):
+    result = oracle.optimize(case.model, "--tokens", "last", *verifying.WITH_LIBRARY)
+    expected = [[run[0][:, [position]], *run[1:]] for run in runtime.run(case.model, case.feeds)]
+    runtime.assert_same_runs(expected, runtime.run(result.model, case.feeds))
+    assert result.report["verification"]["status"] == "passed"
+
+
+def test_last_is_not_misled_by_the_free_room_of_a_grouped_query_cache():
+    g = Graph()
+    x, mask = g.input("1 length 16"), g.input("1 keys", np.int64, lambda _, shape: [np.arange(shape[1]) < 6])
+    operands = [corners.project(g, x) for _ in range(3)] + [g.input("1 2 keys 8") for _ in range(2)]
+    lengths = (mask.reduce("Sum", 1) - np.int64(1)).cast(np.int32), mask.size(1).cast(np.int32)
+    y, *presents = g.GroupQueryAttention(*operands, *lengths, num_heads=2, kv_num_heads=2, outputs=3, domain=CONTRIB)
+    sizes = [{"length": length, "keys": 8} for length in (6, 3, 1)]
+    assert_last_is(g.case(y @ g.weight(16, 30), *presents, sizes=sizes), -1)
+
+
+def case_padded_by(dtype, real, pad, masking):
+    """Three real tokens, then two of padding."""
+    g = Graph()
+    x, mask = g.input("batch length 16"), g.input("batch length", dtype, lambda *_: [[real] * 3 + [pad] * 2] * 3)
+    y = corners.attend(g, *(corners.project(g, x) for _ in range(3)), masking(g, mask))
+    return g.case(y @ g.weight(16, 30), sizes=SIZES[:1])
+
+
+def lowered(g, mask):
+    return lambda scores: scores + (1 - mask.unsqueeze(1, 2).cast(g.dtype)) * corners.LOWEST
+
+
+@pytest.mark.parametrize("masking", [corners.filled, lowered])
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_last_follows_a_mask_of_any_type(dtype, masking):
+    assert_last_is(case_padded_by(dtype, 1, 0, masking), 2)
+
+
+@pytest.mark.parametrize("pad", [2, 50256, -1])
+def test_last_follows_any_pad_id(pad):
+    def masking(g, ids):
+        return corners.filled(g, g.Not(g.Equal(ids, np.int64(pad))))
+
+    assert_last_is(case_padded_by(np.int64, 7, pad, masking), 2)
+
+
+def test_last_takes_no_bias_for_a_mask():
+    def biased(_, bias):
+        return lambda scores: scores + bias.unsqueeze(1, 2)
+
+    assert_last_is(case_padded_by(np.float32, 1, 0, biased), -1)

@@ -1,11 +1,15 @@
 /* Finds the attention mask by what it does: a key's score falls for one of its two values.
  * That also tells whether 1 means a token, as is usual, or padding, as in torch.nn. */
+#include <math.h>
+
 #include "facts/element.h"
 #include "rules/rows/reading.h"
 
 #define MAX_TERMS_TRIED 32
+#define MAX_PAD_IDS_TRIED 8
 #define MAX_COUNTING_STEPS 8
 #define PROOF_STEPS 2000
+#define LEAST_MASKING_FALL 1000
 
 typedef struct {
     Model *model;
@@ -13,6 +17,7 @@ typedef struct {
     const Sym *length; /* of its tokens */
     Memo patterns;
     int tried;
+    int64_t other; /* the entry that is compared with 0 */
     PaddingInput candidate;
     bool found;
 } Search;
@@ -31,7 +36,6 @@ static Element element_if(Search *search, Value *term, const Sym *entry)
                    .coordinate = {text, NULL, key, key},
                    .extent = {dim_of(mask, 0), NULL, dim_of(term, -1), dim_of(mask, 1)},
                    .free_value = entry,
-                   .free_is_bool = mask->type == DT_BOOL,
                    .free_matrix = mask};
     Index index = {{text}};
     for (int axis = 1; axis < rank_of(term); axis++)
@@ -44,9 +48,18 @@ static bool is_like(Element element, Element other)
     return element.is_number && element.number == other.number;
 }
 
-/* `sign` is 1 where a larger element keeps the key, and -1 where it masks it. Where 1 is padding,
- * the input may be the ids themselves, so any other entry counts as padding only if that is proved.
- */
+/* Where 1 is padding, the input may be the ids themselves. */
+static bool all_but_zero_are_like(Search *search, Value *term, Element one)
+{
+    Symbols *symbols = search->model->symbols;
+    const Sym *above = sym_plus(sym_opaque(symbols, search, 2), 2);
+    return search->candidate.input->type == DT_BOOL ||
+           (is_like(element_if(search, term, above), one) &&
+            is_like(element_if(search, term, sym_sub(sym_int(symbols, 1), above)), one));
+}
+
+/* `sign` is 1 where a larger element keeps the key, and -1 where it masks it. An input of floats
+ * that only shifts the scores is a bias. */
 static void try_term(Search *search, Value *term, int sign)
 {
     Symbols *symbols = search->model->symbols;
@@ -54,14 +67,15 @@ static void try_term(Search *search, Value *term, int sign)
     if (search->found || rank_of(term) < 2)
         return;
     Element zero = element_if(search, term, sym_int(symbols, 0));
-    Element one = element_if(search, term, sym_int(symbols, 1));
-    search->found = zero.is_number && one.is_number && zero.number != one.number;
-    candidate->zero_keeps = sign * zero.number > sign * one.number;
-    const Sym *above = sym_plus(sym_opaque(symbols, search, 2), 2);
-    candidate->only_one_pads =
-        search->found && candidate->zero_keeps && candidate->input->type != DT_BOOL &&
-        !(is_like(element_if(search, term, above), one) &&
-          is_like(element_if(search, term, sym_sub(sym_int(symbols, 1), above)), one));
+    Element other = element_if(search, term, sym_int(symbols, search->other));
+    if (!zero.is_number || !other.is_number || zero.number == other.number)
+        return;
+    bool is_bias = dtype_is_float(candidate->input->type) && term->type != DT_BOOL &&
+                   fabsl(zero.number - other.number) < LEAST_MASKING_FALL;
+    candidate->zero_keeps = sign * zero.number > sign * other.number;
+    search->found = !is_bias && (candidate->zero_keeps || search->other == 1);
+    bool is_id = candidate->zero_keeps && !all_but_zero_are_like(search, term, other);
+    candidate->pad_id = is_id ? search->other : 0;
 }
 
 static void search_scores(Search *search, Value *scores)
@@ -119,10 +133,11 @@ static bool counts_entries(const Value *value, const Value *mask)
 static void search_lengths(Search *search, const Node *node)
 {
     Value *mask = search->candidate.input;
-    search->candidate = (PaddingInput){.input = mask};
     search->found = counts_entries(input_of(node, GQA_LAST_KEYS), mask) &&
                     sym_equal(content_of(input_of(node, GQA_TOTAL_LENGTH), 0), dim_of(mask, 1)) &&
                     stream_gives_keys(&search->stream, node);
+    if (search->found)
+        search->candidate = (PaddingInput){mask, .is_counted = true};
 }
 
 static void search_graph(Search *search, Graph *graph)
@@ -144,6 +159,21 @@ static void search_graph(Search *search, Graph *graph)
     }
 }
 
+/* A pad id is a constant that the ids are compared with. */
+static void search_pad_ids(Search *search, Value *ids)
+{
+    int n_ids = 0;
+    FOR_USES (use, ids) {
+        Number id;
+        if (search->found || use->user->op != OP_Equal ||
+            !scalar_of(other_input(use->user, ids), &id) || !(fabsl(id) <= INT32_MAX) ||
+            ++n_ids > MAX_PAD_IDS_TRIED)
+            continue;
+        search->other = (int64_t)id;
+        search_graph(search, search->model->graph);
+    }
+}
+
 PaddingInput padding_input(Model *model, Value *output, int token_axis)
 {
     const ValueList *inputs = &model->graph->inputs;
@@ -151,8 +181,12 @@ PaddingInput padding_input(Model *model, Value *output, int token_axis)
                      .length = dim_of(output, token_axis)};
     for (size_t i = 0; i < inputs->count && !search.found; i++) {
         Value *input = search.candidate.input = inputs->at[i];
-        if (rank_of(input) == 2 && (dtype_is_integer(input->type) || input->type == DT_BOOL))
-            search_graph(&search, model->graph);
+        if (rank_of(input) != 2 || !(dtype_is_numeric(input->type) || input->type == DT_BOOL))
+            continue;
+        search.other = 1;
+        search_graph(&search, model->graph);
+        if (input->type == DT_INT64 || input->type == DT_INT32)
+            search_pad_ids(&search, input);
     }
     return search.found ? search.candidate : (PaddingInput){0};
 }

@@ -28,8 +28,8 @@ static void find_paddings(Model *model, TokenReading *reading)
     }
     if (!found)
         job_fail(model->job, ONNXFUSE_INVALID_OPTION,
-                 "tokens=unpadded needs an attention mask, and no [batch, length] input of "
-                 "integers or booleans masks the tokens of this model's outputs");
+                 "tokens=unpadded needs an attention mask, and no [batch, length] input "
+                 "masks the tokens of this model's outputs");
 }
 
 TokenReading read_tokens(Model *model, TokenChoice choice)
@@ -91,18 +91,27 @@ static Value *emit_positions(Match *m, const Sym *start, const Sym *end)
                 NO_ATTRS);
 }
 
+/* After a cache all the new tokens are real, and the mask may go on with the cache's free room. */
+static Value *emit_counted_tokens(Match *m, Value *mask, const Sym *length)
+{
+    Value *counts = emit_on_axes(m, OP_ReduceSum, emit_cast(m, mask, DT_INT64), 1U << 1, (Attr){0});
+    return emit_binary(m, OP_Less, emit_positions(m, size_of(m, 0), length), counts);
+}
+
 /* Which of the last `length` tokens are real: a decoder's mask begins with the cached ones. */
 static Value *emit_real_tokens(Match *m, const PaddingInput *padding, const Sym *length)
 {
     Value *mask = padding->input;
     const Sym *end = dim_of(mask, 1);
     offer_sizes(m, mask);
+    if (padding->is_counted)
+        return emit_counted_tokens(m, mask, length);
     if (!sym_equal(end, length))
         mask = emit(m, OP_Gather, IN(mask, emit_positions(m, sym_sub(end, length), end)),
                     ATTRS(INT_ATTR("axis", 1)));
-    mask = padding->only_one_pads ? emit_binary(m, OP_Equal, emit_cast(m, mask, DT_INT64),
-                                                constant_scalar(m, DT_INT64, 1))
-                                  : emit_cast(m, mask, DT_BOOL);
+    mask = padding->pad_id ? emit_binary(m, OP_Equal, emit_cast(m, mask, DT_INT64),
+                                         constant_scalar(m, DT_INT64, padding->pad_id))
+                           : emit_cast(m, mask, DT_BOOL);
     return padding->zero_keeps ? emit_unary(m, OP_Not, mask) : mask;
 }
 

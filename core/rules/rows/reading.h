@@ -32,8 +32,9 @@ bool stream_ends_keys(const Stream *stream, const Node *attention);
 
 /* padding_input.c: the [batch, keys] input by which attention masks the tokens of this output. */
 typedef struct {
-    Value *input;                   /* NULL if there is none */
-    bool zero_keeps, only_one_pads; /* as in OnnxfuseTokenAxis */
+    Value *input;   /* NULL if there is none */
+    int64_t pad_id; /* these three as in OnnxfuseTokenAxis */
+    bool zero_keeps, is_counted;
 } PaddingInput;
 
 PaddingInput padding_input(Model *model, Value *output, int token_axis);
