@@ -69,6 +69,7 @@ def pole_in_keys(g, x, pole, epsilon=0.0):
 MASKED_AWAY = {
     "weights": lambda g, k, mask: (e := g.Exp(k + (1 - mask) * -1e4)) / e.reduce("Sum", -1),
     "log_sigmoid": lambda g, k, mask: g.Log(g.Sigmoid(k + (1 - mask) * -1e4)),
+    "standardized": lambda g, k, mask: g.MeanVarianceNormalization(k * mask, axes=[2]),
     "maximum": lambda g, k, mask: k + g.Where(mask.cast(bool), k, -math.inf).reduce("Max", 1),
 }
 
