@@ -3,8 +3,8 @@
 #ifndef PIPELINE_RUNNER_RUNTIME_H
 #define PIPELINE_RUNNER_RUNTIME_H
 
-#include "probing.h"
 #include "pipeline/runner/ort_api.h"
+#include "probing.h"
 
 typedef struct {
     OrtApi api;
