@@ -1,8 +1,7 @@
 #include "server/registry/one_call.h"
 
-#include "server/base/trust.h"
+#include "server/base/outgoing.h"
 
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -16,21 +15,10 @@ enum { MAX_ANSWER = 32 << 20, MAX_REDIRECTS = 5, LEAST_BYTES_A_SECOND = 16, BUFF
 typedef struct {
     const PreparedCall *of;
     uint64_t moved; /* of the file, up or down */
-    FILE *body;
-    char *text;
-    size_t text_size;
-    struct curl_slist *headers;
+    Outgoing http;
     char error[CURL_ERROR_SIZE];
     Problem local; /* a reason to stop that lies on this side */
 } Attempt;
-
-static long status_of(CURL *curl)
-{
-    long status = 0;
-
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-    return status;
-}
 
 static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
 {
@@ -46,8 +34,8 @@ static size_t on_data(char *data, size_t one, size_t size, void *context)
     const Call *call = attempt->of->call;
 
     (void)one;
-    if (!call->sink || status_of(attempt->of->client->curl) / 100 != 2)
-        return ftell(attempt->body) < MAX_ANSWER ? fwrite(data, 1, size, attempt->body) : 0;
+    if (!call->sink || outgoing_status(&attempt->http) / 100 != 2)
+        return outgoing_collect(&attempt->http, data, size);
     attempt->moved += size;
     return attempt->moved <= call->size && intake_write(call->sink, data, size, &attempt->local)
                ? size
@@ -70,13 +58,6 @@ static size_t on_read(char *buffer, size_t one, size_t size, void *context)
     return (size_t)got;
 }
 
-static void add_header(Attempt *attempt, const char *name, const char *value)
-{
-    struct curl_slist *longer = curl_slist_append(attempt->headers, PATH("%s: %s", name, value));
-
-    attempt->headers = longer ? longer : attempt->headers;
-}
-
 /* libcurl drops these credentials when a redirect changes the scheme, host or port. */
 static void set_credentials(const Attempt *attempt, CURL *curl)
 {
@@ -93,26 +74,22 @@ static void set_credentials(const Attempt *attempt, CURL *curl)
 static void set_body(Attempt *attempt, CURL *curl)
 {
     const Call *call = attempt->of->call;
+    Outgoing *http = &attempt->http;
     const char *name;
     json_t *value;
 
-    if (call->file) {
-        curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
-        curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)call->size);
-        curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_read);
-        curl_easy_setopt(curl, CURLOPT_READDATA, attempt);
-        curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)BUFFER);
-    } else if (attempt->of->payload) {
+    if (call->file)
+        outgoing_upload(http, call->size, BUFFER, on_read, attempt);
+    else if (attempt->of->payload)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, attempt->of->payload);
-    }
     if (call->type || attempt->of->payload)
-        add_header(attempt, "Content-Type", call->type ? call->type : "application/json");
+        outgoing_add_header(http, "Content-Type: %s", call->type ? call->type : "application/json");
     if (call->type && attempt->of->payload)
-        add_header(attempt, "Accept", call->type);
+        outgoing_add_header(http, "Accept: %s", call->type);
     json_object_foreach (call->headers, name, value)
-        if (json_is_string(value) && !strpbrk(PATH("%s%s", name, json_string_value(value)), "\r\n"))
-            add_header(attempt, name, json_string_value(value));
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, attempt->headers);
+        if (json_is_string(value) && !strpbrk(name, "\r\n") &&
+            !strpbrk(json_string_value(value), "\r\n"))
+            outgoing_add_header(http, "%s: %s", name, json_string_value(value));
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
 }
 
@@ -121,40 +98,24 @@ static void configure(Attempt *attempt, CURL *curl)
     double timeout = attempt->of->client->settings->registry_timeout;
     bool is_secure = text_starts_with(attempt->of->client->base, "https:");
 
-    curl_easy_reset(curl);
-    curl_easy_setopt(curl, CURLOPT_URL, attempt->of->url);
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, is_secure ? "https" : "http,https");
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, attempt->of->call->method ? 0L : 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "onnxfuse/" ONNXFUSE_VERSION);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)fmin(timeout, CONNECT_SECONDS));
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, (long)LEAST_BYTES_A_SECOND);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)timeout);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)BUFFER);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, attempt->error);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, attempt);
-    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, attempt);
-    trust_authorities(curl);
+    outgoing_watch(&attempt->http, on_data, on_progress, attempt);
     set_credentials(attempt, curl);
     set_body(attempt, curl);
 }
 
-static const char *header_of(CURL *curl, const char *name, size_t index)
-{
-    struct curl_header *header;
-
-    return curl_easy_header(curl, name, index, CURLH_HEADER, -1, &header) ? "" : header->value;
-}
-
-static Path next_link(CURL *curl)
+static Path next_link(const Outgoing *http)
 {
     const char *links;
 
-    for (size_t i = 0; *(links = header_of(curl, "Link", i)); i++) {
+    for (size_t i = 0; *(links = outgoing_header(http, "Link", i)); i++) {
         const char *relation = strstr(links, "rel=\"next\"");
         const char *start = relation ? memrchr(links, '<', (size_t)(relation - links)) : NULL;
         if (start)
@@ -163,19 +124,16 @@ static Path next_link(CURL *curl)
     return (Path){""};
 }
 
-static void read_answer(const Attempt *attempt, CURL *curl, Answer *answer)
+static void read_answer(const Outgoing *http, Answer *answer)
 {
-    curl_off_t retry_after = 0;
+    answer->status = outgoing_status(http);
+    answer->json = json_loadb(http->text, http->text_size, 0, NULL);
+    answer->next = next_link(http);
+    text_copy(answer->etag, sizeof answer->etag, outgoing_header(http, "ETag", 0));
+    answer->retry_after = outgoing_retry_after(http);
 
-    answer->status = status_of(curl);
-    answer->json = json_loadb(attempt->text, attempt->text_size, 0, NULL);
-    answer->next = next_link(curl);
-    text_copy(answer->etag, sizeof answer->etag, header_of(curl, "ETag", 0));
-    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
-    answer->retry_after = (double)retry_after;
-
-    const char *reset = strstr(header_of(curl, "RateLimit", 0), ";t="); /* the Hub's way */
-    if (answer->status == 429 && !retry_after && reset)
+    const char *reset = strstr(outgoing_header(http, "RateLimit", 0), ";t="); /* the Hub's way */
+    if (answer->status == 429 && answer->retry_after == 0 && reset)
         answer->retry_after = strtod(reset + strlen(";t="), NULL);
 }
 
@@ -205,7 +163,7 @@ static bool check_download(const Attempt *attempt, Answer *answer, Problem *prob
 /* MLflow refuses a host name in plain text, with the status of a wrong token. */
 static const char *advice_for(const Attempt *attempt, long status)
 {
-    if (attempt->text && strcasestr(attempt->text, "Invalid Host header"))
+    if (attempt->http.text && strcasestr(attempt->http.text, "Invalid Host header"))
         return "Invalid Host header: start MLflow with the host name and port of mlflow_url in "
                "--allowed-hosts";
     if ((status == 401 || status == 403) && !attempt->of->call->anonymous)
@@ -254,17 +212,13 @@ bool attempt_call(const PreparedCall *prepared, Answer *answer, Problem *problem
         return false;
     if (prepared->call->sink && !intake_rewind(prepared->call->sink, problem))
         return false;
-    attempt.body = open_memstream(&attempt.text, &attempt.text_size);
-    if (!attempt.body)
-        return FAIL_MEMORY(problem);
+    if (!outgoing_begin(&attempt.http, curl, prepared->url, MAX_ANSWER, problem))
+        return false;
 
     configure(&attempt, curl);
-    CURLcode code = curl_easy_perform(curl);
-    fclose(attempt.body);
-    read_answer(&attempt, curl, answer);
-    curl_easy_reset(curl); /* it points into `attempt` */
-    curl_slist_free_all(attempt.headers);
+    CURLcode code = outgoing_perform(&attempt.http);
+    read_answer(&attempt.http, answer);
     bool ok = judge(&attempt, code, answer, problem);
-    free(attempt.text);
+    outgoing_end(&attempt.http);
     return ok;
 }

@@ -1,7 +1,5 @@
 #include "server/jobs/blobs/aws.h"
 
-#include "server/base/trust.h"
-
 #include <libxml/parser.h>
 #include <libxml/xpath.h>
 #include <stdlib.h>
@@ -58,30 +56,17 @@ bool aws_endpoint(const char *variable, Path *url, Problem *problem)
                 "%s takes a URL such as https://host:port, with no user or query", name);
 }
 
-void aws_configure(CURL *curl)
+bool aws_begin(Outgoing *call, CURL *curl, const char *url, Problem *problem)
 {
     const char *authorities = aws_variable("AWS_CA_BUNDLE", NULL);
 
-    trust_authorities(curl);
+    if (!outgoing_begin(call, curl, url, MAX_ANSWER, problem))
+        return false;
     if (authorities)
         curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
     curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "onnxfuse/" ONNXFUSE_VERSION);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-}
-
-long aws_status(CURL *curl)
-{
-    long status = 0;
-
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-    return status;
-}
-
-size_t aws_collect(char *data, size_t one, size_t size, void *body)
-{
-    return ftell(body) < MAX_ANSWER ? fwrite(data, one, size, body) : 0;
+    return true;
 }
 
 xmlDoc *aws_parse_xml(const char *text)

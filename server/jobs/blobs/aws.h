@@ -3,11 +3,10 @@
 #ifndef SERVER_JOBS_BLOBS_AWS_H
 #define SERVER_JOBS_BLOBS_AWS_H
 
+#include "server/base/outgoing.h"
 #include "support/files.h"
 
-#include <curl/curl.h>
 #include <libxml/tree.h>
-#include <stdio.h>
 
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
@@ -25,13 +24,8 @@ bool aws_endpoint(const char *variable, Path *url, Problem *problem);
 /* Empty unless `url` is a plain http or https URL: one with no user, query or fragment. */
 Path aws_host_of(const char *url);
 
-/* What every call has in common, the certificate authorities included. */
-void aws_configure(CURL *curl);
-
-long aws_status(CURL *curl);
-
-/* Adds a piece of an answer to `body`, as a write callback of libcurl. It refuses a long answer. */
-size_t aws_collect(char *data, size_t one, size_t size, void *body);
+/* As outgoing_begin, but AWS_CA_BUNDLE comes first among the certificate authorities. */
+bool aws_begin(Outgoing *call, CURL *curl, const char *url, Problem *problem);
 
 /* For xmlFreeDoc. NULL unless the text is whole XML. */
 xmlDoc *aws_parse_xml(const char *text);

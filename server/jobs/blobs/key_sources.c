@@ -127,24 +127,15 @@ static char *read_token(const char *variable, Problem *problem)
 
 typedef struct {
     const char *server; /* as errors name it */
-    CURL *curl;
-    char *answer;
+    Outgoing http;
     Problem *problem;
 } Fetch;
 
 static bool perform(Fetch *fetch)
 {
-    size_t size;
-    FILE *body = open_memstream(&fetch->answer, &size);
-    if (!body)
-        return FAIL_MEMORY(fetch->problem);
+    curl_easy_setopt(fetch->http.curl, CURLOPT_TIMEOUT, (long)FETCH_SECONDS);
 
-    curl_easy_setopt(fetch->curl, CURLOPT_TIMEOUT, (long)FETCH_SECONDS);
-    curl_easy_setopt(fetch->curl, CURLOPT_WRITEFUNCTION, aws_collect);
-    curl_easy_setopt(fetch->curl, CURLOPT_WRITEDATA, body);
-    CURLcode code = curl_easy_perform(fetch->curl);
-    if (fclose(body) != 0 || !fetch->answer)
-        return FAIL_MEMORY(fetch->problem);
+    CURLcode code = outgoing_perform(&fetch->http);
     return code == CURLE_OK || FAIL(fetch->problem, PROBLEM_UNAVAILABLE, "%s failed: %s",
                                     fetch->server, curl_easy_strerror(code));
 }
@@ -154,15 +145,15 @@ static bool fail_no_keys(const Fetch *fetch, const char *code)
 {
     return FAIL(fetch->problem, PROBLEM_UNAVAILABLE,
                 "%s gave no credentials: it answered %ld %.64s", fetch->server,
-                aws_status(fetch->curl), code);
+                outgoing_status(&fetch->http), code);
 }
 
 static bool read_sts_answer(const Fetch *fetch, Keys *keys, double *lifetime)
 {
-    xmlDoc *answer = aws_parse_xml(fetch->answer);
+    xmlDoc *answer = aws_parse_xml(fetch->http.text);
     char code[64];
     char expiration[64];
-    bool ok = aws_status(fetch->curl) == 200 &&
+    bool ok = outgoing_status(&fetch->http) == 200 &&
               aws_copy_element(answer, "AccessKeyId", keys->id, sizeof keys->id) &&
               aws_copy_element(answer, "SecretAccessKey", keys->secret, sizeof keys->secret) &&
               aws_copy_element(answer, "SessionToken", keys->token, sizeof keys->token) &&
@@ -190,7 +181,7 @@ static bool set_sts_form(const Fetch *fetch, const char *token)
                        values[0], values[1], values[2]) >= 0;
 
     if (ok) {
-        ok = curl_easy_setopt(fetch->curl, CURLOPT_COPYPOSTFIELDS, form) == CURLE_OK;
+        ok = curl_easy_setopt(fetch->http.curl, CURLOPT_COPYPOSTFIELDS, form) == CURLE_OK;
         free(form);
     }
     for (size_t i = 0; i < COUNT(values); i++)
@@ -211,28 +202,13 @@ static bool ask_sts(Fetch *fetch, Keys *keys, double *lifetime)
 
 static bool read_container_answer(const Fetch *fetch, Keys *keys, double *lifetime)
 {
-    json_auto_t *answer = json_loads(fetch->answer, 0, NULL);
+    json_auto_t *answer = json_loads(fetch->http.text, 0, NULL);
 
     *lifetime = seconds_until(text_member(answer, "Expiration"));
-    return (aws_status(fetch->curl) == 200 &&
+    return (outgoing_status(&fetch->http) == 200 &&
             set_keys(keys, text_member(answer, "AccessKeyId"),
                      text_member(answer, "SecretAccessKey"), text_member(answer, "Token"))) ||
            fail_no_keys(fetch, text_member(answer, "Code"));
-}
-
-/* With an empty token, libcurl sends no such header. */
-static bool perform_with_token(Fetch *fetch, const char *token)
-{
-    char *line;
-    if (asprintf(&line, "Authorization: %.*s", (int)strcspn(token, "\r\n"), token) < 0)
-        return FAIL_MEMORY(fetch->problem);
-
-    struct curl_slist *headers = curl_slist_append(NULL, line);
-    curl_easy_setopt(fetch->curl, CURLOPT_HTTPHEADER, headers);
-    bool ok = (headers || FAIL_MEMORY(fetch->problem)) && perform(fetch);
-    curl_slist_free_all(headers);
-    free(line);
-    return ok;
 }
 
 static bool ask_container(Fetch *fetch, Keys *keys, double *lifetime)
@@ -247,8 +223,10 @@ static bool ask_container(Fetch *fetch, Keys *keys, double *lifetime)
     const char *token =
         from_file ? from_file : aws_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN", "");
     fetch->server = "the container's credential endpoint";
-    curl_easy_setopt(fetch->curl, CURLOPT_PROXY, ""); /* a proxy would see the token and the keys */
-    bool ok = perform_with_token(fetch, token) && read_container_answer(fetch, keys, lifetime);
+    curl_easy_setopt(fetch->http.curl, CURLOPT_PROXY, ""); /* it would see the token and keys */
+    /* With an empty token, libcurl sends no such header. */
+    outgoing_add_header(&fetch->http, "Authorization: %.*s", (int)strcspn(token, "\r\n"), token);
+    bool ok = perform(fetch) && read_container_answer(fetch, keys, lifetime);
     free(from_file);
     return ok;
 }
@@ -259,15 +237,15 @@ bool key_source_fetch(const KeySource *source, Keys *keys, double *lifetime, Pro
     if (source->kind == KEYS_FIXED)
         return read_fixed(keys, problem);
 
-    Fetch fetch = {.curl = curl_easy_init(), .problem = problem};
-    if (!fetch.curl)
-        return FAIL_MEMORY(problem);
+    Fetch fetch = {.problem = problem};
+    CURL *curl = curl_easy_init();
+    bool ok = aws_begin(&fetch.http, curl, source->url.text, problem);
 
-    aws_configure(fetch.curl);
-    curl_easy_setopt(fetch.curl, CURLOPT_URL, source->url.text);
-    bool ok = source->kind == KEYS_WEB_IDENTITY ? ask_sts(&fetch, keys, lifetime)
-                                                : ask_container(&fetch, keys, lifetime);
-    curl_easy_cleanup(fetch.curl);
-    free(fetch.answer);
+    if (ok) {
+        ok = source->kind == KEYS_WEB_IDENTITY ? ask_sts(&fetch, keys, lifetime)
+                                               : ask_container(&fetch, keys, lifetime);
+        outgoing_end(&fetch.http);
+    }
+    curl_easy_cleanup(curl);
     return ok;
 }

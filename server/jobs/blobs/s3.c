@@ -88,7 +88,6 @@ static CURL *take_handle(S3 *s3)
 
 static void give_handle_back(S3 *s3, CURL *curl)
 {
-    curl_easy_reset(curl);
     pthread_mutex_lock(&s3->lock);
     bool kept = s3->idle_count < MAX_IDLE;
     if (kept)
@@ -107,7 +106,7 @@ typedef struct {
 
     /* Of the last try. */
     long status;
-    curl_off_t retry_after;
+    double retry_after;
 } Effort;
 
 static bool may_go_on(const Effort *effort, Problem *problem)
@@ -123,21 +122,18 @@ static bool may_go_on(const Effort *effort, Problem *problem)
 typedef struct {
     const Effort *effort;
     const S3Call *call;
-    CURL *curl;
-    struct curl_slist *headers;
+    Outgoing http;
     uint64_t moved; /* of the range, up or down */
-    FILE *body;
-    char *text;
-    size_t text_size;
-    Problem local; /* a reason to stop that lies on this side */
+    Problem local;  /* a reason to stop that lies on this side */
 } Try;
 
 static size_t on_data(char *data, size_t one, size_t size, void *context)
 {
     Try *try = context;
 
-    if (!try->call->sink || aws_status(try->curl) / 100 != 2)
-        return aws_collect(data, one, size, try->body);
+    (void)one;
+    if (!try->call->sink || outgoing_status(&try->http) / 100 != 2)
+        return outgoing_collect(&try->http, data, size);
     if (size > try->call->size - try->moved)
         return FAIL(&try->local, PROBLEM_IO_ERROR, "the object store does not honour ranges");
     memcpy(try->call->sink + try->moved, data, size);
@@ -167,32 +163,16 @@ static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, 
     return !may_go_on(try->effort, &try->local);
 }
 
-static void add_header(Try *try, const char *start, const char *rest)
-{
-    char *line = NULL;
-    struct curl_slist *longer =
-        asprintf(&line, "%s%s", start, rest) < 0 ? NULL : curl_slist_append(try->headers, line);
-
-    if (longer)
-        try->headers = longer;
-    else
-        (void)FAIL_MEMORY(&try->local);
-    free(line);
-}
-
 static void set_body(Try *try, CURL *curl)
 {
     const S3Call *call = try->call;
 
     if (call->source) {
-        curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
-        curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)call->size);
-        curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_read);
-        curl_easy_setopt(curl, CURLOPT_READDATA, try);
-        curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)BLOB_BLOCK);
+        outgoing_upload(&try->http, call->size, BLOB_BLOCK, on_read, try);
     } else if (call->text) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, call->text);
-        add_header(try, "Content-Type: ", *call->text ? "application/xml" : "binary/octet-stream");
+        outgoing_add_header(&try->http, "Content-Type: %s",
+                            *call->text ? "application/xml" : "binary/octet-stream");
     } else if (call->sink) {
         curl_easy_setopt(curl, CURLOPT_RANGE,
                          PATH("%" PRIu64 "-%" PRIu64, call->offset, call->offset + call->size - 1));
@@ -204,10 +184,6 @@ static void configure(const S3 *s3, const Keys *keys, Try *try, CURL *curl)
 {
     const S3Call *call = try->call;
 
-    aws_configure(curl);
-    curl_easy_setopt(curl, CURLOPT_URL,
-                     PATH("%s/%s%s%s", s3->address.url.text, call->key, call->query ? "?" : "",
-                          call->query ? call->query : ""));
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, s3->signing.text);
     curl_easy_setopt(curl, CURLOPT_USERNAME, keys->id);
@@ -216,26 +192,22 @@ static void configure(const S3 *s3, const Keys *keys, Try *try, CURL *curl)
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     /* Joining an upload's parts can take minutes, in which S3 sends only a space now and then. */
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (call->text ? 10L : 1L) * SILENT_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, try);
-    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, try);
+    outgoing_watch(&try->http, on_data, on_progress, try);
 
     set_body(try, curl);
-    add_header(try, "x-amz-content-sha256: ", "UNSIGNED-PAYLOAD"); /* its CRC-32C is signed */
+    /* In place of the body's hash, its CRC-32C is signed. */
+    outgoing_add_header(&try->http, "x-amz-content-sha256: UNSIGNED-PAYLOAD");
     if (*keys->token)
-        add_header(try, "x-amz-security-token: ", keys->token);
+        outgoing_add_header(&try->http, "x-amz-security-token: %s", keys->token);
     if (call->header)
-        add_header(try, call->header, "");
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, try->headers);
+        outgoing_add_header(&try->http, "%s", call->header);
 }
 
 /* Of an error only the code is kept: the rest may repeat the request, with its token. False if the
  * body is not whole XML. */
 static bool read_body(const Try *try, S3Answer *answer)
 {
-    xmlDoc *document = aws_parse_xml(try->text);
+    xmlDoc *document = aws_parse_xml(try->http.text);
     const xmlNode *root = xmlDocGetRootElement(document);
 
     text_copy(answer->root.text, sizeof answer->root.text, root ? (const char *)root->name : "");
@@ -260,8 +232,7 @@ static bool is_for_good(long status, const char *code)
 
 static bool judge(const Try *try, CURLcode code, S3Answer *answer, Problem *problem)
 {
-    long status = aws_status(try->curl);
-    struct curl_header *etag;
+    long status = outgoing_status(&try->http);
 
     if (try->local.code) {
         *problem = try->local;
@@ -270,12 +241,11 @@ static bool judge(const Try *try, CURLcode code, S3Answer *answer, Problem *prob
     if (code != CURLE_OK)
         return FAIL(problem, PROBLEM_UNAVAILABLE, "the object store failed: %s",
                     curl_easy_strerror(code));
-    if (curl_easy_header(try->curl, "ETag", 0, CURLH_HEADER, -1, &etag) == CURLHE_OK)
-        text_copy(answer->etag, sizeof answer->etag, etag->value);
+    text_copy(answer->etag, sizeof answer->etag, outgoing_header(&try->http, "ETag", 0));
 
     /* A POST gets its 200 before its outcome is known, and so may end in an error, or in none. */
     bool is_post = strcmp(try->call->method, "POST") == 0;
-    bool has_xml = try->text_size > 0 && read_body(try, answer);
+    bool has_xml = try->http.text_size > 0 && read_body(try, answer);
     const char *error = answer->error_code.text;
     if (status / 100 != 2 || *error || (is_post && !has_xml))
         return FAIL(problem, is_for_good(status, error) ? PROBLEM_IO_ERROR : PROBLEM_UNAVAILABLE,
@@ -287,22 +257,22 @@ static bool judge(const Try *try, CURLcode code, S3Answer *answer, Problem *prob
 
 static bool try_call(Effort *effort, const Keys *keys, S3Answer *answer, Problem *problem)
 {
-    Try try = {.effort = effort, .call = effort->call, .curl = take_handle(effort->s3)};
+    const S3Call *call = effort->call;
+    Try try = {.effort = effort, .call = call};
+    CURL *curl = take_handle(effort->s3);
+    Path url = path_format("%s/%s%s%s", effort->s3->address.url.text, call->key,
+                           call->query ? "?" : "", call->query ? call->query : "");
 
-    try.body = try.curl ? open_memstream(&try.text, &try.text_size) : NULL;
-    if (!try.body) {
-        curl_easy_cleanup(try.curl);
-        return FAIL_MEMORY(problem);
+    if (!aws_begin(&try.http, curl, url.text, problem)) {
+        curl_easy_cleanup(curl);
+        return false;
     }
-    configure(effort->s3, keys, &try, try.curl);
-    CURLcode code = curl_easy_perform(try.curl);
-    fclose(try.body);
-    bool ok = judge(&try, code, answer, problem);
-    effort->status = aws_status(try.curl);
-    curl_easy_getinfo(try.curl, CURLINFO_RETRY_AFTER, &effort->retry_after);
-    give_handle_back(effort->s3, try.curl);
-    curl_slist_free_all(try.headers);
-    free(try.text);
+    configure(effort->s3, keys, &try, curl);
+    bool ok = judge(&try, outgoing_perform(&try.http), answer, problem);
+    effort->status = outgoing_status(&try.http);
+    effort->retry_after = outgoing_retry_after(&try.http);
+    outgoing_end(&try.http);
+    give_handle_back(effort->s3, curl);
     return ok;
 }
 
@@ -332,7 +302,7 @@ static double plan_retry(const Effort *effort, const S3Answer *answer)
 {
     double jitter = 0.5 + fmod(clock_seconds() * 1000, 1) / 2;
     double pause = fmax(fmin(FIRST_PAUSE * pow(3, effort->tries - 1), LONGEST_PAUSE) * jitter,
-                        fmin((double)effort->retry_after, LONGEST_PAUSE));
+                        fmin(effort->retry_after, LONGEST_PAUSE));
     double spent = clock_seconds() - effort->began;
     bool is_probe = effort->call->seconds > 0;
 
