@@ -50,7 +50,9 @@ static bool read_line_of_text(FILE *file, char *text, Problem *problem)
                     "the file must hold the secret alone, as UTF-8 text");
     if (text_starts_with(text, BYTE_ORDER_MARK))
         memmove(text, text + strlen(BYTE_ORDER_MARK), length + 1 - strlen(BYTE_ORDER_MARK));
-    return text[strspn(text, "\r\n")] || FAIL(problem, PROBLEM_INVALID_OPTION, "the file is empty");
+    for (length = strlen(text); length > 0 && strchr("\r\n", text[length - 1]); length--)
+        text[length - 1] = '\0';
+    return *text || FAIL(problem, PROBLEM_INVALID_OPTION, "the file is empty");
 }
 
 char *read_secret(const char *path, Problem *problem)

@@ -14,8 +14,8 @@ bool has_stray_ends(const char *value, size_t length);
 /* A home folder, variable or command that a shell would have put in. */
 bool needs_a_shell(const char *value);
 
-/* The file's text, for the caller to free. No message has the path, which may be the secret itself.
- */
+/* The file's text less its final line break, for the caller to free. No message has the path, which
+ * may be the secret itself. */
 char *read_secret(const char *path, Problem *problem);
 
 #endif

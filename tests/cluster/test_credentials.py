@@ -130,3 +130,16 @@ def test_a_replica_whose_fixed_keys_expire_exits(replica, faulty):
     faulty.refusal = lambda request: (400, "ExpiredToken")
     status, daemon.process = daemon.process.wait(60), None
     assert (status, "have expired" in daemon.complaints()) == (1, True)
+
+
+def test_fixed_keys_come_from_files(space, replica, refused_start, tmp_path, monkeypatch):
+    for name, value in space.minio.temporary_credentials().items():
+        (tmp_path / name).write_text(f"{value}\r\n")
+        monkeypatch.setenv(f"{name}_FILE", str(tmp_path / name))
+    assert "AWS_ACCESS_KEY_ID and AWS_ACCESS_KEY_ID_FILE are both set" in refused_start()
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    daemon = replica()
+    assert daemon.finish(daemon.submit(MODEL))["state"] == "succeeded"
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY_FILE", "hush, the secret itself")
+    assert "AWS_SECRET_ACCESS_KEY_FILE: cannot read the file" in refused_start()

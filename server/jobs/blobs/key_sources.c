@@ -1,6 +1,7 @@
 #include "server/jobs/blobs/key_sources.h"
 
 #include "server/jobs/blobs/aws.h"
+#include "server/settings_text.h"
 #include "support/clock.h"
 
 #include <arpa/inet.h>
@@ -52,13 +53,18 @@ static bool choose_web_identity(KeySource *source, Problem *problem)
     return true;
 }
 
+static bool is_given(const char *variable)
+{
+    return aws_variable(variable, NULL) || aws_variable(PATH("%s_FILE", variable), NULL);
+}
+
 bool key_source_choose(KeySource *source, Problem *problem)
 {
-    bool has_id = aws_variable("AWS_ACCESS_KEY_ID", NULL);
+    bool has_id = is_given("AWS_ACCESS_KEY_ID");
     const char *container = aws_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI", NULL);
 
     *source = (KeySource){.kind = KEYS_FIXED};
-    if (has_id && aws_variable("AWS_SECRET_ACCESS_KEY", NULL))
+    if (has_id && is_given("AWS_SECRET_ACCESS_KEY"))
         return true;
     if (!has_id && aws_variable("AWS_WEB_IDENTITY_TOKEN_FILE", NULL))
         return choose_web_identity(source, problem);
@@ -90,13 +96,38 @@ static bool set_keys(Keys *keys, const char *id, const char *secret, const char 
            copy_whole(keys->token, sizeof keys->token, token) && are_usable(keys);
 }
 
+/* From the variable, or from the file that VARIABLE_FILE names. For the caller to free. */
+static bool read_fixed_part(const char *variable, char **value, Problem *problem)
+{
+    Path file_variable = path_format("%s_FILE", variable);
+    const char *path = aws_variable(file_variable.text, NULL);
+
+    if (!path)
+        return (*value = strdup(aws_variable(variable, ""))) || FAIL_MEMORY(problem);
+    if (aws_variable(variable, NULL))
+        return FAIL(problem, PROBLEM_INVALID_OPTION, "%s and %s are both set; remove one", variable,
+                    file_variable.text);
+    *value = read_secret(path, problem);
+    if (!*value)
+        problem_prefix(problem, file_variable.text);
+    return *value;
+}
+
 static bool read_fixed(Keys *keys, Problem *problem)
 {
-    return set_keys(keys, aws_variable("AWS_ACCESS_KEY_ID", ""),
-                    aws_variable("AWS_SECRET_ACCESS_KEY", ""),
-                    aws_variable("AWS_SESSION_TOKEN", "")) ||
-           FAIL(problem, PROBLEM_INVALID_OPTION,
-                "an AWS_* variable is too long, or has a line break, as from a file; take it off");
+    char *id = NULL, *secret = NULL, *token = NULL;
+    bool ok =
+        read_fixed_part("AWS_ACCESS_KEY_ID", &id, problem) &&
+        read_fixed_part("AWS_SECRET_ACCESS_KEY", &secret, problem) &&
+        read_fixed_part("AWS_SESSION_TOKEN", &token, problem) &&
+        (set_keys(keys, id, secret, token) ||
+         FAIL(problem, PROBLEM_INVALID_OPTION,
+              "an AWS_* variable is too long, or has a line break, as from a file; take it off"));
+
+    free(id);
+    free(secret);
+    free(token);
+    return ok;
 }
 
 /* From a time such as "2025-07-31T08:27:32.08Z". */
