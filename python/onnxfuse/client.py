@@ -135,9 +135,8 @@ class Client:
             if response.headers["Content-Type"] == "application/x-tar":
                 with tarfile.open(fileobj=response, mode="r|") as archive:
                     archive.extractall(draft, filter="data")
-                    members = archive.getnames()
                 response.read()
-                restore_report(draft, members)
+                restore_report(draft, response.headers["Onnxfuse-Renamed-Report"])
             else:
                 with draft.open("wb") as file:
                     shutil.copyfileobj(response, file, BLOCK_SIZE)

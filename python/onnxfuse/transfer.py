@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 import shutil
@@ -20,10 +19,9 @@ PACKED = re.compile(rb"\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|P\*M\x18|BZh|PK\x03\x0
 # that whichever client downloads the result can undo that.
 GIVEN_MARK = ".onnxfuse-given"  # a file in each set that came from `inputs`
 LONE_MARK = ".onnxfuse-lone"  # a file beside a model that came without a folder
-ASIDE_SUFFIX = ".onnxfuse-aside"  # hides a folder's own sets, and its numbered reports, from the daemon
+ASIDE_SUFFIX = ".onnxfuse-aside"  # hides a folder's own sets from the daemon
 
 REPORT = "report.json"
-NUMBERED_REPORT = r"^report\.json\.\d+(?=/|$)"
 LEFT_OUT = re.compile(r"\.git|\.onnxfuse-.{6,}")  # the second is what a killed job leaves
 
 
@@ -45,8 +43,8 @@ def files_in(folder: Path) -> dict[str, Path]:
     return found
 
 
-def set_aside(files: dict[str, Path], pattern: str) -> dict[str, Path]:
-    return {re.sub(pattern, rf"\g<0>{ASIDE_SUFFIX}", name): path for name, path in files.items()}
+def set_aside(files: dict[str, Path]) -> dict[str, Path]:
+    return {re.sub(r"(^|/)test_data_set_\d+(?=/)", rf"\g<0>{ASIDE_SUFFIX}", name): path for name, path in files.items()}
 
 
 def tar_of(files: dict[str, Path]) -> Iterator[bytes]:
@@ -81,7 +79,7 @@ def given_files(inputs: Inputs, folder: Path) -> dict[str, Path]:
 def with_inputs(files: dict[str, Path], given: dict[str, Path]) -> dict[str, Path]:
     """Puts the given sets beside each model, in place of the folder's own."""
     homes = {os.path.dirname(name) for name in list(filter(is_model_name, files)) or files}
-    aside = set_aside(files, r"(^|/)test_data_set_\d+(?=/)")
+    aside = set_aside(files)
     return aside | {os.path.join(home, name): path for home in homes for name, path in given.items()}
 
 
@@ -96,20 +94,19 @@ def body_of(source: Source, inputs: Inputs | None, scratch: Path) -> Iterator[by
     path = path_of(source, scratch / "source")
     path.stat()  # a missing file is told before anything is sent
     folder = path if path.is_dir() else scratch / "source"  # a large proto is saved as two files
-    files = set_aside(files_in(folder), NUMBERED_REPORT) if folder.exists() else {}
+    files = files_in(folder) if folder.exists() else {}
     is_lone = not path.is_dir() and len(files) < 2
     if inputs is None:
         return blocks_of(path) if is_lone else tar_of(files)
     return tar_of(with_inputs(as_folder(path, scratch) if is_lone else files, given_files(inputs, scratch / "feeds")))
 
 
-def restore_report(folder: Path, members: list[str]) -> None:
-    """Takes the daemon's report out. An uploaded one has kept its place in the tar, under the first free number."""
+def restore_report(folder: Path, renamed: str | None) -> None:
+    """Takes the daemon's report out, and gives an uploaded one, which came back as `renamed`, its name again."""
     (folder / REPORT).unlink()
-    numbered = list(dict.fromkeys(found[0] for name in members if (found := re.match(NUMBERED_REPORT, name))))
-    first_free = next(name for number in itertools.count(1) if (name := f"{REPORT}.{number}") not in numbered[1:])
-    if first_free in numbered:
-        (folder / first_free).rename(folder / REPORT)
+    for entry in folder.iterdir():
+        if entry.name == renamed:
+            entry.rename(folder / REPORT)
 
 
 def without_marks(folder: Path) -> Path:

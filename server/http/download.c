@@ -212,6 +212,8 @@ static bool add_headers(Request *request, Body *body, const char *range)
     reply_header(request, MHD_HTTP_HEADER_ETAG, "%s", tag);
     reply_header(request, MHD_HTTP_HEADER_CONTENT_DISPOSITION,
                  "attachment; filename=\"optimized.%s\"", body->tar ? "tar" : "onnx");
+    if (body->tar && *tar_renamed_report(body->tar))
+        reply_header(request, "Onnxfuse-Renamed-Report", "%s", tar_renamed_report(body->tar));
     return true;
 }
 

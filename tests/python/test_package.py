@@ -193,8 +193,9 @@ def test_the_client_gets_a_folder_back_as_a_local_job_makes_it(client, tmp_path,
     assert read_files(tmp_path / "served") == read_files(tmp_path / "local")
 
 
-def test_an_archives_reports_keep_their_names(client, tmp_path):
-    own = {"report.json": b"first", "report.json.1": b"second"}
+@pytest.mark.parametrize("reports", [[""], [".1"], ["", ".1"], [".1", ".2"]], ids=" ".join)
+def test_an_archives_reports_keep_their_names(client, tmp_path, reports):
+    own = {f"report.json{ending}": ending.encode() for ending in reports}
     (tmp_path / "in.tar").write_bytes(make_tar({"model.onnx": PLAIN.read_bytes(), **own}))
     assert own.items() <= read_files(client.optimize(tmp_path / "in.tar", tmp_path / "out", verify=False).path).items()
 

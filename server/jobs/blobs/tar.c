@@ -22,6 +22,7 @@ typedef struct {
 struct Tar {
     Reader *content;
     char *report;
+    char renamed_report[sizeof REPORT_NAME ".4294967295"];
     int64_t date;
     Member *members;
     size_t count;
@@ -103,6 +104,8 @@ static bool lay_out(Tar *tar)
     for (size_t i = 0; i < files->count; i++) {
         const FileEntry *file = &files->entries[i];
         const char *rest = path_below(file->path, REPORT_NAME);
+        if (rest)
+            text_copy(tar->renamed_report, sizeof tar->renamed_report, spare.text);
         if (!add_member(tar, rest ? PATH("%s%s", spare.text, rest) : file->path, in_blob,
                         file->size))
             return false;
@@ -141,6 +144,11 @@ void tar_close(Tar *tar)
 uint64_t tar_size(const Tar *tar)
 {
     return tar->size;
+}
+
+const char *tar_renamed_report(const Tar *tar)
+{
+    return tar->renamed_report;
 }
 
 static bool is_report(const Tar *tar, size_t member)

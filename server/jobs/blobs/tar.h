@@ -16,6 +16,9 @@ void tar_close(Tar *tar);
 
 uint64_t tar_size(const Tar *tar);
 
+/* The name under which the content's own report.json appears, or "" if it has none. */
+const char *tar_renamed_report(const Tar *tar);
+
 /* Only where the content has checksums. */
 uint32_t tar_crc(const Tar *tar);
 
