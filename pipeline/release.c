@@ -202,13 +202,31 @@ static bool move_by_way_of_copy(const Move *move)
     return ok;
 }
 
+static Path drafted(const Move *move, size_t data_file)
+{
+    return path_format("%s%s", move->from.text, move->data.entries[data_file].path);
+}
+
+/* Where no weight changes, as when a command is repeated, either model is whole with either's. */
+static bool replace_model_and_weights(const Move *move)
+{
+    for (size_t i = 0; i < move->data.count; i++)
+        if (!files_have_same_bytes(drafted(move, i).text, destination(move, i).text))
+            return move_by_way_of_copy(move);
+
+    bool ok = move_file(move, move->release->draft, move->release->output);
+    for (size_t i = 0; ok && i < move->data.count; i++)
+        ok = move_file(move, drafted(move, i).text, destination(move, i).text);
+    return ok;
+}
+
 bool release_model(const Release *release)
 {
     Move move;
     bool ok = begin(release, &move) &&
               (!release->has_data || list_data_files(release->settings, release->original,
                                                      &move.source, release->problem)) &&
-              (replaces_weights(&move) ? move_by_way_of_copy(&move)
+              (replaces_weights(&move) ? replace_model_and_weights(&move)
                                        : move_model(&move, release->draft, &move.data));
 
     end(&move);

@@ -168,6 +168,35 @@ bool files_are_same(const char *a, const char *b)
            first.st_ino == second.st_ino;
 }
 
+static bool read_alike(FILE *a, FILE *b)
+{
+    char of_a[32 << 10], of_b[sizeof of_a];
+    size_t size;
+
+    do {
+        size = fread(of_a, 1, sizeof of_a, a);
+        if (fread(of_b, 1, sizeof of_b, b) != size || memcmp(of_a, of_b, size) != 0)
+            return false;
+    } while (size == sizeof of_a);
+    return !ferror(a) && !ferror(b);
+}
+
+bool files_have_same_bytes(const char *a, const char *b)
+{
+    struct stat of_a, of_b;
+
+    if (stat(a, &of_a) != 0 || stat(b, &of_b) != 0 || of_a.st_size != of_b.st_size)
+        return false;
+
+    FILE *first = fopen(a, "re"), *second = fopen(b, "re");
+    bool same = first && second && read_alike(first, second);
+    if (first)
+        fclose(first);
+    if (second)
+        fclose(second);
+    return same;
+}
+
 bool files_is_regular(const char *path)
 {
     struct stat status;

@@ -51,6 +51,9 @@ void file_list_free(FileList *list);
 /* Whether both exist and are one file or folder, by whatever links. */
 bool files_are_same(const char *a, const char *b);
 
+/* False also where either cannot be read. */
+bool files_have_same_bytes(const char *a, const char *b);
+
 /* Links are followed. False for NULL. */
 bool files_is_regular(const char *path);
 

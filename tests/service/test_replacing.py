@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -60,6 +61,17 @@ def test_a_fault_at_any_rename_leaves_the_old_model_or_the_new(tmp_path, old_and
         left.add(content(folder / "model.onnx"))
     assert left == set(old_and_new)
     assert read_files(folder) == read_files(tmp_path / "new")
+
+
+@pytest.mark.parametrize("last_byte_differs", [False, True])
+def test_a_repeated_command_copies_its_weights_again_only_if_they_differ(tmp_path, old_and_new, last_byte_differs):
+    new = read_files(tmp_path / "new")
+    weights = new["model.onnx.data"]
+    write_files(tmp_path / "new", {"model.onnx.data": weights[:-1] + bytes([weights[-1] ^ last_byte_differs])})
+    strace = ["strace", "-e", "trace=/^rename"]
+    done = run_under(strace, tmp_path / "new", "optimize", "../old/model.onnx", "-o", "model.onnx")
+    assert done.returncode == 0 and read_files(tmp_path / "new") == new
+    assert bool(re.search(r'"onnxfuse-[\d-]+\.data"', done.stderr)) == last_byte_differs
 
 
 def test_a_model_that_is_a_mount_point_keeps_its_weights(tmp_path):
