@@ -176,6 +176,21 @@ static void export_nodes(Exporter *exporter, const Graph *graph, Onnx__Graph *pr
     proto->n_value_info = declarations.count;
 }
 
+/* A branch that a rule made leaves its outputs' types to inference, but onnx can infer nothing for
+ * a fused operator. No shape is given, as the other branch's may differ. */
+static Onnx__ValueInfo *declare_output(Job *job, const Onnx__ValueInfo *declared,
+                                       const Value *value)
+{
+    Onnx__ValueInfo *output = declare(job, declared, value);
+    const Onnx__Type *known = value->declared ? value->declared->type : NULL;
+    if (!output->type && known && known->tensor_type) {
+        output->type = CLONE(job, known);
+        output->type->tensor_type = CLONE(job, known->tensor_type);
+        output->type->tensor_type->shape = NULL;
+    }
+    return output;
+}
+
 static void export_interface(Exporter *exporter, const Graph *graph, Onnx__Graph *proto)
 {
     Job *job = exporter->job;
@@ -189,7 +204,8 @@ static void export_interface(Exporter *exporter, const Graph *graph, Onnx__Graph
     }
     proto->output = NEW_ARRAY(job, Onnx__ValueInfo *, proto->n_output);
     for (size_t i = 0; i < proto->n_output; i++)
-        proto->output[i] = declare(job, graph->proto->output[i], graph->exit->inputs[i].value);
+        proto->output[i] =
+            declare_output(job, graph->proto->output[i], graph->exit->inputs[i].value);
 }
 
 static void export_opaque(Exporter *exporter, const Graph *graph, Onnx__Graph *proto)

@@ -287,3 +287,11 @@ def test_layers_share_the_test_for_padding(name):
     result = oracle.check(exports.load(name), "--force", "idle-mask")
     first, second = (node for node in result.model.graph.node if node.op_type == "If")
     assert first.input == second.input
+
+
+def test_onnx_infers_the_types_after_a_branch():
+    """ONNX Runtime's quantize_dynamic stops at a product that has none."""
+    result = oracle.optimize(exports.FOLDER / "bert.t457-sdpa/model.onnx", "--force", "idle-mask")
+    graph = onnx.shape_inference.infer_shapes(result.model, strict_mode=True).graph
+    typed = {value.name for value in (*graph.value_info, *graph.output) if value.type.tensor_type.elem_type}
+    assert result.ops["If"] and {node.output[0] for node in graph.node if node.op_type in ("If", "MatMul")} <= typed
