@@ -31,7 +31,7 @@ SOURCE_FLAGS = -std=c11 -D_GNU_SOURCE -I. -Icore -isystem $(GEN) \
                $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(CORE_PACKAGES) $(SERVER_PACKAGES) 2>/dev/null))
 CODE_FLAGS = $(CFLAGS) $(FLAGS_$(VARIANT)) -pthread -ffp-contract=off
 CORE_LIBS = $(shell pkg-config --libs $(CORE_PACKAGES)) -lm
-SERVER_LIBS = $(shell pkg-config --libs $(SERVER_PACKAGES)) -ldl $(CORE_LIBS)
+SERVER_LIBS = $(shell pkg-config --libs $(SERVER_PACKAGES)) -ldl $(CORE_LIBS) $(LDLIBS)
 
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))

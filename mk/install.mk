@@ -48,11 +48,12 @@ $(PACKAGING_VENV)/.installed: requirements-packaging.txt | packaging-tools
 
 # The wheel is built against conda-forge's old glibc and its libraries, so that it runs on older
 # systems than this one. inih and Landlock's header are not there, and come from this system.
+# iconv is a library of its own there, which libarchive brings along.
 WHEEL_GLIBC := 2.28
 WHEEL_BASE := $(CURDIR)/build/manylinux/base
 WHEEL_TOOLS = RELEASE_VARIANT=manylinux CC=$(WHEEL_BASE)/bin/$(shell uname -m)-conda-linux-gnu-gcc \
               CPPFLAGS="-I$(WHEEL_BASE)/include -include mk/glibc-$(WHEEL_GLIBC).h" \
-              PKG_CONFIG_PATH=$(WHEEL_BASE)/lib/pkgconfig
+              PKG_CONFIG_PATH=$(WHEEL_BASE)/lib/pkgconfig LDLIBS=-liconv
 
 $(WHEEL_BASE)/.installed: requirements-wheel.txt | packaging-tools
 	@command -v micromamba >/dev/null || { echo "make wheel needs micromamba; see docs/install.md" >&2; exit 1; }
