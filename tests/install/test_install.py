@@ -55,12 +55,26 @@ def test_pip_installs_a_command_and_a_package_that_verify(shell, way):
     assert shell("venv/bin/onnxfuse", "--version") == f"onnxfuse {version}"
 
 
-def test_the_wheel_carries_its_libraries(shell, tmp_path):
+@pytest.fixture
+def wheels_program(tmp_path):
     zipfile.ZipFile(built("*manylinux*.whl")).extractall(tmp_path)
-    (tmp_path / "onnxfuse/bin/onnxfuse").chmod(0o755)
-    outside = [
-        line.split()[0] for line in shell("ldd", "onnxfuse/bin/onnxfuse").splitlines() if "onnxfuse.libs" not in line
-    ]
+    (program := tmp_path / "onnxfuse/bin/onnxfuse").chmod(0o755)
+    return program
+
+
+@pytest.mark.parametrize(
+    "tests",
+    ["test_authorities.py", "test_uploads.py::test_a_zip_keeps_its_accents_and_folders_however_it_spells_them"],
+    ids=["HTTPS", "code pages"],
+)
+def test_the_wheels_own_libraries_do_what_the_systems_do(shell, wheels_program, tests):
+    suite = ROOT / "tests/service"
+    flags = "-o", f"pythonpath={suite}", "-p", "daemon_fixtures", "--basetemp=inner"
+    shell(sys.executable, "-m", "pytest", *flags, f"{suite}/{tests}", ONNXFUSE=str(wheels_program))
+
+
+def test_the_wheel_carries_its_libraries(shell, wheels_program, tmp_path):
+    outside = [line.split()[0] for line in shell("ldd", wheels_program).splitlines() if "onnxfuse.libs" not in line]
     assert outside and all(re.match(SYSTEM_LIBRARIES, name) for name in outside), outside
     assert not list(tmp_path.glob("onnxfuse.libs/libicu*"))
     assert min(map(int, re.findall(r"manylinux_2_(\d+)", built("*.whl").name))) <= 28
