@@ -92,7 +92,7 @@ static void true_assumptions_never_prove_a_falsehood(Model *model)
         for (int i = 0; i < N_ATOMS; i++) {
             atoms[i] = (Known){sym_opaque(model->symbols, model, i), random_between(0, 4)};
             if (atoms[i].value && random_between(0, 1))
-                sym_presume_nonzero(atoms[i].sym);
+                sym_presume(atoms[i].sym, PRESUMED_LENGTH);
         }
         for (size_t i = 0; i < COUNT_OF(known); i++) {
             known[i] = random_expression(model, atoms, (int)random_between(0, 3));
