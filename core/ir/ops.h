@@ -98,6 +98,25 @@ typedef enum {
     AXES_OF_BLOCKS   /* the weights are one matrix, stored with more axes */
 } AxisRule;
 
+/* How the work follows from the sizes: see target/work.c. */
+typedef enum {
+    WORK_BY_FLAGS, /* it reads its inputs and writes its outputs; a product is one of matrices */
+    WORK_OF_NOTHING,
+    WORK_OF_MATRICES,
+    WORK_OF_FILTERS,   /* a filter for each element of the result */
+    WORK_OF_SPREADING, /* one for each element of the data */
+    WORK_OF_EQUATION,
+    WORK_OF_STEPS, /* both matrices of a recurrent layer, for each step */
+    WORK_OF_ATTENTION,
+    /* Fused kernels with a speed of their own. */
+    WORK_OF_PACKED_ATTENTION,
+    WORK_OF_GROUPED_QUERY,
+    WORK_OF_SKIP_LAYER_NORM,
+    WORK_OF_SKIP_RMS_NORM,
+    WORK_OF_BIASED_GELU,
+    WORK_OF_EMBEDDING
+} WorkRule;
+
 /* Where the last required operand gives a finite result. */
 typedef enum {
     DOMAIN_ALL,
@@ -121,6 +140,7 @@ typedef struct {
     unsigned flags;
     AxisRule axes;
     Domain domain;
+    WorkRule work;
     int since;        /* the first opset in which it has the meaning that rules use */
     int half_since;   /* the first with a float16 kernel */
     int kernel_until; /* the first for which ONNX Runtime has none at all; or 0 */

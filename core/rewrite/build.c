@@ -89,6 +89,17 @@ Value *emit_on_axes(Match *m, Op op, Value *value, unsigned axes, Attr attr)
     return emit(m, op, IN(value), ATTRS(INTS_ATTR("axes", count, list), attr));
 }
 
+/* From the end only if the rank is unknown: on that, older releases do not reduce empty tensors. */
+Value *emit_row_maxima(Match *m, Value *value)
+{
+    const int64_t last = rank_of(value) > 0 ? rank_of(value) - 1 : -1;
+    if (last < 0)
+        need_opset(m, 11, "an axis that counts from the end");
+    if (m->model->opset >= 18)
+        return emit(m, OP_ReduceMax, IN(value, constant_ints(m, 1, &last)), NO_ATTRS);
+    return emit(m, OP_ReduceMax, IN(value), ATTRS(INTS_ATTR("axes", 1, &last)));
+}
+
 Value *emit_total(Match *m, Op reduction, Value *value)
 {
     return emit(m, reduction, IN(value), ATTRS(INT_ATTR("keepdims", 0)));

@@ -1,5 +1,5 @@
 /* The one door through which a rewrite changes the graph. */
-#include "rewrite/staging.h"
+#include "rewrite/groups.h"
 #include "target/needs.h"
 
 static bool decline_shared(Match *m, const Value *value, const Use *use)
@@ -160,6 +160,8 @@ static void record(Match *m, uint64_t nodes_removed)
     Node *fused = staging->fused;
     Tally *tally = outcome_tally(m->job, staging->outcome, m->rule, fused ? fused->op : OP_None);
     tally->count++;
+    if (staging->taken)
+        staging->taken->n_taken++;
     tally->nodes_removed += nodes_removed;
     for (size_t i = 0; i < staging->assumptions.count; i++)
         outcome_assume(m->job, staging->outcome, m->rule, staging->assumptions.at[i]);
@@ -174,10 +176,10 @@ static void record(Match *m, uint64_t nodes_removed)
                           : job_format(m->job, "%s/%s", site->name, node_type(fused));
 }
 
-static void prune_emitted(Match *m)
+static void prune_emitted(Match *m, size_t first)
 {
     NodeList *emitted = &m->staging->emitted;
-    for (size_t i = emitted->count; i--;)
+    for (size_t i = emitted->count; i-- > first;)
         node_prune(emitted->at[i]);
 }
 
@@ -192,7 +194,7 @@ static void commit(Match *m, uint64_t mark)
     for (size_t i = 0; i < staging->replacements.count; i++)
         node_prune(staging->replacements.at[i].value->producer);
     record(m, n_nodes - m->model->n_nodes);
-    prune_emitted(m);
+    prune_emitted(m, 0);
     for (size_t i = 0; i < staging->emitted.count; i++) {
         const Node *node = staging->emitted.at[i];
         if (!node->removed && node->graph == m->root->graph) /* and not in a new branch */
@@ -205,10 +207,79 @@ static void commit(Match *m, uint64_t mark)
 #endif
 }
 
+static bool can_commit(Match *m, uint64_t mark)
+{
+    if (m->staging->spoiled || !m->staging->replacements.count)
+        return false;
+    m->staging->progress = PROGRESS_STAGED;
+    return claims_hold(m, mark) && stays_acyclic(m, mark) && target_accepts(m);
+}
+
+bool staging_would_hold(Match *m)
+{
+    size_t n_assumptions = m->staging->assumptions.count;
+    bool holds = can_commit(m, model_new_visit(m->model));
+    m->staging->assumptions.count = n_assumptions; /* the commit adds the target's again */
+    return holds;
+}
+
+StagingMark staging_mark(const Match *m)
+{
+    const Staging *staging = m->staging;
+    return (StagingMark){.n_claimed = staging->claimed.count,
+                         .n_emitted = staging->emitted.count,
+                         .n_replacements = staging->replacements.count,
+                         .n_assumptions = staging->assumptions.count,
+                         .n_shared = staging->shared.count,
+                         .n_notes = staging->site.n_notes,
+                         .progress = staging->progress,
+                         .hoisted = staging->hoisted,
+                         .cursor = staging->cursor,
+                         .fused = staging->fused,
+                         .site = m->site,
+                         .spoiled = staging->spoiled};
+}
+
+/* What was emitted before the mark may have no reader yet, and must outlast the pruning. */
+static void prune_emitted_since(Match *m, size_t first)
+{
+    const NodeList *emitted = &m->staging->emitted;
+    if (!first || first == emitted->count) {
+        prune_emitted(m, first);
+        return;
+    }
+    Node *keeper = node_new(m->root->graph, OP_None, (int)first, 0);
+    for (size_t i = 0; i < first; i++)
+        use_set(&keeper->inputs[i], emitted->at[i]->outputs[0]);
+    prune_emitted(m, first);
+    for (size_t i = 0; i < first; i++)
+        use_set(&keeper->inputs[i], NULL);
+}
+
+void staging_roll_back(Match *m, const StagingMark *mark)
+{
+    Staging *staging = m->staging;
+    prune_emitted_since(m, mark->n_emitted);
+    staging->claimed.count = mark->n_claimed;
+    staging->emitted.count = mark->n_emitted;
+    staging->replacements.count = mark->n_replacements;
+    staging->assumptions.count = mark->n_assumptions;
+    staging->shared.count = mark->n_shared;
+    staging->site.n_notes = mark->n_notes;
+    staging->progress = mark->progress;
+    staging->hoisted = mark->hoisted;
+    staging->cursor = mark->cursor;
+    staging->fused = mark->fused;
+    staging->spoiled = mark->spoiled;
+    m->site = mark->site;
+}
+
 static bool attempt_once(Match *m)
 {
     Staging *staging = m->staging;
     staging->emitted.count = staging->replacements.count = staging->assumptions.count = 0;
+    staging->shared.count = 0;
+    staging->taken = NULL;
     staging->hoisted = NULL;
     staging->cursor = m->root;
     staging->fused = NULL;
@@ -216,15 +287,14 @@ static bool attempt_once(Match *m)
     staging->spoiled = false;
     staging->progress = PROGRESS_MATCHED;
     m->shared_hint = NULL;
-    if (m->rule->rewrite(m) && !staging->spoiled && staging->replacements.count) {
+    if (m->rule->rewrite(m)) {
         uint64_t mark = model_new_visit(m->model);
-        staging->progress = PROGRESS_STAGED;
-        if (claims_hold(m, mark) && stays_acyclic(m, mark) && target_accepts(m)) {
+        if (can_commit(m, mark)) {
             commit(m, mark);
             return true;
         }
     }
-    prune_emitted(m);
+    prune_emitted(m, 0);
     return false;
 }
 

@@ -93,12 +93,3 @@ bool need_constant(Match *m, const Value *value, const char *role)
     return (value->tensor && tensor_can_derive(value->tensor)) ||
            decline(m, WHY_CONSTANT, "the %s '%.200s' is not a constant", role, value_label(value));
 }
-
-bool need_profit(Match *m, const char *form, Speedup speedup)
-{
-    const Provider *provider = m->target->provider;
-    return is_worth_it(m, speedup) ||
-           decline(m, WHY_NOT_PROFITABLE,
-                   "on the %s provider, %s runs at as little as %.2f times the speed of its parts",
-                   provider->name, form, speedup.on[provider->id]);
-}

@@ -1,6 +1,6 @@
 #include "rewrite/driver.h"
 
-#include "rewrite/staging.h"
+#include "rewrite/groups.h"
 
 /* Rules move the graph one way, so these only stop a mistake from running for ever. */
 #define MAX_SWEEPS 64
@@ -173,6 +173,31 @@ static bool run_round(Driver *driver)
     return changed;
 }
 
+static Multiplications count_multiplications(const Model *model)
+{
+    UsualSizes sizes = REPORTED_SIZES;
+    return graph_multiplications(model->graph, &sizes);
+}
+
+static void count_work_after(const Model *model, const Target *target, WorkDone *work)
+{
+    Multiplications after = count_multiplications(model);
+    double in_float = target->precision == PRECISION_FP16 ? after.in_wide_float : after.in_float;
+    work->after = after.all;
+    work->in_float = after.all > 0 ? in_float / after.all : 1;
+}
+
+static void run_branches(Driver *driver)
+{
+    uint64_t own_sweep = driver->staging.sweep + 1;
+    bool changed = sweep(driver, STAGE_BRANCHES);
+    if (has_work(driver, STAGE_BRANCHES))
+        outcome_gather_declines(driver->staging.outcome, driver->model, driver->rule_set->target,
+                                own_sweep);
+    if (changed)
+        normalize(driver);
+}
+
 /* The last round starts from fresh facts and changes nothing. It is what a second run would do,
  * which is why optimizing a result again changes nothing. */
 Outcome rewrite_model(Model *model, const RuleSet *rule_set)
@@ -192,14 +217,17 @@ Outcome rewrite_model(Model *model, const RuleSet *rule_set)
     for (int round = 0; changed && round < MAX_ROUNDS; round++) {
         last_round = driver->staging.sweep + 1;
         facts_rebuild(model);
+        if (!round)
+            outcome.work.before = count_multiplications(model).all;
         changed = run_round(driver);
     }
     if (changed)
         model_warn(model, "rewriting stopped after %d rounds; a second run may find more",
                    MAX_ROUNDS);
     outcome_gather_declines(&outcome, model, rule_set->target, last_round);
-    if (sweep(driver, STAGE_BRANCHES))
-        normalize(driver);
+    count_work_after(model, rule_set->target, &outcome.work);
+    run_branches(driver);
+    groups_list(&driver->staging, model, rule_set->target, last_round);
     driver->staging.outcome = NULL;
     return outcome;
 }

@@ -131,8 +131,9 @@ void outcome_gather_declines(Outcome *outcome, const Model *model, const Target 
                              uint64_t since_sweep)
 {
     Gatherer gatherer = {outcome, model->job, since_sweep, {0}};
+    size_t n_described = outcome->declined.count;
     gather(&gatherer, model->graph);
-    for (size_t i = 0; i < outcome->declined.count; i++) {
+    for (size_t i = n_described; i < outcome->declined.count; i++) {
         if (outcome->declined.at[i].first->elsewhere)
             describe_other_target(&gatherer, target, &outcome->declined.at[i]);
     }

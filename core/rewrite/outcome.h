@@ -55,11 +55,34 @@ typedef struct {
 } ListedMatrix;
 
 typedef struct {
+    const char *name; /* for a Plan; the last of a group leaves its sites alone */
+    double seconds;   /* estimated, for one site; 0 on a target without rates */
+    uint64_t n_sites; /* that took it */
+} PossibleForm;
+
+/* Like sites of a rule that has a choice. */
+typedef struct {
+    const Rule *rule;
+    const char *key; /* the same in every run; it holds no name from the model */
+    uint64_t n_sites;
+    const char *taken; /* the form that most of them took */
+    VEC(PossibleForm) forms;
+} SiteGroup;
+
+/* At REPORTED_SIZES, where the shapes leave a size open. */
+typedef struct {
+    double before, after; /* multiplications */
+    double in_float;      /* the share of those after that no narrower type computes */
+} WorkDone;
+
+typedef struct {
     VEC(Hint) hints;
     VEC(Assumption) assumptions;
     VEC(Tally) tallies;
     VEC(DeclineGroup) declined;
     VEC(ListedMatrix *) matrices;
+    VEC(SiteGroup) groups;
+    WorkDone work;
 } Outcome;
 
 const char *why_code(Why why);

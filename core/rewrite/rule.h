@@ -17,6 +17,7 @@
 #include "target/target.h"
 
 typedef struct Match Match;
+typedef struct Form Form;
 
 /* Normalization runs to a fixed point before the other stages, and again after each. */
 typedef enum {
@@ -45,6 +46,8 @@ typedef struct Rule {
     int fallbacks;      /* further attempts, told apart by Match.attempt */
     bool is_cleanup;    /* counted in the report, but with no sites */
     bool (*rewrite)(Match *m);
+    const Form *forms; /* of a rule that has a choice: see forms.h */
+    size_t n_forms;
     Precision precision; /* of a lossy rule: the option that turns it on */
 } Rule;
 
@@ -108,12 +111,6 @@ void spoil(Match *m);
 bool need_rank(Match *m, const Value *value);
 bool need_same_shape(Match *m, const Value *a, const Value *b);
 bool need_constant(Match *m, const Value *value, const char *role);
-bool need_profit(Match *m, const char *form, Speedup speedup);
-
-static inline bool is_worth_it(const Match *m, Speedup speedup)
-{
-    return m->forced || target_pays(m->target, speedup);
-}
 
 /* Staging. */
 
@@ -196,6 +193,9 @@ Value *emit_slice(Match *m, Value *value, int axis, const Sym *start, const Sym 
 
 /* For Squeeze, Unsqueeze and the reductions; `attr` may be empty. */
 Value *emit_on_axes(Match *m, Op op, Value *value, unsigned axes, Attr attr);
+
+/* Along the last axis, which stays with length 1. */
+Value *emit_row_maxima(Match *m, Value *value);
 
 /* A reduction over all axes, as a scalar. */
 Value *emit_total(Match *m, Op reduction, Value *value);

@@ -10,12 +10,19 @@ typedef struct {
     Value *replacement;
 } Replacement;
 
+typedef struct {
+    size_t first, end;
+} EmittedSpan;
+
 typedef struct Staging {
     /* For the whole job. */
     Outcome *outcome;
     Map twins; /* a node's hash to the node */
     uint64_t sweep;
     NodeList scratch;
+    VEC(struct Group *) groups;
+    VEC(struct LeftSite *) left; /* sites that had a form, and did not take it */
+    Map left_by_root;
 
     /* For one sweep of one graph. */
     Map *holders; /* a size to where it can be read */
@@ -28,6 +35,8 @@ typedef struct Staging {
     NodeList claimed, emitted;
     VEC(Replacement) replacements;
     VEC(const char *) assumptions;
+    VEC(EmittedSpan) shared;
+    struct Candidate *taken;
     Graph *hoisted;
     Node *cursor, *fused;
     Site site;
@@ -44,6 +53,21 @@ bool match_rule(Match *m);
 
 /* commit.c: runs the rule on the present binding, and commits or rolls back. */
 bool attempt_rewrite(Match *m);
+
+/* How far an attempt had got. */
+typedef struct {
+    size_t n_claimed, n_emitted, n_replacements, n_assumptions, n_shared;
+    int n_notes, progress;
+    Graph *hoisted;
+    Node *cursor, *fused, *site;
+    bool spoiled;
+} StagingMark;
+
+StagingMark staging_mark(const Match *m);
+void staging_roll_back(Match *m, const StagingMark *mark);
+
+/* Whether what is staged could be committed; if not, it declines. */
+bool staging_would_hold(Match *m);
 
 /* twins.c: another node that computes the same, before or after this one; or NULL. */
 Node *find_twin(Staging *staging, Node *node);

@@ -4,18 +4,16 @@ const Provider providers[PROVIDER_COUNT] = {
     {
         .id = PROVIDER_CPU,
         .name = "cpu",
-        .takes_wide_heads = true,
         .refuses[PRECISION_FP16] = "that provider computes most float16 operators in float32, so "
                                    "the model would only get slower; use precision=int8",
         .max_heads = INT32_MAX,
-        .products_add_biases = true,
         .widens_blocks = true,
-        .gains_from_idle_masks = true,
         .tiles_need_keys_until = RELEASE(1, 30, 0),
     },
     {
         .id = PROVIDER_CUDA,
         .name = "cuda",
+        .hardware = HARDWARE_GPU,
         .refuses[PRECISION_INT8] = "that provider has no kernels for dynamic quantization, so the "
                                    "products would run on the CPU; use precision=fp16",
         .max_heads = 1024,
@@ -106,14 +104,6 @@ const char *target_caveat(const Target *target, const Node *node)
         return NULL;
     return "the rows that a fused norm adds up have a root mean square under 255; ONNX Runtime "
            "before 1.30 may sum their squares in float16, and give zeros past that";
-}
-
-bool target_pays(const Target *target, Speedup speedup)
-{
-    /* The lowest of many figures lies a little under 1 by noise alone. */
-    const double break_even = 0.93;
-    double measured = speedup.on[target->provider->id];
-    return measured == 0 || measured >= break_even;
 }
 
 bool width_listed(const int64_t *widths, int64_t width)

@@ -1,10 +1,12 @@
 /* Where a job's result will run. Every node that a rule emits passes through its one target, and
- * rules ask it what can run and what pays, never for a provider's name or a precision. */
+ * rules ask it what can run, never for a provider's name or a precision. cost.h says what pays. */
 #ifndef TARGET_TARGET_H
 #define TARGET_TARGET_H
 
 #include "ir/graph.h"
 #include "target/release.h"
+
+typedef enum { HARDWARE_CPU, HARDWARE_GPU } Hardware;
 
 typedef enum {
     PRECISION_KEEP,
@@ -19,15 +21,13 @@ typedef enum {
 typedef struct {
     ProviderId id;
     const char *name;
+    Hardware hardware; /* whose rates in costs.def hold */
     bool is_standard;                     /* it has just the operators that ONNX defines */
     const char *refuses[PRECISION_COUNT]; /* why a precision makes no sense here, or NULL */
 
     int64_t max_heads;
-    bool takes_wide_heads;          /* a head as wide as the model is no slower for it */
     int64_t max_interleaved_width;  /* of float16 Q, K and V packed into one input; 0 for none */
-    bool products_add_biases;       /* quantized ones for nothing, so attention leaves them that */
     bool widens_blocks;             /* its fast 4-bit and 8-bit kernels are right in float32 only */
-    bool gains_from_idle_masks;     /* a faster kernel takes no mask, and an If costs little */
     bool appends_one_key_per_query; /* to a past, however many new keys there are */
     bool bias_overflows;            /* a kernel takes a bias of the lowest float for -inf */
     bool adds_bias_in_half;         /* so that a float16 mask rounds the scores away */
@@ -73,20 +73,6 @@ bool target_runs_in_half(const Target *target, DType type);
 
 /* What the user must know of a node that the target can run; or NULL. */
 const char *target_caveat(const Target *target, const Node *node);
-
-/* What a form measured on each provider: its lowest speed-up over the best other way to run its
- * site, or 0 where nobody has measured it. The rule that emits the form holds the figures. */
-typedef struct {
-    double on[PROVIDER_COUNT];
-} Speedup;
-
-/* clang-format off */
-#define UNMEASURED      {{0}}
-#define ON_CPU(speedup) {{[PROVIDER_CPU] = (speedup)}}
-/* clang-format on */
-
-/* False only where it clearly loses. */
-bool target_pays(const Target *target, Speedup speedup);
 
 bool provider_has(const Provider *provider, Op op);
 

@@ -1,10 +1,11 @@
-"""Measure each fused form on the CPU provider: the source of the figures by which the cpu target decides.
+"""Measure the CPU provider's plain kernels and fused forms, and write the figures into core/target/costs.def.
 
 usage: forms.py ONNXFUSE [FORM...]
 
 Each model is one site as PyTorch exports it, with the products before it, at two widths. It is optimized twice: into
 the form, and into the best other way to run the site. Both run under the runtime's default optimization. A form's
-figure is its lowest speed-up over that other way, among the widths and the batches.
+figure is its lowest speed-up over that other way, among the widths and the batches. That of idle-mask is
+its mean, since the cost model counts the If apart.
 """
 
 import json
@@ -21,6 +22,8 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import sites
+from cost_table import write_costs
+from rates import measure_rates
 from timing import Feed, load, processor, speedups
 
 WIDTHS = (384, 768)
@@ -50,7 +53,7 @@ FORMS = {
     "multi-head-stored": fused_attention("stored"),
     "folded": fused_attention("self", key_heads=4),
     "folded-past": fused_attention("past", key_heads=4),
-    "idle-mask": Form(sites.attention, "If", other_flags="--disable idle-mask"),
+    "idle-mask": Form(sites.attention, "If", "--force idle-mask", other_flags="--disable idle-mask"),
     "packed": Form(sites.attention, "Attention", "--force attention", "--disable idle-mask"),
     "grouped-query": Form(
         partial(sites.attention, keys="past", key_heads=4), "GroupQueryAttention", "--force attention", has_steps=True
@@ -59,6 +62,15 @@ FORMS = {
     "skip-rms-norm": Form(sites.rms_residual, "SkipSimplifiedLayerNormalization", "--force skip-layer-norm"),
     "bias-gelu": Form(sites.quantized_gelu, "BiasGelu", "--force bias-gelu"),
     "embed-layer-norm": Form(sites.embedding, "EmbedLayerNormalization", "--force embed-layer-norm"),
+}
+KERNELS = {  # the rows of costs.def
+    "idle-mask": "UNMASKED_ATTENTION",
+    "packed": "PACKED_ATTENTION",
+    "grouped-query": "GROUPED_QUERY",
+    "skip-layer-norm": "SKIP_LAYER_NORM",
+    "skip-rms-norm": "SKIP_RMS_NORM",
+    "bias-gelu": "LATE_BIAS",
+    "embed-layer-norm": "EMBED_LAYER_NORM",
 }
 
 
@@ -100,6 +112,8 @@ def measure(binary: str, form: Form, width: int, folder: Path) -> dict[str, floa
 
 def main(binary: str, *names: str) -> None:
     print(f"ONNX Runtime {ort.__version__}, one thread of {processor()}")
+    rates, speeds = measure_rates(), {}
+    print(", ".join(f"{name.lower()} {rate:.3g} ns" for name, rate in rates.items()), flush=True)
     with tempfile.TemporaryDirectory() as folder:
         for name in names or FORMS:
             gains = {}
@@ -108,6 +122,9 @@ def main(binary: str, *names: str) -> None:
             worst, each = min(gains, key=gains.get), " ".join(f"{gain:.2f}" for gain in gains.values())
             mean = statistics.geometric_mean(gains.values())
             print(f"{name:20} lowest {gains[worst]:.2f} ({worst}), mean {mean:.2f}: {each}", flush=True)
+            if name in KERNELS:
+                speeds[KERNELS[name]] = round(mean if name == "idle-mask" else gains[worst], 2)
+    write_costs(rates, speeds)
 
 
 if __name__ == "__main__":

@@ -21,11 +21,11 @@ def processor() -> str:
     return f"{name[1] if name else 'an unnamed processor'} ({', '.join(features)})"
 
 
-def load(path: Path) -> ort.InferenceSession:
+def load(model: Path | bytes) -> ort.InferenceSession:
     """Under the runtime's default optimization, as users load it."""
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def cpu_seconds(run: Callable[[], object]) -> float:

@@ -16,22 +16,10 @@ static void claim_interior(Match *m, const Attention *attention)
         "export without output_attentions: the fused operators keep no scores or probabilities";
 }
 
-/* Back to the layout of the original's result, whose own Transposes then cancel this one. */
-static bool replace_result(Match *m, const Attention *attention, Value *merged)
-{
-    const Operand *q = &attention->operand[QUERY], *v = &attention->operand[VALUE];
-    View view;
-    bool composed =
-        view_start(m->model->symbols, emit_cast(m, merged, attention->result->type), &view);
-    view_reshape(&view, SHAPE(attention->batch, q->length, size_of(m, attention->heads),
-                              size_of(m, v->size)));
-    composed = composed && view_transpose(&view, (int[]){0, 2, 1, 3});
-    view_reshape(&view, attention->result_frame);
-    if (!composed || !view_transpose(&view, attention->result_perm))
-        return decline(m, WHY_SHAPE, "the fused result cannot be laid out as %s",
-                       shape_format(m->job, &attention->result->shape));
-    return replace(m, attention->result, emit_view(m, &view));
-}
+static const char *const mask_kinds[] = {[MASK_NONE] = "unmasked",
+                                         [MASK_CAUSAL] = "causal",
+                                         [MASK_PADDING] = "padded",
+                                         [MASK_BIAS] = "biased"};
 
 static bool rewrite(Match *m)
 {
@@ -53,12 +41,9 @@ static bool rewrite(Match *m)
         return false;
     if (proof.kind == MASK_BIAS)
         add_stand_in_keys(m, &attention);
-    const AttentionForm *form = choose_form(m, &attention, &proof);
-    if (!form)
-        return false;
-    note(m, (Note){"form", form->name, 0});
-    Value *merged = form->emit(m, &attention, &proof);
-    return merged && replace_result(m, &attention, merged);
+    Inputs operands = IN(attention.operand[QUERY].value, attention.operand[KEY].value);
+    return take_form(m, (FormChoice){&(ProvedAttention){&attention, proof}, operands,
+                                     .variant = mask_kinds[proof.kind]});
 }
 
 const Rule rule_attention = {
@@ -66,6 +51,6 @@ const Rule rule_attention = {
     .summary = "Fuses scaled dot-product attention with its masks, projections and cache",
     .stage = STAGE_ATTENTION,
     .starts = {OP_Softmax},
-    .fallbacks = N_ATTENTION_FORMS - 1,
     .rewrite = rewrite,
+    FORMS(attention_forms),
 };

@@ -4,30 +4,17 @@
  * padding. All layers share the condition. A batch with much padding gets that kernel too, by
  * per_text.h. */
 #include "rewrite/branches.h"
+#include "rewrite/forms.h"
 #include "rules/attention/emit/kernels.h"
 #include "rules/attention/emit/per_text.h"
 #include "rules/rules.h"
 
-/* In narrower attention the If costs more than that kernel saves. */
-#define NARROWEST_WIDTH 128
-
 /* The keys must be the queries: the promise then says that there are some to reduce a mask over. */
-static bool is_worth_a_branch(const Match *m)
+static bool attends_to_itself(const Node *node)
 {
-    const Value *query = input_of(m->root, MHA_QUERY);
-    return m->target->provider->gains_from_idle_masks &&
-           (m->forced || static_dim(query, 2) >= NARROWEST_WIDTH) && static_dim(query, 1) != 1 &&
-           sym_equal(dim_of(query, 1), dim_of(input_of(m->root, MHA_KEY), 1));
-}
-
-static Value *emit_has_padding(Match *m, Value *padding)
-{
-    if (rank_of(padding) != 2 || padding->type != DT_INT32)
-        return NULL;
-    need_opset(m, 9, "a comparison of integers");
-    return emit(m, OP_Less,
-                IN(emit_total(m, OP_ReduceMin, padding), constant_scalar(m, DT_INT32, 1)),
-                NO_ATTRS);
+    const Value *query = input_of(node, MHA_QUERY);
+    return static_dim(query, 1) != 1 &&
+           sym_equal(dim_of(query, 1), dim_of(input_of(node, MHA_KEY), 1));
 }
 
 static Value *mask_of(const Node *node)
@@ -39,11 +26,24 @@ static Value *mask_of(const Node *node)
 }
 
 /* A bias that differs by head or by query is there for positions, and is never all zeros. */
-static Value *emit_has_bias(Match *m, Value *bias)
+static bool has_mask_of_keys(const Node *node)
 {
-    if (rank_of(bias) != 4 || static_dim(bias, 1) != 1 || static_dim(bias, 2) != 1)
-        return NULL;
-    return emit_cast(m, emit_total(m, OP_ReduceL1, bias), DT_BOOL);
+    const Value *mask = mask_of(node);
+    if (!input_of(node, MHA_PADDING) == !input_of(node, MHA_SCORE_BIAS))
+        return false;
+    return input_of(node, MHA_PADDING)
+               ? rank_of(mask) == 2 && mask->type == DT_INT32
+               : rank_of(mask) == 4 && static_dim(mask, 1) == 1 && static_dim(mask, 2) == 1;
+}
+
+static Value *emit_does_anything(Match *m, const Node *node)
+{
+    Value *mask = mask_of(node);
+    if (!input_of(node, MHA_PADDING))
+        return emit_cast(m, emit_total(m, OP_ReduceL1, mask), DT_BOOL);
+    need_opset(m, 9, "a comparison of integers");
+    return emit(m, OP_Less, IN(emit_total(m, OP_ReduceMin, mask), constant_scalar(m, DT_INT32, 1)),
+                NO_ATTRS);
 }
 
 static void emit_with_inputs(Match *m, const Node *node, int n_inputs, Value *results[])
@@ -80,20 +80,43 @@ static void emit_padded(Match *m, const void *node, Value *results[])
         emit_masked(m, node, results);
 }
 
+static bool emit_branches(Match *m, const void *node)
+{
+    Value *result;
+    emit_if(m, emit_does_anything(m, node), (Branches){emit_padded, emit_unmasked, node, 1},
+            &result);
+    return replace(m, result_of(m), fused_as(m, result));
+}
+
+static const Form forms[] = {{"branched", .emit = emit_branches}};
+
+/* The graph's cost for each of its attentions. */
+static Cost layer_cost(Match *m)
+{
+    typedef struct {
+        Cost cost;
+        bool is_known;
+    } LayerCost;
+    LayerCost *layer = MEMO(m->job, m->memo, LayerCost, m->root->graph);
+    if (!layer->is_known) {
+        double share = 1 / (double)m->model->n_nodes_of[OP_MultiHeadAttention];
+        *layer = (LayerCost){cost_plus(layer->cost, share, graph_cost(m->root->graph)), true};
+    }
+    return layer->cost;
+}
+
 static bool rewrite(Match *m)
 {
     const Node *node = m->root;
-    Value *padding = input_of(node, MHA_PADDING), *bias = input_of(node, MHA_SCORE_BIAS);
     /* Only in the main graph, so that no branch is split again. */
-    if (node->graph->owner || !padding == !bias || !takes_tiled_kernel(node) ||
-        !is_worth_a_branch(m))
+    if (node->graph->owner || !target_has_rates(m->target) || !takes_tiled_kernel(node) ||
+        !has_mask_of_keys(node) || !attends_to_itself(node))
         return false;
-    Value *masks = padding ? emit_has_padding(m, padding) : emit_has_bias(m, mask_of(node));
-    if (!masks)
-        return false;
-    Value *result;
-    emit_if(m, masks, (Branches){emit_padded, emit_unmasked, node, 1}, &result);
-    return replace(m, result_of(m), fused_as(m, result));
+    Tradeoff tradeoff = {.whole = layer_cost(m),
+                         .overhead = work_cost((Work){.of[UNIT_BRANCH] = 1}),
+                         .saving = kernel_saving(KERNEL_UNMASKED_ATTENTION, node_cost(node))};
+    return take_form(
+        m, (FormChoice){node, IN(input_of(node, MHA_QUERY), mask_of(node)), .tradeoff = &tradeoff});
 }
 
 const Rule rule_idle_mask = {
@@ -103,4 +126,5 @@ const Rule rule_idle_mask = {
     .starts = {OP_MultiHeadAttention},
     .needs = OP_MultiHeadAttention,
     .rewrite = rewrite,
+    FORMS(forms),
 };

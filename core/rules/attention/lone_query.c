@@ -2,6 +2,7 @@
  *
  * The projections then run on one row for each head, and not on one for each key. A head's row is
  * the query with the other heads' channels zeroed, so the weights stay whole matrices. */
+#include "rewrite/forms.h"
 #include "rules/bias.h"
 #include "rules/rules.h"
 
@@ -10,6 +11,10 @@
 typedef struct {
     Value *x, *weights, *bias;
 } Projection;
+
+typedef struct {
+    Projection keys, values;
+} Projections;
 
 static bool read_projection(Match *m, Value *value, bool takes_bias, Projection *projection)
 {
@@ -87,15 +92,12 @@ static bool is_lone_query(const Node *node, int64_t heads)
            (!padding || rank_of(padding) == 2) && (!bias || rank_of(bias) == 4);
 }
 
-static bool rewrite(Match *m)
+static bool move_projections(Match *m, const void *site)
 {
+    const Projections *projections = site;
+    const Projection keys = projections->keys, values = projections->values;
     const Node *node = m->root;
     int64_t heads = attr_int(node, "num_heads", 0);
-    Projection keys, values;
-    if (!is_lone_query(node, heads) || !read_projection(m, input_of(node, MHA_KEY), false, &keys) ||
-        !read_projection(m, input_of(node, MHA_VALUE), true, &values) ||
-        sym_at_most(dim_of(keys.x, 1), heads) || !m->target->provider->takes_wide_heads)
-        return false;
     claim(m, m->root);
     Value *query = input_of(node, MHA_QUERY);
     Value *rows = emit_reshape(m, own_parts(m, query, heads),
@@ -114,6 +116,22 @@ static bool rewrite(Match *m)
                                : merged);
 }
 
+static const Form forms[] = {{"moved", .emit = move_projections}};
+
+/* One head as wide as the model may be slow on hardware that has no rates. */
+static bool rewrite(Match *m)
+{
+    const Node *node = m->root;
+    int64_t heads = attr_int(node, "num_heads", 0);
+    Projections site;
+    if (!is_lone_query(node, heads) ||
+        !read_projection(m, input_of(node, MHA_KEY), false, &site.keys) ||
+        !read_projection(m, input_of(node, MHA_VALUE), true, &site.values) ||
+        sym_at_most(dim_of(site.keys.x, 1), heads) || !target_has_rates(m->target))
+        return false;
+    return take_form(m, (FormChoice){&site, .operands = IN(input_of(node, MHA_QUERY), site.keys.x)});
+}
+
 const Rule rule_lone_query = {
     .name = "lone-query",
     .summary = "Moves the projections of keys and values onto attention's only query",
@@ -121,4 +139,5 @@ const Rule rule_lone_query = {
     .starts = {OP_MultiHeadAttention},
     .needs = OP_MultiHeadAttention,
     .rewrite = rewrite,
+    FORMS(forms),
 };

@@ -1,4 +1,5 @@
 /* LayerNorm(words[ids] + positions[places] + segments[types])  =>  EmbedLayerNormalization */
+#include "rewrite/forms.h"
 #include "rules/norm/norm.h"
 #include "rules/rules.h"
 
@@ -8,11 +9,13 @@ enum { SUM = 1, FIRST, SECOND, THIRD };
 #define NARROWEST_LARGE_TABLE 32
 #define SMALL_TABLE_ROWS 1024
 
-static const Speedup speedup = ON_CPU(0.65); /* from make bench-forms */
-
 typedef struct {
     Value *table, *ids;
 } Lookup;
+
+typedef struct {
+    const Lookup *words, *places, *types;
+} Lookups;
 
 static bool read_lookup(Match *m, const Value *value, Lookup *lookup)
 {
@@ -59,8 +62,10 @@ static Value *emit_row_numbers(Match *m, const Lookup *lookup)
     return emit(m, OP_Gather, IN(constant(m, table), ids), NO_ATTRS);
 }
 
-static bool fuse(Match *m, const Lookup *words, const Lookup *places, const Lookup *types)
+static bool fuse(Match *m, const void *site)
 {
+    const Lookups *lookups = site;
+    const Lookup *words = lookups->words, *places = lookups->places, *types = lookups->types;
     Value *sum = m->slot[SUM], *gamma = input_of(m->root, LAYER_NORM_GAMMA),
           *beta = input_of(m->root, LAYER_NORM_BETA);
     if (!need_last_axis_norm(m, m->root) || !need_table(m, words, sum, false) ||
@@ -86,6 +91,8 @@ static bool fuse(Match *m, const Lookup *words, const Lookup *places, const Look
     return replace(m, result_of(m), fused->outputs[0]);
 }
 
+static const Form forms[] = {{"fused", NULL, fuse, KERNEL_EMBED_LAYER_NORM}};
+
 /* The three lookups differ only in that one may repeat over the batch; each attempt casts another
  * one in that role. */
 static bool rewrite(Match *m)
@@ -96,8 +103,9 @@ static bool rewrite(Match *m)
         if (!read_lookup(m, m->slot[FIRST + i], &lookups[(i + m->attempt) % count]))
             return false;
     }
-    return rank_of(m->slot[SUM]) == 3 && need_profit(m, "EmbedLayerNormalization", speedup) &&
-           fuse(m, &lookups[0], &lookups[count - 1], &lookups[count == 3 ? 1 : 2]);
+    Lookups site = {&lookups[0], &lookups[count - 1], &lookups[count == 3 ? 1 : 2]};
+    return rank_of(m->slot[SUM]) == 3 &&
+           take_form(m, (FormChoice){&site, .operands = IN(m->slot[SUM])});
 }
 
 /* clang-format off */
@@ -118,4 +126,5 @@ const Rule rule_embed_layer_norm = {
     .pattern = &pattern,
     .fallbacks = 2,
     .rewrite = rewrite,
+    FORMS(forms),
 };

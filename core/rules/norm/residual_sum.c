@@ -32,7 +32,7 @@ static bool rewrite(Match *m)
     if (!splits_residuals(m) || input_of(m->root, 0)->type != DT_FLOAT || m->model->opset < 8)
         return false;
     if (m->root->op == OP_SkipLayerNormalization)
-        return take_apart(m, m->root);
+        return m->root->proto && take_apart(m, m->root); /* else a Plan has asked for it */
     const Node *add = residual_before(m->root);
     if (!add || add->op == OP_Sum)
         return false;

@@ -1,16 +1,15 @@
 /* LayerNorm(x + bias + skip)  =>  SkipLayerNormalization, and likewise for RMSNorm.
  * Where the sum goes on as the next residual, it becomes the fused node's fourth output. */
+#include "rewrite/forms.h"
 #include "rules/bias.h"
 #include "rules/norm/norm.h"
 #include "rules/norm/residual.h"
 #include "rules/rules.h"
 
-/* From make bench-forms. */
-static const Speedup skip_layer_norm = ON_CPU(0.25), skip_rms_norm = ON_CPU(0.54);
-
 bool splits_residuals(const Match *m)
 {
-    return !target_pays(m->target, skip_layer_norm) &&
+    return provider_has(m->target->provider, OP_SkipLayerNormalization) &&
+           !kernel_pays(m->target, KERNEL_SKIP_LAYER_NORM) &&
            !plan_has(m->plan, CHOICE_FORCE, rule_skip_layer_norm.name);
 }
 
@@ -44,13 +43,6 @@ static Value *absorb_bias(Match *m, Value **operand)
     return sum.bias;
 }
 
-static bool need_profit_for(Match *m, const Node *norm)
-{
-    return norm->op == OP_LayerNormalization
-               ? need_profit(m, "SkipLayerNormalization", skip_layer_norm)
-               : need_profit(m, "SkipSimplifiedLayerNormalization", skip_rms_norm);
-}
-
 static bool comes_from_norm(const Value *value)
 {
     const Node *node = value->producer;
@@ -74,12 +66,13 @@ static bool need_small_sum(Match *m, const Node *add)
                    release_name(until).text);
 }
 
-static bool rewrite(Match *m)
+static bool fuse(Match *m, const void *site)
 {
+    (void)site;
     Node *norm = m->root;
     Value *sum = input_of(norm, 0);
     Node *add = residual_before(norm);
-    if (!add || !need_profit_for(m, norm) || !need_last_axis_norm(m, norm) ||
+    if (!need_last_axis_norm(m, norm) ||
         !need_small_sum(m, add))
         return false;
     if (rank_of(sum) > 3)
@@ -109,10 +102,19 @@ static bool rewrite(Match *m)
     return replace(m, result_of(m), fused->outputs[0]);
 }
 
+static const Form forms[] = {{"fused", NULL, fuse, KERNEL_SKIP_LAYER_NORM}};
+
+static bool rewrite(Match *m)
+{
+    return residual_before(m->root) &&
+           take_form(m, (FormChoice){.operands = IN(input_of(m->root, 0))});
+}
+
 const Rule rule_skip_layer_norm = {
     .name = "skip-layer-norm",
     .summary = "Fuses a residual Add and a bias into the LayerNorm or RMSNorm after them",
     .stage = STAGE_RESIDUAL,
     .starts = {OP_LayerNormalization, OP_SimplifiedLayerNormalization, OP_RMSNormalization},
     .rewrite = rewrite,
+    FORMS(forms),
 };

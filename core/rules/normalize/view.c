@@ -3,12 +3,21 @@
 #include "rules/rules.h"
 
 #define MAX_CHAIN 8
-#define TRANSPOSE_COST 8 /* it moves data, so it outweighs any Reshapes that take its place */
 
-static int cost_of(const View *view)
+/* A Transpose moves data, so it outweighs any number of nodes that do not. */
+typedef struct {
+    int transposes, nodes;
+} Saving;
+
+static Saving saving_of(Saving freed, const View *view)
 {
     ViewPlan plan = view_plan(view);
-    return plan.n_nodes + TRANSPOSE_COST * plan.transposes;
+    return (Saving){freed.transposes - plan.transposes, freed.nodes - plan.n_nodes};
+}
+
+static bool saves_more(Saving a, Saving b)
+{
+    return a.transposes != b.transposes ? a.transposes > b.transposes : a.nodes > b.nodes;
 }
 
 /* The view that the last `length` nodes of a chain make; the chain is listed from its end. */
@@ -24,24 +33,26 @@ static bool rewrite(Match *m)
 {
     Node *chain[MAX_CHAIN];
     View best = {0};
-    int length = 0, freed = 0, best_gain = 0;
+    Saving freed = {0}, most = {0};
+    int length = 0;
     bool exclusive = true; /* nodes that others use too stay, so bypassing them frees nothing */
     for (Node *node = m->root;
          node && is_view_op(node->op) && node->graph == m->root->graph && length < MAX_CHAIN;
          node = input_of(node, 0)->producer) {
         View view;
         exclusive &= node == m->root || node->outputs[0]->n_uses == 1;
-        freed += exclusive ? 1 + TRANSPOSE_COST * (node->op == OP_Transpose) : 0;
+        freed.nodes += exclusive;
+        freed.transposes += exclusive && node->op == OP_Transpose;
         chain[length++] = node;
-        if (freed == 1 && length == 1)
+        if (!freed.transposes && length == 1)
             continue;
-        int gain = compose(m, chain, length, &view) ? freed - cost_of(&view) : 0;
-        if (gain > best_gain) {
+        Saving saving = compose(m, chain, length, &view) ? saving_of(freed, &view) : (Saving){0};
+        if (saves_more(saving, most)) {
             best = view;
-            best_gain = gain;
+            most = saving;
         }
     }
-    return best_gain && replace(m, result_of(m), emit_view(m, &best));
+    return saves_more(most, (Saving){0}) && replace(m, result_of(m), emit_view(m, &best));
 }
 
 const Rule rule_view = {

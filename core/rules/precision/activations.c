@@ -1,7 +1,6 @@
 #include "rules/precision/activations.h"
 
-/* From this width on, a Mul in place of a Div saves more than the node that inverts the scales. */
-#define WIDE_ROW 1024
+#include "target/cost.h"
 
 /* The kernel has one zero point for all rows. Where the values have a known floor, it can be low,
  * and the rows' minima need not be found. */
@@ -26,16 +25,6 @@ static Encoding encoding_of(const Value *x)
     }
 }
 
-/* From the end only if the rank is unknown: on that, older releases do not reduce empty tensors. */
-static Value *emit_row_maxima(Match *m, Value *x)
-{
-    const int64_t last = rank_of(x) > 0 ? rank_of(x) - 1 : -1;
-    need_opset(m, 11, "an axis that counts from the end");
-    if (m->model->opset >= 18)
-        return emit(m, OP_ReduceMax, IN(x, constant_ints(m, 1, &last)), NO_ATTRS);
-    return emit(m, OP_ReduceMax, IN(x), ATTRS(INTS_ATTR("axes", 1, &last)));
-}
-
 static Value *emit_reach(Match *m, Value *x, Encoding encoding)
 {
     Value *reach = emit_row_maxima(m, encoding.has_floor ? x : emit_unary(m, OP_Abs, x));
@@ -49,8 +38,10 @@ Activations quantize_rows(Match *m, Value *x)
 {
     Encoding encoding = encoding_of(x);
     float steps = (float)(UINT8_MAX - encoding.zero_point);
+    need_opset(m, 11, "an axis that counts from the end");
     Value *reach = emit_reach(m, x, encoding);
-    bool is_wide = static_dim(x, -1) >= WIDE_ROW;
+    /* In a wide row, a Mul in place of a Div saves more than the node that inverts the scales. */
+    bool is_wide = static_dim(x, -1) >= BREAK_EVEN_RECIPROCAL_WIDTH;
     Value *scaled =
         is_wide ? emit_binary(m, OP_Mul, x,
                               emit_binary(m, OP_Div, constant_scalar(m, DT_FLOAT, steps), reach))

@@ -1,13 +1,13 @@
 #include "rules/precision/int8_weights.h"
 
+#include "target/cost.h"
 #include "weights/quantize.h"
 
-#define ROTATION_IS_CHEAP 1024 /* from this width on, it costs a few percent of a product */
-
+/* In a wide matrix, the rotation costs a few percent of the product. */
 static bool rotates(Match *m, const Matrix *matrix)
 {
     return matrix->is_multiplied && (matrices_of(m)->has_massive_activations ||
-                                     MIN(matrix->channels, matrix->vectors) >= ROTATION_IS_CHEAP);
+                                     MIN(matrix->channels, matrix->vectors) >= BREAK_EVEN_ROTATED_WIDTH);
 }
 
 static Basis choose_basis(Match *m, const Matrix *matrix, Int8Weights *weights)

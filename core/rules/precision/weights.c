@@ -1,6 +1,7 @@
 #include "rules/precision/weights.h"
 
 #include "rules/precision/unpacking.h"
+#include "target/cost.h"
 
 #define MAX_CHANNELS 131072 /* up to here, the 32-bit sums cannot overflow */
 #define MAX_CUTS 6
@@ -127,7 +128,7 @@ static bool need_channels(Match *m, int64_t channels)
     if (channels > MAX_CHANNELS)
         return decline(m, WHY_RANGE, "a sum of %lld terms could overflow 32 bits",
                        (long long)channels);
-    return channels >= MIN_CHANNELS || m->forced ||
+    return channels >= BREAK_EVEN_QUANTIZED_TERMS || m->forced ||
            decline(m, WHY_NOT_PROFITABLE, "each sum has only %lld terms", (long long)channels);
 }
 
@@ -162,7 +163,7 @@ static bool read_lookup(Match *m, const Node *node, int input, WeightReading *re
     const Tensor *table = reading->tensor;
     int axis = normal_axis(node->op == OP_Gather ? attr_int(node, "axis", 0) : 0, 2);
     if (!table || table->rank != 2 || !dtype_is_float(table->type) || axis < 0 || picks_one(node) ||
-        MIN(table->dims[0], table->dims[1]) < MIN_CHANNELS || table->dims[!axis] > MAX_CHANNELS)
+        MIN(table->dims[0], table->dims[1]) < BREAK_EVEN_QUANTIZED_TERMS || table->dims[!axis] > MAX_CHANNELS)
         return false;
     reading->axis = !axis;
     if (has_mask_index(node))

@@ -4,7 +4,6 @@
 
 #include "rewrite/rule.h"
 
-#define MIN_CHANNELS 16 /* a matrix with fewer gains nothing */
 
 /* A node's reading of a matrix: it sums over the channels, or looks up a vector of them. */
 typedef struct {

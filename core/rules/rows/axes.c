@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 
-#define MAX_WIDTH (INT64_C(1) << 20) /* keeps sums of work far from overflow */
 
 static int broadcast_source(const Node *node, const Value *input, int axis)
 {
@@ -207,11 +206,10 @@ bool takes_any_length(const Node *node)
     return !op_has(node->op, KNOWS_PLACES) && node->n_outputs <= MAX_COPIED_OUTPUTS;
 }
 
-int64_t row_work(const Node *node)
+bool multiplies_rows(const Node *node)
 {
-    if (!op_has(node->op, MULTIPLIES) || !op_has(node->op, ROW_WISE) ||
-        (op_table[node->op].axes == AXES_OF_STACKS && rank_of(input_of(node, MATMUL_WEIGHTS)) != 2))
-        return 0;
-    int64_t from = static_dim(input_of(node, 0), -1), to = static_dim(node->outputs[0], -1);
-    return from > 0 && to > 0 ? MIN(from, MAX_WIDTH) * MIN(to, MAX_WIDTH) : 0;
+    return op_has(node->op, MULTIPLIES) && op_has(node->op, ROW_WISE) &&
+           (op_table[node->op].axes != AXES_OF_STACKS ||
+            rank_of(input_of(node, MATMUL_WEIGHTS)) == 2) &&
+           static_dim(input_of(node, 0), -1) > 0 && static_dim(node->outputs[0], -1) > 0;
 }

@@ -24,7 +24,7 @@ bool takes_any_length(const Node *node);
 /* Of a fused attention: whether a query's or a key's place matters, as under a causal mask. */
 bool attends_by_position(const Node *node);
 
-/* The multiplications that a product by a matrix does for each row; 0 for any other node. */
-int64_t row_work(const Node *node);
+/* Whether it multiplies each row of its data by one matrix, of known size. */
+bool multiplies_rows(const Node *node);
 
 #endif

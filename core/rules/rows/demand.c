@@ -348,7 +348,7 @@ bool demands_analyze(Demands *demands)
         *MEMO(demands->m->job, &demands->notes, Finding, node) = finding;
         if (finding.recomputed && finding.demand.selection)
             finding.demand.selection->needed |= finding.demand.readers;
-        spares_product |= finding.recomputed && row_work(node);
+        spares_product |= finding.recomputed && multiplies_rows(node);
     }
     return spares_product;
 }

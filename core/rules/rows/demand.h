@@ -142,9 +142,10 @@ Value *emit_spread_tokens(Match *m, Selection *selection, Value *packed);
 typedef struct {
     Node *last_product;
     int64_t n_nodes, n_products;
-    double work, all_work; /* multiplications for each token: of those nodes, and of the graph */
-    double cost;           /* of those nodes' products, in float multiplications */
-    double copied;         /* elements for each token that pass into or out of those nodes */
+    /* At REPORTED_SIZES. */
+    double work, all_work; /* multiplications of rows: by those nodes, and by the whole graph */
+    double integer_work;   /* of the first, those that will be integer ones */
+    double copied;         /* elements that pass into or out of those nodes */
 } Region;
 
 Region region_measure(const Demands *demands, ReadKind kind);
@@ -153,7 +154,7 @@ Region region_measure(const Demands *demands, ReadKind kind);
 void region_recompute(const Demands *demands, const Region *region, ReadKind kind);
 
 /* padded_tokens.c */
-bool packing_pays(const Region *region);
+bool packing_pays(const Target *target, const Region *region);
 
 /* hints.c: tells the user which `outputs` or `tokens` would spare this graph some work. */
 void hint_at_options(Match *m);

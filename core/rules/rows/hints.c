@@ -16,7 +16,7 @@ static Saving saving_of(Demands *demands)
         return (Saving){0};
     Region one = region_measure(demands, READ_POSITION);
     Region unpadded = region_measure(demands, READ_SELECTED);
-    bool packs = !demands->m->target->provider->has_device_memory && packing_pays(&unpadded);
+    bool packs = packing_pays(demands->m->target, &unpadded);
     return (Saving){100 * one.work / one.all_work, packs ? 100 * unpadded.work / one.all_work : 0};
 }
 

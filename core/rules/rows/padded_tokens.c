@@ -1,34 +1,43 @@
 /* f(x), of which masks hide some tokens from every output  =>  Scatter(f(Gather(x)))
  *
  * The tokens of all texts are gathered into one, and scattered again around each attention. */
+#include "rewrite/forms.h"
 #include "rules/rows/demand.h"
 #include "rules/rules.h"
 
-/* A copied element costs about as much as ten multiplications of a large product. */
-#define WORK_PER_COPY_TO_BEAR 400 /* of the graph's: a batch without padding loses under 3% */
-#define WORK_PER_COPY_TO_GAIN 100 /* of the region's: a tenth of padding repays the copies */
+#define USUAL_PADDING 0.1 /* of the tokens, in a batch that has some */
 
-bool packing_pays(const Region *region)
+typedef struct {
+    const Demands *demands;
+    const Region *region;
+} Packable;
+
+static Tradeoff tradeoff_of(const Region *region)
 {
-    return region->cost >= WORK_PER_COPY_TO_GAIN * region->copied &&
-           region->all_work >= WORK_PER_COPY_TO_BEAR * region->copied;
+    Work spared = {.of[UNIT_FLOAT_PRODUCT] = USUAL_PADDING * (region->work - region->integer_work),
+                   .of[UNIT_INTEGER_PRODUCT] = USUAL_PADDING * region->integer_work};
+    /* Each is read and written. Narrower ones are taken to be no quicker than floats. */
+    double moved = 2 * region->copied * sizeof(float);
+    return (Tradeoff){.whole = work_cost((Work){.of[UNIT_FLOAT_PRODUCT] = region->all_work}),
+                      .overhead = work_cost((Work){.of[UNIT_MOVED_BYTE] = moved}),
+                      .saving = work_cost(spared)};
 }
 
-static bool need_gain(Match *m, const Region *region)
+bool packing_pays(const Target *target, const Region *region)
 {
-    if (m->forced || (packing_pays(region) && !m->target->provider->has_device_memory))
-        return true;
-    if (2 * region->work < region->all_work)
-        return false;
-    if (m->target->provider->has_device_memory)
-        return decline(m, WHY_NOT_PROFITABLE,
-                       "the %s provider would wait for the count of tokens in each run",
-                       m->target->provider->name);
-    return decline(
-        m, WHY_NOT_PROFITABLE,
-        "its products do only %.0f float multiplications' work for each element gathered",
-        region->cost / region->copied);
+    Tradeoff tradeoff = tradeoff_of(region);
+    return tradeoff_pays(target, &tradeoff);
 }
+
+static bool gather_tokens(Match *m, const void *site)
+{
+    const Packable *packable = site;
+    note(m, (Note){"kept", "unpadded", 0});
+    region_recompute(packable->demands, packable->region, READ_SELECTED);
+    return true;
+}
+
+static const Form forms[] = {{"gathered", .emit = gather_tokens}};
 
 static bool rewrite(Match *m)
 {
@@ -36,11 +45,13 @@ static bool rewrite(Match *m)
     Region region =
         demands_analyze(&demands) ? region_measure(&demands, READ_SELECTED) : (Region){0};
     m->site = region.last_product;
-    if (!region.n_products || !need_gain(m, &region))
+    /* A loss on a small part of the graph is not worth the user's notice. */
+    bool is_minor = 2 * region.work < region.all_work;
+    if (!region.n_products || (is_minor && !m->forced && !packing_pays(m->target, &region)))
         return false;
-    note(m, (Note){"kept", "unpadded", 0});
-    region_recompute(&demands, &region, READ_SELECTED);
-    return true;
+    Tradeoff tradeoff = tradeoff_of(&region);
+    return take_form(m, (FormChoice){&(Packable){&demands, &region},
+                                     IN(region.last_product->outputs[0]), .tradeoff = &tradeoff});
 }
 
 const Rule rule_padded_tokens = {
@@ -49,4 +60,5 @@ const Rule rule_padded_tokens = {
     .stage = STAGE_PADDING,
     .starts = {OP_Return},
     .rewrite = rewrite,
+    FORMS(forms),
 };

@@ -3,6 +3,7 @@
  * One position is an axis of length 1, and selected tokens are a batch of one long text. Ranks stay
  * as they were, so a node keeps its attributes. */
 #include "rules/rows/demand.h"
+#include "target/work.h"
 
 typedef struct {
     Match *m;
@@ -20,20 +21,12 @@ static bool is_read_outside(const Demands *demands, const Value *value, ReadKind
     return false;
 }
 
-static double width_of(const Value *value)
-{
-    double width = 1;
-    for (int axis = 2; axis < rank_of(value); axis++)
-        width *= (double)MAX(static_dim(value, axis), 1);
-    return width;
-}
-
-static double copied_at(const Demands *demands, const Node *node, ReadKind kind, Map *counted)
+static double copied_at(const Demands *demands, const Node *node, ReadKind kind, Map *counted, UsualSizes *sizes)
 {
     double copied = 0;
     for (int i = 0; i < node->n_outputs; i++) {
         if (node->outputs[i] && is_read_outside(demands, node->outputs[i], kind))
-            copied += width_of(node->outputs[i]);
+            copied += usual_count(sizes, node->outputs[i]);
     }
     for (int i = 0; i < node->n_inputs; i++) {
         Value *input = input_of(node, i);
@@ -41,12 +34,11 @@ static double copied_at(const Demands *demands, const Node *node, ReadKind kind,
             recomputed_for(demands, input->producer, kind) || map_pointer_get(counted, input))
             continue;
         *map_pointer_slot(demands->m->job, counted, input) = input;
-        copied += width_of(input);
+        copied += usual_count(sizes, input);
     }
     return copied;
 }
 
-/* With VNNI, one instruction then does four times the multiplications. */
 static bool multiplies_bytes(const Demands *demands, const Node *node)
 {
     const Value *x = input_of(node, 0);
@@ -57,15 +49,17 @@ Region region_measure(const Demands *demands, ReadKind kind)
 {
     Region region = {0};
     Map counted = {0};
+    UsualSizes sizes = REPORTED_SIZES;
     FOR_NODES (node, demands->graph) {
-        double work = (double)row_work(node);
+        Work own = multiplies_rows(node) ? node_work(node, &sizes) : (Work){0};
+        double work = work_multiplications(&own);
         region.all_work += work;
         if (!recomputed_for(demands, node, kind))
             continue;
         region.n_nodes++;
         region.work += work;
-        region.cost += multiplies_bytes(demands, node) ? work / sizeof(float) : work;
-        region.copied += copied_at(demands, node, kind, &counted);
+        region.integer_work += multiplies_bytes(demands, node) ? work : 0;
+        region.copied += copied_at(demands, node, kind, &counted, &sizes);
         if (work > 0) {
             region.n_products++;
             region.last_product = node;

@@ -2,18 +2,13 @@
 #include <float.h>
 #include <math.h>
 
+#include "rewrite/forms.h"
 #include "rules/attention/emit/kernels.h"
 #include "target/needs.h"
 
 static Value *scalar(Match *m, const Attention *attention, Number value)
 {
     return constant_scalar(m, attention->type, value);
-}
-
-static Value *emit_row_maxima(Match *m, Value *value)
-{
-    return emit_on_axes(m, OP_ReduceMax, value, 1U << MAX(rank_of(value) - 1, 0),
-                        INT_ATTR("keepdims", 1));
 }
 
 /* Whether each key is kept, as [batch, keys]. */
@@ -260,7 +255,7 @@ static Value *cast_if_any(Match *m, Value *value, DType type)
     return value ? emit_cast(m, value, type) : NULL;
 }
 
-bool mask_emit(Match *m, const Attention *attention, const MaskProof *proof, Mask *mask)
+static bool emit_mask(Match *m, const Attention *attention, const MaskProof *proof, Mask *mask)
 {
     static const char *const names[] = {"none", "causal", "key_padding", "bias"};
     /* Few of the operators that make a mask have bfloat16 kernels. */
@@ -295,4 +290,12 @@ Value *emit_row_factors(Match *m, const Attention *attention, Value *merged, Val
         m, merged, SHAPE(shape.dim[0], shape.dim[1], heads, sym_quotient(shape.dim[2], heads)));
     return emit_reshape(
         m, emit_binary(m, OP_Mul, split, emit_transpose(m, live, 4, (int[]){0, 2, 1, 3})), shape);
+}
+
+bool mask_emit(Match *m, const Attention *attention, const MaskProof *proof, Mask *mask)
+{
+    size_t begun = shared_work_begin(m);
+    bool emitted = emit_mask(m, attention, proof, mask);
+    shared_work_end(m, begun);
+    return emitted;
 }

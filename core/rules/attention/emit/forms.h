@@ -11,40 +11,36 @@
 #ifndef RULES_ATTENTION_EMIT_FORMS_H
 #define RULES_ATTENTION_EMIT_FORMS_H
 
+#include "rewrite/forms.h"
 #include "rules/attention/emit/emit.h"
 
 #define N_ATTENTION_FORMS 8
 
-/* Stages nothing. */
-typedef bool FormTest(const Match *m, const Attention *attention, const MaskProof *proof);
-
-/* Gives the result as [batch, length, heads * size]; or NULL, and the next form is tried. */
-typedef Value *FormEmitter(Match *m, const Attention *attention, const MaskProof *proof);
-
+/* The site that the forms and their tests are given. */
 typedef struct {
-    const char *name; /* in the report */
-    FormTest *needs;  /* NULL where the emitter finds out */
-    FormEmitter *emit;
-    Speedup speedup;
-} AttentionForm;
+    const Attention *attention;
+    MaskProof proof;
+} ProvedAttention;
 
-/* The form for this attempt, among those that suit the site and pay on the target; or NULL. */
-const AttentionForm *choose_form(Match *m, const Attention *attention, const MaskProof *proof);
+extern const Form attention_forms[N_ATTENTION_FORMS];
+
+/* Gives the result as [batch, length, heads * size]; or NULL, where the form does not fit. */
+typedef Value *AttentionEmitter(Match *m, const Attention *attention, const MaskProof *proof);
 
 /* standard.c */
 FormTest wants_standard;
-FormEmitter emit_standard;
+AttentionEmitter emit_standard;
 
 /* packed.c */
 FormTest can_interleave;
-FormEmitter emit_interleaved, emit_packed;
+AttentionEmitter emit_interleaved, emit_packed;
 
 /* grouped_query.c */
 FormTest can_group_queries;
-FormEmitter emit_grouped_query;
+AttentionEmitter emit_grouped_query;
 
 /* multi_head.c */
 FormTest can_fold;
-FormEmitter emit_folded_cached, emit_folded, emit_cached, emit_multi_head;
+AttentionEmitter emit_folded_cached, emit_folded, emit_cached, emit_multi_head;
 
 #endif

@@ -21,8 +21,11 @@ typedef struct {
     int n_results; /* 3 with the presents */
 } GroupedSite;
 
-bool can_group_queries(const Match *m, const Attention *attention, const MaskProof *proof)
+bool can_group_queries(const Match *m, const void *site)
 {
+    const ProvedAttention *proved = site;
+    const Attention *attention = proved->attention;
+    const MaskProof *proof = &proved->proof;
     const Operand *q = &attention->operand[QUERY];
     bool may_be_causal = proof->kind == MASK_CAUSAL || proof->kind == MASK_BIAS ||
                          (proof->kind == MASK_NONE && sym_is(q->length, 1));

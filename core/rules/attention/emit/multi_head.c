@@ -95,14 +95,16 @@ static Value *emit_form(Match *m, const Attention *attention, MaskProof proof, b
         proof.kind = MASK_BIAS;
     if (!mask_emit(m, attention, &proof, &mask))
         return NULL;
+    size_t begun = shared_work_begin(m);
     mask.bias = fold_bias(m, &site, mask.bias);
+    shared_work_end(m, begun);
     /* Spare queries would each append a key. */
     if (key->past && needs_spare_queries(m, attention, mask.bias))
         return NULL;
     scale *= inputs[QUERY].origin.scale * key->origin.scale;
     scale /= move_scale_to_queries(m, attention, &mask, attention_scale(m, attention, scale));
 
-    Value *biases = site.group == 1 && (m->forced || !m->target->provider->products_add_biases)
+    Value *biases = site.group == 1 && (m->forced || kernel_pays(m->target, KERNEL_LATE_BIAS))
                         ? inputs_take_biases(m, attention, inputs, &mask)
                         : NULL;
     for (int i = 0; i < N_OPERANDS; i++)
@@ -130,11 +132,11 @@ static Attention without_groups(Attention attention)
     return attention;
 }
 
-bool can_fold(const Match *m, const Attention *attention, const MaskProof *proof)
+bool can_fold(const Match *m, const void *site)
 {
     (void)m;
-    (void)proof;
-    return has_groups(attention);
+    const ProvedAttention *proved = site;
+    return has_groups(proved->attention);
 }
 
 Value *emit_folded_cached(Match *m, const Attention *attention, const MaskProof *proof)

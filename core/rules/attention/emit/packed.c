@@ -152,10 +152,12 @@ static Value *emit_attention(Match *m, const Attention *attention, const Packing
     return emit_row_factors(m, attention, fused->outputs[0], mask->live_result);
 }
 
-bool can_interleave(const Match *m, const Attention *attention, const MaskProof *proof)
+bool can_interleave(const Match *m, const void *site)
 {
+    const ProvedAttention *proved = site;
+    const Attention *attention = proved->attention;
     int64_t size = attention->operand[QUERY].size;
-    return attention->type == DT_FLOAT16 && proof->kind == MASK_NONE && size % 8 == 0 &&
+    return attention->type == DT_FLOAT16 && proved->proof.kind == MASK_NONE && size % 8 == 0 &&
            attention->operand[VALUE].size == size &&
            attention->heads * size <= m->target->provider->max_interleaved_width;
 }

@@ -4,9 +4,7 @@
 
 #include "rewrite/branches.h"
 #include "rules/attention/emit/emit.h"
-
-/* In the mean text. Fewer do not repay a step of the Scan and the copies of its keys and values. */
-#define FEWEST_HIDDEN_KEYS 12
+#include "target/cost.h"
 
 /* A bias is float. */
 static bool is_padding(const Value *mask)
@@ -58,12 +56,13 @@ Value *emit_suits_per_text(Match *m, Value *mask)
 {
     Value *hidden = emit_hidden_keys(m, mask), *ones = emit_cast(m, hidden, DT_FLOAT);
     Value *unfit = emit_cast(m, emit_flaws(m, mask, hidden, ones), DT_BOOL);
-    /* The two kernels round differently, which quantizing the next product's rows magnifies: a
+    /* A few hidden keys in the mean text do not repay a step of the Scan and its copies. But
+     * the two kernels round differently, which quantizing the next product's rows magnifies: a
      * text must get the same one in any batch. */
     if (!m->forced && !m->target->multiplies_bytes) {
         Value *mean = emit_total(m, OP_ReduceMean, emit_by_text(m, OP_ReduceSum, ones));
         Value *too_few =
-            emit_binary(m, OP_Less, mean, constant_scalar(m, DT_FLOAT, FEWEST_HIDDEN_KEYS));
+            emit_binary(m, OP_Less, mean, constant_scalar(m, DT_FLOAT, BREAK_EVEN_HIDDEN_KEYS));
         unfit = emit_binary(m, OP_Or, unfit, too_few);
     }
     return emit_unary(m, OP_Not, unfit);

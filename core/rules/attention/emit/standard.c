@@ -8,10 +8,9 @@
 /* Before it, ONNX Runtime takes a mask for each head only where each head has its own keys. */
 #define SINCE_GROUPS_WITH_MASKS RELEASE(1, 25, 0)
 
-bool wants_standard(const Match *m, const Attention *attention, const MaskProof *proof)
+bool wants_standard(const Match *m, const void *site)
 {
-    (void)attention;
-    (void)proof;
+    (void)site;
     return m->target->provider->is_standard;
 }
 

@@ -1,0 +1,45 @@
+/* The driver's side of forms.h: groups of like sites, and the prices of their forms. */
+#ifndef REWRITE_GROUPS_H
+#define REWRITE_GROUPS_H
+
+#include "rewrite/forms.h"
+#include "rewrite/staging.h"
+
+/* What a form takes away from a site, and what it puts there. */
+typedef struct {
+    Cost removed, emitted;
+} Price;
+
+typedef struct Candidate {
+    const Price *price; /* at the first site that it fitted; NULL until then */
+    uint64_t n_taken;
+} Candidate;
+
+typedef struct Group {
+    const Rule *rule;
+    const char *key;
+    const char *planned; /* the form that the Plan names, or NULL */
+    bool warned;         /* that it did not fit */
+    uint64_t n_left;     /* sites, once they are counted */
+    Candidate *forms;    /* one for each of the rule's */
+} Group;
+
+/* groups.c */
+
+Group *group_of_site(Match *m, const FormChoice *choice);
+
+/* It counts for the group unless a later sweep passes it over, or its root goes. */
+void group_leave_site(Match *m, Group *group);
+
+/* Lists the groups in the Outcome. */
+void groups_list(Staging *staging, const Model *model, const Target *target, uint64_t since_sweep);
+
+/* price.c */
+
+Price price_staged(Match *m);
+Price price_of_tradeoff(const Tradeoff *tradeoff);
+
+/* The time of a site in the form, with the nodes that only `rival` would remove. */
+Cost price_beside(const Price *price, const Price *rival);
+
+#endif
