@@ -16,6 +16,7 @@ typedef struct {
     const Sym *replacement;
     Number low, high;
     Presumption presumption;
+    bool is_usually_zero;
 } Atom;
 
 typedef struct {

@@ -23,6 +23,8 @@ static double derive(UsualSizes *sizes, const Atom *atom, int depth)
 static double evaluate_atom(UsualSizes *sizes, const Symbols *symbols, uint32_t id, int depth)
 {
     const Atom atom = symbols->atoms.at[id];
+    if (atom.is_usually_zero)
+        return 0;
     if (atom.kind == ATOM_FREE || depth == MAX_DEPTH)
         return atom.presumption == PRESUMED_BATCH ? sizes->batch : sizes->length;
     void **known = map_pointer_slot(symbols->job, &sizes->derived, atom.self);
@@ -46,6 +48,12 @@ static double evaluate(UsualSizes *sizes, const Sym *sym, int depth)
         sum += product;
     }
     return MAX(-LARGEST, MIN(sum, LARGEST));
+}
+
+void usual_size_is_zero(const Sym *size)
+{
+    if (sym_lone_atom(size))
+        atom_edit(size->symbols, sym_lone_atom(size))->is_usually_zero = true;
 }
 
 double usual_size(UsualSizes *sizes, const Sym *size)

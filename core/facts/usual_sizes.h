@@ -10,6 +10,9 @@ typedef struct {
     Map derived;   /* an atom that follows from others, to its number */
 } UsualSizes;
 
+/* For a size that is one atom, and counts something rare. */
+void usual_size_is_zero(const Sym *size);
+
 /* NULL counts as a length. */
 double usual_size(UsualSizes *sizes, const Sym *size);
 

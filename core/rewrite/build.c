@@ -76,17 +76,21 @@ Value *emit_slice(Match *m, Value *value, int axis, const Sym *start, const Sym 
     return emit(m, OP_Slice, IN(value, starts, ends, constant_ints(m, 1, &axes)), NO_ATTRS);
 }
 
+static Value *emit_on_list(Match *m, Op op, Value *value, const Ints *axes, Attr attr)
+{
+    if (m->model->opset >= (op_has(op, REDUCES) && op != OP_ReduceSum ? 18 : 13))
+        return emit(m, op, IN(value, constant_ints(m, axes->count, axes->at)), ATTRS(attr));
+    return emit(m, op, IN(value), ATTRS(INTS_ATTR("axes", axes->count, axes->at), attr));
+}
+
 Value *emit_on_axes(Match *m, Op op, Value *value, unsigned axes, Attr attr)
 {
-    int64_t list[MAX_RANK];
-    int count = 0;
+    Ints list = {0};
     for (int axis = 0; axis < MAX_RANK; axis++) {
         if (axes >> axis & 1)
-            list[count++] = axis;
+            list.at[list.count++] = axis;
     }
-    if (m->model->opset >= (op_has(op, REDUCES) && op != OP_ReduceSum ? 18 : 13))
-        return emit(m, op, IN(value, constant_ints(m, count, list)), ATTRS(attr));
-    return emit(m, op, IN(value), ATTRS(INTS_ATTR("axes", count, list), attr));
+    return emit_on_list(m, op, value, &list, attr);
 }
 
 /* From the end only if the rank is unknown: on that, older releases do not reduce empty tensors. */
@@ -95,9 +99,7 @@ Value *emit_row_maxima(Match *m, Value *value)
     const int64_t last = rank_of(value) > 0 ? rank_of(value) - 1 : -1;
     if (last < 0)
         need_opset(m, 11, "an axis that counts from the end");
-    if (m->model->opset >= 18)
-        return emit(m, OP_ReduceMax, IN(value, constant_ints(m, 1, &last)), NO_ATTRS);
-    return emit(m, OP_ReduceMax, IN(value), ATTRS(INTS_ATTR("axes", 1, &last)));
+    return emit_on_list(m, OP_ReduceMax, value, &(Ints){1, {last}}, INT_ATTR("keepdims", 1));
 }
 
 Value *emit_total(Match *m, Op reduction, Value *value)

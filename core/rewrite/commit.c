@@ -230,7 +230,8 @@ StagingMark staging_mark(const Match *m)
                          .n_emitted = staging->emitted.count,
                          .n_replacements = staging->replacements.count,
                          .n_assumptions = staging->assumptions.count,
-                         .n_shared = staging->shared.count,
+                         .n_moves = staging->moves.count,
+.n_shared = staging->shared.count,
                          .n_notes = staging->site.n_notes,
                          .progress = staging->progress,
                          .hoisted = staging->hoisted,
@@ -259,6 +260,10 @@ static void prune_emitted_since(Match *m, size_t first)
 void staging_roll_back(Match *m, const StagingMark *mark)
 {
     Staging *staging = m->staging;
+    while (staging->moves.count > mark->n_moves) {
+        Move move = POP(&staging->moves);
+        node_place(move.node, move.old_successor);
+    }
     prune_emitted_since(m, mark->n_emitted);
     staging->claimed.count = mark->n_claimed;
     staging->emitted.count = mark->n_emitted;
@@ -278,7 +283,7 @@ static bool attempt_once(Match *m)
 {
     Staging *staging = m->staging;
     staging->emitted.count = staging->replacements.count = staging->assumptions.count = 0;
-    staging->shared.count = 0;
+    staging->moves.count = staging->shared.count = 0;
     staging->taken = NULL;
     staging->hoisted = NULL;
     staging->cursor = m->root;

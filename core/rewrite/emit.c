@@ -56,8 +56,10 @@ static Node *stage(Match *m, Node *node)
     if (twin) {
         for (int i = 0; i < node->n_inputs; i++)
             use_set(&node->inputs[i], NULL);
-        if (twin->position > staging->cursor->position)
+        if (twin->position > staging->cursor->position) {
+            PUSH(m->job, &staging->moves, (Move){twin, twin->next});
             node_place(twin, staging->cursor);
+        }
         move_cursor_past(m, twin);
         return twin;
     }

@@ -14,6 +14,11 @@ typedef struct {
     size_t first, end;
 } EmittedSpan;
 
+/* A node that was there already, and was moved up to be reused. */
+typedef struct {
+    Node *node, *old_successor;
+} Move;
+
 typedef struct Staging {
     /* For the whole job. */
     Outcome *outcome;
@@ -35,6 +40,7 @@ typedef struct Staging {
     NodeList claimed, emitted;
     VEC(Replacement) replacements;
     VEC(const char *) assumptions;
+    VEC(Move) moves;
     VEC(EmittedSpan) shared;
     struct Candidate *taken;
     Graph *hoisted;
@@ -56,7 +62,7 @@ bool attempt_rewrite(Match *m);
 
 /* How far an attempt had got. */
 typedef struct {
-    size_t n_claimed, n_emitted, n_replacements, n_assumptions, n_shared;
+    size_t n_claimed, n_emitted, n_replacements, n_assumptions, n_moves, n_shared;
     int n_notes, progress;
     Graph *hoisted;
     Node *cursor, *fused, *site;

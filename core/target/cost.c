@@ -35,7 +35,7 @@ static bool runs_on(const Target *target, int class)
 bool target_has_rates(const Target *target)
 {
     bool has = false;
-    for (int class = 0; class < CLASS_COUNT; class++)
+    for (int class = 0; class < CLASS_COUNT; class ++)
         has |= runs_on(target, class);
     return has;
 }
@@ -61,11 +61,11 @@ static void add_node(const Node *node, UsualSizes *sizes, double times[CLASS_COU
         double body[CLASS_COUNT] = {0};
         FOR_NODES (inner, node->bodies[i])
             add_node(inner, sizes, body);
-        for (int class = 0; class < CLASS_COUNT; class++)
+        for (int class = 0; class < CLASS_COUNT; class ++)
             slowest[class] = fmax(slowest[class], body_runs(node, sizes) * body[class]);
     }
     Work work = node_work(node, sizes);
-    for (int class = 0; class < CLASS_COUNT; class++)
+    for (int class = 0; class < CLASS_COUNT; class ++)
         times[class] += time_of(&work, class) + slowest[class];
 }
 
@@ -77,7 +77,7 @@ static Cost span_cost(const Node *first, const Node *end)
         double times[CLASS_COUNT] = {0};
         for (const Node *node = first; node != end; node = node->next)
             add_node(node, &sizes, times);
-        for (int class = 0; class < CLASS_COUNT; class++)
+        for (int class = 0; class < CLASS_COUNT; class ++)
             cost.nanoseconds[class][size] = times[class];
     }
     return cost;
@@ -145,9 +145,9 @@ bool speedup_pays(double speedup)
 double kernel_speedup(const Target *target, Kernel kernel)
 {
     double least = INFINITY;
-    for (int class = 0; class < CLASS_COUNT; class++)
+    for (int class = 0; class < CLASS_COUNT; class ++)
         least = runs_on(target, class) ? fmin(least, speed_of(class, kernel)) : least;
-    return isinf(least) ? 1 : least;
+    return isinf(least) || target->provider->is_standard ? 1 : least;
 }
 
 double tradeoff_burden(const Target *target, const Tradeoff *tradeoff)
@@ -159,15 +159,15 @@ static bool ever_gains(const Tradeoff *tradeoff, int class)
 {
     bool gains = false;
     for (int size = 0; size < USUAL_SIZE_COUNT; size++)
-        gains |= tradeoff->saving.nanoseconds[class][size] >
-                 tradeoff->overhead.nanoseconds[class][size];
+        gains |=
+            tradeoff->saving.nanoseconds[class][size] > tradeoff->overhead.nanoseconds[class][size];
     return gains;
 }
 
 bool tradeoff_pays(const Target *target, const Tradeoff *tradeoff)
 {
     bool pays = target_has_rates(target) && tradeoff_burden(target, tradeoff) <= BEARABLE_BURDEN;
-    for (int class = 0; class < CLASS_COUNT; class++)
+    for (int class = 0; class < CLASS_COUNT; class ++)
         pays &= !runs_on(target, class) || ever_gains(tradeoff, class);
     return pays;
 }

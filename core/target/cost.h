@@ -21,7 +21,7 @@ typedef struct {
     double nanoseconds[CLASS_COUNT][USUAL_SIZE_COUNT];
 } Cost;
 
-#define FOR_CELLS(class, size)                            \
+#define FOR_CELLS(class, size)                             \
     for (int(class) = 0; (class) < CLASS_COUNT; (class)++) \
         for (int(size) = 0; (size) < USUAL_SIZE_COUNT; (size)++)
 
@@ -51,7 +51,7 @@ double typical_seconds(const Target *target, const Cost *cost);
 /* False only for a clear loss. */
 bool speedup_pays(double speedup);
 
-/* Over its parts, on the class where that is lowest. */
+/* Over its parts, on the class where that is lowest. 1 for runtimes other than ONNX Runtime. */
 double kernel_speedup(const Target *target, Kernel kernel);
 
 static inline bool kernel_pays(const Target *target, Kernel kernel)

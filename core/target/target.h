@@ -21,7 +21,7 @@ typedef enum {
 typedef struct {
     ProviderId id;
     const char *name;
-    Hardware hardware; /* whose rates in costs.def hold */
+    Hardware hardware;                    /* whose rates in costs.def hold */
     bool is_standard;                     /* it has just the operators that ONNX defines */
     const char *refuses[PRECISION_COUNT]; /* why a precision makes no sense here, or NULL */
 

@@ -15,9 +15,16 @@ static double per(double total, double parts)
     return parts > 0 ? total / parts : 0;
 }
 
+static bool is_half(const Value *value)
+{
+    return value && (value->type == DT_FLOAT16 || value->type == DT_BFLOAT16);
+}
+
+/* The processors that have rates compute halves as floats. An unknown type counts as one too. */
 static double element_bytes(const Value *value)
 {
-    return value ? dtype_bits(value->type) / 8.0 : 0;
+    bool is_exact = value && !is_half(value) && dtype_bits(value->type) > 0;
+    return dtype_bits(is_exact ? value->type : DT_FLOAT) / 8.0;
 }
 
 static double bytes_of(UsualSizes *sizes, const Value *value)
@@ -36,8 +43,11 @@ static double written_bytes(const Node *node, UsualSizes *sizes)
 static double touched_bytes(const Node *node, UsualSizes *sizes)
 {
     double bytes = written_bytes(node, sizes);
-    for (int i = 0; i < node->n_inputs; i++)
-        bytes += bytes_of(sizes, input_of(node, i));
+    for (int i = 0; i < node->n_inputs; i++) {
+        /* A bias of the scores is read in a pass over them, and its own shape may be unknown. */
+        if (op_input(node->op, i).role != INPUT_SCORE_BIAS)
+            bytes += bytes_of(sizes, input_of(node, i));
+    }
     return bytes;
 }
 
@@ -60,11 +70,10 @@ static bool is_folded(const Node *node, int *visits_left)
     return true;
 }
 
-/* A static quantized operator has its data's scale and zero point in between. */
+/* An operator that needs the scales and zero points of both has those of its data in between. */
 static const Value *weights_of(const Node *node)
 {
-    bool is_static = node->op == OP_QGemm || op_table[node->op].like == OP_QLinearConv ||
-                     node->op == OP_QLinearConv;
+    bool is_static = op_table[node->op].required_inputs > QLINEAR_WEIGHT_ZERO;
     return input_of(node, is_static ? QLINEAR_WEIGHTS : 1);
 }
 
@@ -224,15 +233,14 @@ static Multiplications node_multiplications(const Node *node, UsualSizes *sizes)
         Multiplications body = graph_multiplications(node->bodies[i], sizes);
         double runs = body_runs(node, sizes);
         if (runs * body.all > most.all)
-            most = (Multiplications){runs * body.all, runs * body.in_float,
-                                     runs * body.in_wide_float};
+            most =
+                (Multiplications){runs * body.all, runs * body.in_float, runs * body.in_wide_float};
     }
     if (!op_has(node->op, MULTIPLIES) && !op_table[node->op].work)
         return most;
     Work work = node_work(node, sizes);
     double all = work_multiplications(&work), in_float = all - work.of[UNIT_INTEGER_PRODUCT];
-    bool is_wide = element_bytes(input_of(node, 0)) != sizeof(uint16_t);
-    return (Multiplications){all, in_float, is_wide ? in_float : 0};
+    return (Multiplications){all, in_float, is_half(input_of(node, 0)) ? 0 : in_float};
 }
 
 Multiplications graph_multiplications(const Graph *graph, UsualSizes *sizes)

@@ -129,7 +129,8 @@ static bool rewrite(Match *m)
         !read_projection(m, input_of(node, MHA_VALUE), true, &site.values) ||
         sym_at_most(dim_of(site.keys.x, 1), heads) || !target_has_rates(m->target))
         return false;
-    return take_form(m, (FormChoice){&site, .operands = IN(input_of(node, MHA_QUERY), site.keys.x)});
+    return take_form(m,
+                     (FormChoice){&site, .operands = IN(input_of(node, MHA_QUERY), site.keys.x)});
 }
 
 const Rule rule_lone_query = {

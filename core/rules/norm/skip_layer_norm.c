@@ -8,8 +8,7 @@
 
 bool splits_residuals(const Match *m)
 {
-    return provider_has(m->target->provider, OP_SkipLayerNormalization) &&
-           !kernel_pays(m->target, KERNEL_SKIP_LAYER_NORM) &&
+    return !kernel_pays(m->target, KERNEL_SKIP_LAYER_NORM) &&
            !plan_has(m->plan, CHOICE_FORCE, rule_skip_layer_norm.name);
 }
 
@@ -72,8 +71,7 @@ static bool fuse(Match *m, const void *site)
     Node *norm = m->root;
     Value *sum = input_of(norm, 0);
     Node *add = residual_before(norm);
-    if (!need_last_axis_norm(m, norm) ||
-        !need_small_sum(m, add))
+    if (!need_last_axis_norm(m, norm) || !need_small_sum(m, add))
         return false;
     if (rank_of(sum) > 3)
         return decline(m, WHY_SHAPE, "the sum has rank %d, and the fused operator takes 2 or 3",

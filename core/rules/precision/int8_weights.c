@@ -6,8 +6,9 @@
 /* In a wide matrix, the rotation costs a few percent of the product. */
 static bool rotates(Match *m, const Matrix *matrix)
 {
-    return matrix->is_multiplied && (matrices_of(m)->has_massive_activations ||
-                                     MIN(matrix->channels, matrix->vectors) >= BREAK_EVEN_ROTATED_WIDTH);
+    return matrix->is_multiplied &&
+           (matrices_of(m)->has_massive_activations ||
+            MIN(matrix->channels, matrix->vectors) >= BREAK_EVEN_ROTATED_WIDTH);
 }
 
 static Basis choose_basis(Match *m, const Matrix *matrix, Int8Weights *weights)

@@ -163,7 +163,8 @@ static bool read_lookup(Match *m, const Node *node, int input, WeightReading *re
     const Tensor *table = reading->tensor;
     int axis = normal_axis(node->op == OP_Gather ? attr_int(node, "axis", 0) : 0, 2);
     if (!table || table->rank != 2 || !dtype_is_float(table->type) || axis < 0 || picks_one(node) ||
-        MIN(table->dims[0], table->dims[1]) < BREAK_EVEN_QUANTIZED_TERMS || table->dims[!axis] > MAX_CHANNELS)
+        MIN(table->dims[0], table->dims[1]) < BREAK_EVEN_QUANTIZED_TERMS ||
+        table->dims[!axis] > MAX_CHANNELS)
         return false;
     reading->axis = !axis;
     if (has_mask_index(node))

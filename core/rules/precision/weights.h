@@ -4,7 +4,6 @@
 
 #include "rewrite/rule.h"
 
-
 /* A node's reading of a matrix: it sums over the channels, or looks up a vector of them. */
 typedef struct {
     const Tensor *tensor; /* as it is best read */

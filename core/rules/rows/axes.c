@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 
-
 static int broadcast_source(const Node *node, const Value *input, int axis)
 {
     const Value *result = node->outputs[0];

@@ -21,7 +21,8 @@ static bool is_read_outside(const Demands *demands, const Value *value, ReadKind
     return false;
 }
 
-static double copied_at(const Demands *demands, const Node *node, ReadKind kind, Map *counted, UsualSizes *sizes)
+static double copied_at(const Demands *demands, const Node *node, ReadKind kind, Map *counted,
+                        UsualSizes *sizes)
 {
     double copied = 0;
     for (int i = 0; i < node->n_outputs; i++) {

@@ -18,12 +18,12 @@ static bool replace_result(Match *m, const Attention *attention, Value *merged)
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define WHOLE_FORM(name)                                                         \
-    static bool name(Match *m, const void *context)                              \
-    {                                                                            \
-        const ProvedAttention *site = context;                                   \
-        Value *merged = emit_##name(m, site->attention, &site->proof);           \
-        return merged && replace_result(m, site->attention, merged);             \
+#define WHOLE_FORM(name)                                               \
+    static bool name(Match *m, const void *context)                    \
+    {                                                                  \
+        const ProvedAttention *site = context;                         \
+        Value *merged = emit_##name(m, site->attention, &site->proof); \
+        return merged && replace_result(m, site->attention, merged);   \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 

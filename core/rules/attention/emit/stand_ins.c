@@ -7,6 +7,7 @@
  */
 #include <math.h>
 
+#include "rewrite/forms.h"
 #include "rules/attention/emit/emit.h"
 #include "rules/attention/read/scores.h"
 
@@ -99,6 +100,7 @@ void add_stand_in_keys(Match *m, Attention *attention)
     if (!needs_stand_ins(attention) || !trail_origin(m, &key_trail, LAYOUT_MERGED, &key) ||
         !trail_origin(m, &value_trail, LAYOUT_MERGED, &value))
         return;
+    size_t begun = shared_work_begin(m);
     Value *original = emit_full_masks(m, attention);
     for (int i = 0; i < attention->n_steps; i++) {
         if (is_weak_fill(attention, i))
@@ -110,10 +112,14 @@ void add_stand_in_keys(Match *m, Attention *attention)
                             constant_scalar(m, DT_FLOAT, -INFINITY)),
                          NO_ATTRS);
     Value *keys = emit_keys_that_count(m, kept, filled);
+    shared_work_end(m, begun);
+    usual_size_is_zero(dim_of(keys, 0));
     offer_sizes(m, keys);
     attention->operand[KEY] = lengthened(m, attention, KEY, emit_view(m, &key.view), keys);
     attention->operand[VALUE] = lengthened(m, attention, VALUE, emit_view(m, &value.view), keys);
     attention->key_heads = attention->heads;
+    begun = shared_work_begin(m);
     replace_masks(m, attention, key.scale,
                   emit_joined(m, kept, emit_picked(m, filled, keys, 3), 3));
+    shared_work_end(m, begun);
 }
