@@ -70,6 +70,14 @@ static bool is_folded(const Node *node, int *visits_left)
     return true;
 }
 
+/* Rules cast a value of unknown type to the type that it has; the runtime drops such a Cast. */
+static bool is_free(const Node *node)
+{
+    return op_table[node->op].work == WORK_OF_NOTHING || op_has(node->op, RESHAPES) ||
+           (node->op == OP_Cast && !input_of(node, 0)->type) ||
+           is_folded(node, &(int){MAX_FOLDED_VISITS});
+}
+
 /* An operator that needs the scales and zero points of both has those of its data in between. */
 static const Value *weights_of(const Node *node)
 {
@@ -189,8 +197,7 @@ Work node_work(const Node *node, UsualSizes *sizes)
     WorkRule rule = op_table[node->op].work;
     if (node->n_bodies)
         return (Work){.of[UNIT_BRANCH] = body_runs(node, sizes)};
-    if (rule == WORK_OF_NOTHING || op_has(node->op, RESHAPES) ||
-        is_folded(node, &(int){MAX_FOLDED_VISITS}))
+    if (is_free(node))
         return (Work){0};
     if (op_has(node->op, MOVES) && !op_has(node->op, ELEMENTWISE))
         return (Work){.of[UNIT_MOVED_BYTE] = 2 * written_bytes(node, sizes)};
