@@ -231,7 +231,7 @@ StagingMark staging_mark(const Match *m)
                          .n_replacements = staging->replacements.count,
                          .n_assumptions = staging->assumptions.count,
                          .n_moves = staging->moves.count,
-.n_shared = staging->shared.count,
+                         .n_shared = staging->shared.count,
                          .n_notes = staging->site.n_notes,
                          .progress = staging->progress,
                          .hoisted = staging->hoisted,

@@ -182,9 +182,8 @@ static Multiplications count_multiplications(const Model *model)
 static void count_work_after(const Model *model, const Target *target, WorkDone *work)
 {
     Multiplications after = count_multiplications(model);
-    double in_float = target->precision == PRECISION_FP16 ? after.in_wide_float : after.in_float;
+    work->in_float = target->precision == PRECISION_FP16 ? after.in_wide_float : after.in_float;
     work->after = after.all;
-    work->in_float = after.all > 0 ? in_float / after.all : 1;
 }
 
 static void run_branches(Driver *driver)

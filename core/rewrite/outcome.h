@@ -69,10 +69,10 @@ typedef struct {
     VEC(PossibleForm) forms;
 } SiteGroup;
 
-/* At REPORTED_SIZES, where the shapes leave a size open. */
+/* Multiplications in one run, at REPORTED_SIZES where the shapes leave a size open. */
 typedef struct {
-    double before, after; /* multiplications */
-    double in_float;      /* the share of those after that no narrower type computes */
+    double before, after;
+    double in_float; /* of those after; under precision=fp16, in a wider float */
 } WorkDone;
 
 typedef struct {
