@@ -203,6 +203,17 @@ static json_t *matrices_json(const Outcome *outcome)
     return array;
 }
 
+static json_int_t whole(double count)
+{
+    return llround(fmin(count, 0x1p62));
+}
+
+static json_t *work_json(const WorkDone *work)
+{
+    return json_pack("{sI sI sf}", "before", whole(work->before), "after", whole(work->after),
+                     "in_float", work->after > 0 ? work->in_float / work->after : 1);
+}
+
 static json_int_t milliseconds(double seconds)
 {
     return llround(seconds * 1000);
@@ -218,6 +229,7 @@ char *report_json(const Report *report)
     document = with(document, "min_runtime", json_string(release_name(report->min_runtime).text));
     document = with(document, "before", census_json(&report->before));
     document = with(document, "after", census_json(&report->after));
+    document = with(document, "work", work_json(&outcome->work));
     document = with(document, "fusions", tallies_json(outcome, false));
     document = with(document, "cleanups", tallies_json(outcome, true));
     document = with(document, "declined", declined_json(outcome));
