@@ -76,6 +76,11 @@ Value *emit_slice(Match *m, Value *value, int axis, const Sym *start, const Sym 
     return emit(m, OP_Slice, IN(value, starts, ends, constant_ints(m, 1, &axes)), NO_ATTRS);
 }
 
+Value *emit_range(Match *m, Value *start, Value *end)
+{
+    return emit(m, OP_Range, IN(start, end, constant_scalar(m, DT_INT64, 1)), NO_ATTRS);
+}
+
 static Value *emit_on_list(Match *m, Op op, Value *value, const Ints *axes, Attr attr)
 {
     if (m->model->opset >= (op_has(op, REDUCES) && op != OP_ReduceSum ? 18 : 13))

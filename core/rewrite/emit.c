@@ -82,6 +82,14 @@ Node *emit_copy(Match *m, const Node *node, Inputs inputs, Attrs attrs)
     return stage(m, draft(m, node->op, node, inputs, attrs, outputs));
 }
 
+Value *emit_shortened(Match *m, const Node *node, int n_inputs)
+{
+    Value **inputs = NEW_ARRAY(m->job, Value *, n_inputs);
+    for (int i = 0; i < n_inputs; i++)
+        inputs[i] = input_of(node, i);
+    return emit_copy(m, node, (Inputs){n_inputs, inputs}, NO_ATTRS)->outputs[0];
+}
+
 Value *emit(Match *m, Op op, Inputs inputs, Attrs attrs)
 {
     return emit_like(m, op, NULL, inputs, attrs);

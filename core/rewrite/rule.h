@@ -139,6 +139,9 @@ Value *emit_like(Match *m, Op op, const Node *like, Inputs inputs, Attrs attrs);
 /* The same for a node's own operator, with all of its outputs, of which it has fewer than 32. */
 Node *emit_copy(Match *m, const Node *node, Inputs inputs, Attrs attrs);
 
+/* A copy with only the first inputs of the node; its first output. */
+Value *emit_shortened(Match *m, const Node *node, int n_inputs);
+
 /* The node that the fusion is reported as. `outputs` has a bit for each one that is wanted. */
 Node *emit_fused(Match *m, Op op, Inputs inputs, Attrs attrs, unsigned outputs);
 
@@ -190,6 +193,9 @@ Value *emit_binary(Match *m, Op op, Value *a, Value *b);
 Value *emit_cast(Match *m, Value *value, DType type);
 Value *emit_transpose(Match *m, Value *value, int rank, const int *perm);
 Value *emit_slice(Match *m, Value *value, int axis, const Sym *start, const Sym *end);
+
+/* The numbers from one int64 scalar up to another. */
+Value *emit_range(Match *m, Value *start, Value *end);
 
 /* For Squeeze, Unsqueeze and the reductions; `attr` may be empty. */
 Value *emit_on_axes(Match *m, Op op, Value *value, unsigned axes, Attr attr);

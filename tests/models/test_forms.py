@@ -88,10 +88,16 @@ def test_folding_keeps_masks_and_scales(attention, key_heads):
     assert_folded(fuse(attention), key_heads)
 
 
+def test_attention_that_would_need_new_transposes_is_left_alone():
+    g = Graph()
+    q, k, v = g.input("batch 4 length 8"), g.input("batch 4 8 6"), g.input("batch 4 6 8")
+    assert oracle.check(g.case(g.Softmax(q @ k) @ v)).reasons("attention") == ["not_profitable"]
+
+
 def test_a_group_axis_that_the_product_broadcasts():
     g = Graph()
     q, k, v = g.input("batch 2 3 length 8"), g.input("batch 2 1 keys 8"), g.input("batch 2 1 keys 8")
-    result = oracle.check(g.case(g.Softmax(q @ k.transpose(0, 1, 2, 4, 3)) @ v))
+    result = oracle.check(g.case(g.Softmax(q @ k.transpose(0, 1, 2, 4, 3)) @ v), "--force", "attention")
     assert_folded(result, 1)
     assert not result.ops["Expand"]
 
@@ -110,7 +116,7 @@ def test_other_repeats_are_no_groups(repeat_keys, repeat_values):
     g = Graph()
     q, k, v = g.input("batch 4 length 8"), g.input("batch 2 6 8"), g.input("batch 2 6 8")
     y = g.Softmax(q @ repeat_keys(g, k).transpose(0, 1, 3, 2)) @ repeat_values(g, v)
-    assert forms_of(oracle.check(g.case(y))) == ["multi_head"]
+    assert forms_of(oracle.check(g.case(y), "--force", "attention")) == ["multi_head"]
 
 
 @pytest.mark.parametrize("attention", [Attention(heads=4, key_heads=2), Attention(cross=True)], ids=["folded", "cross"])
@@ -199,10 +205,16 @@ def test_cuda_has_no_grouped_query_attention_in_float32():
     assert forms_of(fuse(attention, target="cuda")) == ["folded"]
 
 
+def wide_layer(g, mask, **settings):
+    """With enough work beside its attention that a branch is cheap."""
+    (y,) = Attention(heads=4, size=32, masks=[(mask, None)], **settings).build(g)
+    return y @ g.weight(128, 1024)
+
+
 @pytest.mark.parametrize("mask", ["padding_selected", "padding_added"])
 def test_an_idle_mask_is_left_out_at_run_time(mask):
     g = Graph()
-    case = g.case(*Attention(heads=4, size=32, masks=[(mask, None)]).build(g), sizes=SIZES[:1] * 3)
+    case = g.case(wide_layer(g, mask), sizes=SIZES[:1] * 3)
     name = case.model.graph.input[-1].name
     case.feeds[1][name][:] = case.feeds[2][name][:] = 1
     case.feeds[2][name][-1, -1] = 0
@@ -237,8 +249,8 @@ PADDINGS = {  # and whether each is run text by text
 @pytest.mark.parametrize("mask", ["padding_selected", "padding_added"])
 def test_a_batch_with_much_padding_runs_text_by_text(mask, opset):
     g = Graph(opset)
-    outputs = Attention(heads=4, size=32, masks=[(mask, None)], constant_shapes=True).build(g)
-    case = g.case(*outputs, sizes=[{"batch": len(rows), "length": len(PLACES)} for rows, _ in PADDINGS.values()])
+    y = wide_layer(g, mask, constant_shapes=True)
+    case = g.case(y, sizes=[{"batch": len(rows), "length": len(PLACES)} for rows, _ in PADDINGS.values()])
     for feed, (rows, _) in zip(case.feeds, PADDINGS.values(), strict=True):
         feed[case.model.graph.input[-1].name][:] = rows
     result = oracle.check(case)
@@ -257,14 +269,14 @@ def test_only_a_bias_that_merely_hides_keys_runs_text_by_text(kept, hidden, scan
     )
     y = g.MultiHeadAttention(x, x, x, g.weight(384), None, bias.expand(1, 1, x.size(1), 1), num_heads=4, domain=CONTRIB)
     case = g.case(y, sizes=[{"batch": 2, "length": len(PLACES)}])
-    assert runs_per_text(oracle.check(case), case.feeds[0]) == scans
+    assert runs_per_text(oracle.check(case, "--force", "idle-mask"), case.feeds[0]) == scans
 
 
 def test_a_padding_fill_that_hides_nothing_has_no_scan():
     g = Graph()
     x, mask = g.input("batch length 128"), g.input("batch length", np.int32)
     y = g.MultiHeadAttention(x, x, x, None, mask, num_heads=4, mask_filter_value=-3.0, domain=CONTRIB)
-    assert oracle.check(g.case(y)).ops.items() >= {("If", 1), ("MultiHeadAttention", 2)}
+    assert oracle.check(g.case(y), "--force", "idle-mask").ops.items() >= {("If", 1), ("MultiHeadAttention", 2)}
 
 
 @pytest.mark.parametrize(
@@ -280,6 +292,13 @@ def test_a_padding_fill_that_hides_nothing_has_no_scan():
 )
 def test_no_branch_where_it_would_not_pay(attention, target):
     assert not fuse(attention, target=target).ops["If"]
+
+
+def test_a_branch_pays_by_the_size_of_the_layer():
+    narrow = Attention(heads=4, size=16, masks=[("padding_selected", None)])
+    assert fuse(narrow).reasons("idle-mask") == ["not_profitable"]
+    g = Graph()
+    assert oracle.optimize(g.case(*narrow.build(g)).model, "--dim", "length=512").fused("idle-mask") == 1
 
 
 @pytest.mark.parametrize("name", ["bert.t433-eager", "bart-encoder.t457-sdpa"])

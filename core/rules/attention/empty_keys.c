@@ -25,10 +25,7 @@ static bool may_be_empty(const Sym *keys, const Sym *queries)
 static void emit_attention(Match *m, const void *context, Value *results[])
 {
     const Node *node = context;
-    Value **inputs = NEW_ARRAY(m->job, Value *, node->n_inputs);
-    for (int i = 0; i < node->n_inputs; i++)
-        inputs[i] = input_of(node, i);
-    results[0] = emit_copy(m, node, (Inputs){node->n_inputs, inputs}, NO_ATTRS)->outputs[0];
+    results[0] = emit_shortened(m, node, node->n_inputs);
 }
 
 static void emit_zeros(Match *m, const void *context, Value *results[])

@@ -46,22 +46,14 @@ static Value *emit_does_anything(Match *m, const Node *node)
                 NO_ATTRS);
 }
 
-static void emit_with_inputs(Match *m, const Node *node, int n_inputs, Value *results[])
-{
-    Value *inputs[MHA_PAST_KEY];
-    for (int i = 0; i < n_inputs; i++)
-        inputs[i] = input_of(node, i);
-    results[0] = emit_copy(m, node, (Inputs){n_inputs, inputs}, NO_ATTRS)->outputs[0];
-}
-
 static void emit_masked(Match *m, const void *node, Value *results[])
 {
-    emit_with_inputs(m, node, MHA_PAST_KEY, results);
+    results[0] = emit_shortened(m, node, MHA_PAST_KEY);
 }
 
 static void emit_unmasked(Match *m, const void *node, Value *results[])
 {
-    emit_with_inputs(m, node, MHA_PADDING, results);
+    results[0] = emit_shortened(m, node, MHA_PADDING);
 }
 
 static void emit_text_by_text(Match *m, const void *node, Value *results[])

@@ -58,9 +58,7 @@ static Value *emit_positions(Match *m, const Sym *sets, const Sym *batch, const 
     if (sym_is(sets, 1))
         return constant_ints(m, 1, &(int64_t){0});
     Value *count = emit_size(m, sym_mul(sets, length));
-    Value *rows =
-        emit(m, OP_Range,
-             IN(constant_scalar(m, DT_INT64, 0), count, constant_scalar(m, DT_INT64, 1)), NO_ATTRS);
+    Value *rows = emit_range(m, constant_scalar(m, DT_INT64, 0), count);
     return emit_expand(m, emit_reshape(m, rows, SHAPE(sets, length)), SHAPE(batch, length));
 }
 

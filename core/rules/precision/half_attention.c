@@ -35,11 +35,6 @@ static bool is_causal(const Node *node)
            node->op == OP_GroupQueryAttention;
 }
 
-static Value *emit_range(Match *m, Value *start, Value *end)
-{
-    return emit(m, OP_Range, IN(start, end, constant_scalar(m, DT_INT64, 1)), NO_ATTRS);
-}
-
 /* The place of each query among the keys. The standard operator's follow the past; the others'
  * end with the last key. */
 static Value *emit_query_places(Match *m, const Value *bias, Value *n_keys)

@@ -71,10 +71,7 @@ static bool rewrite_gather(Match *m, const Operators *operators)
 static Value *emit_positions(Match *m, Value *ids)
 {
     offer_sizes(m, ids);
-    return emit(m, OP_Range,
-                IN(constant_scalar(m, DT_INT64, 0), emit_size(m, dim_of(ids, 1)),
-                   constant_scalar(m, DT_INT64, 1)),
-                NO_ATTRS);
+    return emit_range(m, constant_scalar(m, DT_INT64, 0), emit_size(m, dim_of(ids, 1)));
 }
 
 /* The operator reads only float tables, so it is taken apart. */

@@ -86,9 +86,8 @@ static void plan_cut(Cutter *cutter, Graph *graph, int output, Cut cut)
 
 static Value *emit_positions(Match *m, const Sym *start, const Sym *end)
 {
-    return emit(m, OP_Range,
-                IN(emit_size(m, start), emit_size(m, end), constant_scalar(m, DT_INT64, 1)),
-                NO_ATTRS);
+    Value *first = emit_size(m, start);
+    return emit_range(m, first, emit_size(m, end));
 }
 
 /* Which of the last `length` tokens are real: a decoder's mask begins with the cached ones. */

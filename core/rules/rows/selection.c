@@ -14,7 +14,7 @@ static Value *whole(Match *m, int64_t value)
 static Value *at_own_positions(Match *m, const Selection *selection, Value *positions)
 {
     Value *length = emit_size(m, selection->length);
-    Value *places = emit(m, OP_Range, IN(whole(m, 0), length, whole(m, 1)), NO_ATTRS);
+    Value *places = emit_range(m, whole(m, 0), length);
     positions =
         emit_reshape(m, emit_cast(m, positions, DT_INT64), SHAPE(selection->batch, size_of(m, 1)));
     return emit_binary(m, OP_Equal, places, emit_binary(m, OP_Mod, positions, length));
@@ -23,7 +23,7 @@ static Value *at_own_positions(Match *m, const Selection *selection, Value *posi
 static Value *at_position(Match *m, const Selection *selection, int64_t position)
 {
     Value *length = emit_size(m, selection->length), *wanted = whole(m, position);
-    Value *places = emit(m, OP_Range, IN(whole(m, 0), length, whole(m, 1)), NO_ATTRS);
+    Value *places = emit_range(m, whole(m, 0), length);
     return emit_binary(m, OP_Equal, places,
                        position < 0 ? emit_binary(m, OP_Add, length, wanted) : wanted);
 }
