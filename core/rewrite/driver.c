@@ -211,10 +211,9 @@ Outcome rewrite_model(Model *model, const RuleSet *rule_set)
     index_rules(driver);
     graph_prune(model->graph);
 
-    uint64_t last_round = 0;
     bool changed = true;
     for (int round = 0; changed && round < MAX_ROUNDS; round++) {
-        last_round = driver->staging.sweep + 1;
+        driver->staging.round = driver->staging.sweep + 1;
         facts_rebuild(model);
         if (!round)
             outcome.work.before = count_multiplications(model).all;
@@ -223,10 +222,10 @@ Outcome rewrite_model(Model *model, const RuleSet *rule_set)
     if (changed)
         model_warn(model, "rewriting stopped after %d rounds; a second run may find more",
                    MAX_ROUNDS);
-    outcome_gather_declines(&outcome, model, rule_set->target, last_round);
+    outcome_gather_declines(&outcome, model, rule_set->target, driver->staging.round);
     count_work_after(model, rule_set->target, &outcome.work);
     run_branches(driver);
-    groups_list(&driver->staging, model, rule_set->target, last_round);
+    groups_list(&driver->staging, model, rule_set->target, driver->staging.round);
     driver->staging.outcome = NULL;
     return outcome;
 }

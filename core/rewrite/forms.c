@@ -39,6 +39,10 @@ static bool stage_form(const Chooser *chooser, int index)
 static const Price *try_pricing(const Chooser *chooser, int index)
 {
     Match *m = chooser->m;
+    if (chooser->choice->tradeoff) {
+        Price given = price_of_tradeoff(chooser->choice->tradeoff);
+        return CLONE(m->job, &given);
+    }
     StagingMark mark = staging_mark(m);
     m->site = NULL; /* a trial reports no decline */
     bool fits = stage_form(chooser, index);
@@ -47,22 +51,28 @@ static const Price *try_pricing(const Chooser *chooser, int index)
     return fits ? CLONE(m->job, &price) : NULL;
 }
 
+static bool has_fresh_price(const Chooser *chooser, int index)
+{
+    Match *m = chooser->m;
+    Candidate *candidate = &chooser->group->forms[index];
+    if (candidate->price && candidate->round == m->staging->round)
+        return true;
+    const Price *price = try_pricing(chooser, index);
+    if (price) {
+        candidate->price = price;
+        candidate->round = m->staging->round;
+    }
+    return price != NULL;
+}
+
 static void find_candidates(Chooser *chooser)
 {
     Match *m = chooser->m;
-    const Tradeoff *tradeoff = chooser->choice->tradeoff;
     for (int i = 0; i < chooser->n_forms; i++) {
         const Form *form = form_at(chooser, i);
-        const Price **price = &chooser->group->forms[i].price;
         chooser->suits[i] = !plan_has(m->plan, CHOICE_AVOID, form->name) &&
                             (!form->needs || form->needs(m, chooser->choice->site));
-        if (chooser->suits[i] && !*price && tradeoff) {
-            Price given = price_of_tradeoff(tradeoff);
-            *price = CLONE(m->job, &given);
-        } else if (chooser->suits[i] && !*price) {
-            *price = try_pricing(chooser, i);
-        }
-        chooser->open[i] = chooser->suits[i] && *price;
+        chooser->open[i] = chooser->suits[i] && has_fresh_price(chooser, i);
     }
 }
 

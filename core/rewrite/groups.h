@@ -11,7 +11,8 @@ typedef struct {
 } Price;
 
 typedef struct Candidate {
-    const Price *price; /* at the first site that it fitted; NULL until then */
+    const Price *price; /* NULL until it has fitted a site */
+    uint64_t round;     /* the first site of each round is priced anew, as a second run would */
     uint64_t n_taken;
 } Candidate;
 

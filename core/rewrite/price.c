@@ -72,18 +72,39 @@ static const Node *past_reshapes(const Value *value)
     return user;
 }
 
+static const Node *before_reshapes(const Value *value)
+{
+    const Node *producer = value->producer;
+    while (producer && op_has(producer->op, RESHAPES))
+        producer = input_of(producer, 0)->producer;
+    return producer;
+}
+
 /* Whether it is a Transpose at the end of the rewrite, which will merge with one that follows. */
 static bool will_merge(const Staging *staging, const Node *node)
 {
     for (size_t i = 0; node->op == OP_Transpose && i < staging->replacements.count; i++) {
         const Replacement *change = &staging->replacements.at[i];
-        const Node *last = change->replacement->producer, *next = past_reshapes(change->value);
-        while (last && op_has(last->op, RESHAPES))
-            last = input_of(last, 0)->producer;
-        if (last == node && next && next->op == OP_Transpose)
+        const Node *next = past_reshapes(change->value);
+        if (before_reshapes(change->replacement) == node && next && next->op == OP_Transpose)
             return true;
     }
     return false;
+}
+
+/* Whether it is a Transpose that undoes the one before it, so that neither will stay. */
+static bool will_cancel(const Match *m, const Node *node)
+{
+    const Node *first = node->op == OP_Transpose ? before_reshapes(input_of(node, 0)) : NULL;
+    View view;
+    if (!first || first->op != OP_Transpose || past_reshapes(first->outputs[0]) != node ||
+        !view_start(m->model->symbols, input_of(first, 0), &view))
+        return false;
+    for (const Node *step = first; step != node; step = sole_user(step->outputs[0])) {
+        if (!view_apply(&view, step))
+            return false;
+    }
+    return view_apply(&view, node) && !view_plan(&view).transposes;
 }
 
 static bool is_shared(const Staging *staging, size_t emitted)
@@ -95,6 +116,13 @@ static bool is_shared(const Staging *staging, size_t emitted)
     return false;
 }
 
+static Cost with_emitted(const Match *m, Cost cost, const Node *node)
+{
+    if (will_cancel(m, node))
+        return cost_plus(cost, -1, node_cost(node));
+    return will_merge(m->staging, node) ? cost : cost_plus(cost, 1, node_cost(node));
+}
+
 Price price_staged(Match *m)
 {
     const Staging *staging = m->staging;
@@ -104,9 +132,8 @@ Price price_staged(Match *m)
         const Node *node = staging->emitted.at[i];
         void **dead = map_pointer_slot(m->job, &pruning.dead, node);
         /* A node in a new body counts with its owner. */
-        if (!*dead && node->graph == m->root->graph && !is_shared(staging, i) &&
-            !will_merge(staging, node))
-            price.emitted = cost_plus(price.emitted, 1, node_cost(node));
+        if (!*dead && node->graph == m->root->graph && !is_shared(staging, i))
+            price.emitted = with_emitted(m, price.emitted, node);
         *dead = NULL; /* it was never part of the site */
     }
     for (size_t i = 0; i < pruning.found.count; i++) {

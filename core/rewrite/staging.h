@@ -22,8 +22,8 @@ typedef struct {
 typedef struct Staging {
     /* For the whole job. */
     Outcome *outcome;
-    Map twins; /* a node's hash to the node */
-    uint64_t sweep;
+    Map twins;             /* a node's hash to the node */
+    uint64_t sweep, round; /* the first sweep of the round stands for it */
     NodeList scratch;
     VEC(struct Group *) groups;
     VEC(struct LeftSite *) left; /* sites that had a form, and did not take it */
