@@ -6,6 +6,7 @@
 #include "rules/rules.h"
 
 #define USUAL_PADDING 0.1 /* of the tokens, in a batch that has some */
+#define COPY_PASSES 3     /* it is read, written, and fetched anew by the kernel that follows */
 
 typedef struct {
     const Demands *demands;
@@ -16,8 +17,8 @@ static Tradeoff tradeoff_of(const Region *region)
 {
     Work spared = {.of[UNIT_FLOAT_PRODUCT] = USUAL_PADDING * (region->work - region->integer_work),
                    .of[UNIT_INTEGER_PRODUCT] = USUAL_PADDING * region->integer_work};
-    /* Each is read and written. Narrower ones are taken to be no quicker than floats. */
-    double moved = 2 * region->copied * sizeof(float);
+    /* Narrower elements are taken to be no quicker than floats. */
+    double moved = COPY_PASSES * region->copied * sizeof(float);
     return (Tradeoff){.whole = work_cost((Work){.of[UNIT_FLOAT_PRODUCT] = region->all_work}),
                       .overhead = work_cost((Work){.of[UNIT_MOVED_BYTE] = moved}),
                       .saving = work_cost(spared)};
