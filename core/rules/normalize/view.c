@@ -52,7 +52,7 @@ static bool rewrite(Match *m)
             most = saving;
         }
     }
-    return saves_more(most, (Saving){0}) && replace(m, result_of(m), emit_view(m, &best));
+    return (most.transposes || most.nodes) && replace(m, result_of(m), emit_view(m, &best));
 }
 
 const Rule rule_view = {
