@@ -7,15 +7,15 @@
 /* A Transpose moves data, so it outweighs any number of nodes that do not. */
 typedef struct {
     int transposes, nodes;
-} Saving;
+} Spared;
 
-static Saving saving_of(Saving freed, const View *view)
+static Spared saving_of(Spared freed, const View *view)
 {
     ViewPlan plan = view_plan(view);
-    return (Saving){freed.transposes - plan.transposes, freed.nodes - plan.n_nodes};
+    return (Spared){freed.transposes - plan.transposes, freed.nodes - plan.n_nodes};
 }
 
-static bool saves_more(Saving a, Saving b)
+static bool saves_more(Spared a, Spared b)
 {
     return a.transposes != b.transposes ? a.transposes > b.transposes : a.nodes > b.nodes;
 }
@@ -33,7 +33,7 @@ static bool rewrite(Match *m)
 {
     Node *chain[MAX_CHAIN];
     View best = {0};
-    Saving freed = {0}, most = {0};
+    Spared freed = {0}, most = {0};
     int length = 0;
     bool exclusive = true; /* nodes that others use too stay, so bypassing them frees nothing */
     for (Node *node = m->root;
@@ -46,7 +46,7 @@ static bool rewrite(Match *m)
         chain[length++] = node;
         if (!freed.transposes && length == 1)
             continue;
-        Saving saving = compose(m, chain, length, &view) ? saving_of(freed, &view) : (Saving){0};
+        Spared saving = compose(m, chain, length, &view) ? saving_of(freed, &view) : (Spared){0};
         if (saves_more(saving, most)) {
             best = view;
             most = saving;
