@@ -261,7 +261,7 @@ void staging_roll_back(Match *m, const StagingMark *mark)
 {
     Staging *staging = m->staging;
     while (staging->moves.count > mark->n_moves) {
-        Move move = POP(&staging->moves);
+        MovedTwin move = POP(&staging->moves);
         node_place(move.node, move.old_successor);
     }
     prune_emitted_since(m, mark->n_emitted);

@@ -57,7 +57,7 @@ static Node *stage(Match *m, Node *node)
         for (int i = 0; i < node->n_inputs; i++)
             use_set(&node->inputs[i], NULL);
         if (twin->position > staging->cursor->position) {
-            PUSH(m->job, &staging->moves, (Move){twin, twin->next});
+            PUSH(m->job, &staging->moves, (MovedTwin){twin, twin->next});
             node_place(twin, staging->cursor);
         }
         move_cursor_past(m, twin);

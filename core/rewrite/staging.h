@@ -17,7 +17,7 @@ typedef struct {
 /* A node that was there already, and was moved up to be reused. */
 typedef struct {
     Node *node, *old_successor;
-} Move;
+} MovedTwin;
 
 typedef struct Staging {
     /* For the whole job. */
@@ -40,7 +40,7 @@ typedef struct Staging {
     NodeList claimed, emitted;
     VEC(Replacement) replacements;
     VEC(const char *) assumptions;
-    VEC(Move) moves;
+    VEC(MovedTwin) moves;
     VEC(EmittedSpan) shared;
     struct Candidate *taken;
     Graph *hoisted;
