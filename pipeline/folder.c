@@ -2,7 +2,6 @@
 
 #include "pipeline/links.h"
 #include "pipeline/sequence.h"
-#include "pipeline/verify.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,7 +22,6 @@ typedef struct {
     Links links;
     uint64_t done, total; /* bytes, for progress */
     uint64_t written;
-    json_t *reports;
     bool refused; /* a model, by verification: the others are still run, for the report */
     Problem *problem;
 } Folder;
@@ -142,16 +140,6 @@ static bool is_companion(const Folder *folder, const FileEntry *file)
            !file_list_find(&folder->data, file->path);
 }
 
-static bool collect_report(Folder *folder, const char *path, const char *text)
-{
-    json_auto_t *report = json_loads(text, 0, NULL);
-    json_auto_t *entry = json_pack("{so}", "path", text_to_json(path));
-
-    return (json_object_update(entry, report) == 0 &&
-            json_array_append(folder->reports, entry) == 0) ||
-           FAIL_MEMORY(folder->problem);
-}
-
 /* The core bounds each result by its own input. Many models over one data file multiply that. */
 static bool count_output(Folder *folder, const char *output, const DataNames *names)
 {
@@ -172,7 +160,7 @@ static bool count_output(Folder *folder, const char *output, const DataNames *na
                text_size(folder->written).text, text_size(folder->files.total_size).text);
 }
 
-static bool optimize_model(Folder *folder, const FileEntry *model, OnnxfuseResult *result)
+static bool optimize_model(Folder *folder, const FileEntry *model, JobResult *result)
 {
     Path output = path_format("%s/%s", folder->output, model->path);
     Pipeline pipeline = *folder->pipeline;
@@ -181,6 +169,7 @@ static bool optimize_model(Folder *folder, const FileEntry *model, OnnxfuseResul
         &folder->links, (size_t)(model - folder->models.entries), pipeline.options);
 
     pipeline.options = options;
+    pipeline.path = model->path;
     pipeline.data_names = data_names_to_keep(model->path, &folder->data);
     folder->done += model->size;
     pipeline.progress =
@@ -198,15 +187,7 @@ static bool optimize_model(Folder *folder, const FileEntry *model, OnnxfuseResul
     if (!ok && !pipeline_refused(&problem))
         return false;
     folder->refused |= !ok;
-    if (!count_output(folder, output.text, &pipeline.data_names))
-        return false;
-    if (folder->models.count == 1)
-        return true;
-
-    ok = !result->report || collect_report(folder, model->path, result->report);
-    free(result->report);
-    result->report = NULL;
-    return ok;
+    return count_output(folder, output.text, &pipeline.data_names);
 }
 
 static bool copy_content(Folder *folder, const char *path, int from, int to)
@@ -239,84 +220,7 @@ static bool copy_companion(Folder *folder, const char *path)
     return ok;
 }
 
-static json_int_t count_nodes(const json_t *reports, const char *when)
-{
-    json_int_t nodes = 0;
-
-    for (size_t i = 0; i < json_array_size(reports); i++)
-        nodes += json_integer_value(
-            json_object_get(json_object_get(json_array_get(reports, i), when), "nodes"));
-    return nodes;
-}
-
-static void add_status(char *line, size_t size, const json_t *report)
-{
-    const json_t *verification = json_object_get(report, "verification");
-    bool slower = json_is_true(json_object_get(json_object_get(verification, "latency"), "slower"));
-    json_auto_t *misfit = verification_misfit(verification);
-
-    text_append(line, size, "%s%s %s%s%s", *line ? ", " : "", text_member(report, "path"),
-                text_member(verification, "status"), slower ? " (slower)" : "",
-                misfit ? " (given inputs did not fit)" : "");
-}
-
-static size_t count_status(const json_t *reports, const char *status)
-{
-    size_t count = 0;
-
-    for (size_t i = 0; i < json_array_size(reports); i++) {
-        const json_t *verification = json_object_get(json_array_get(reports, i), "verification");
-        count += strcmp(text_member(verification, "status"), status) == 0;
-    }
-    return count;
-}
-
-static bool any_misfit(const json_t *reports)
-{
-    for (size_t i = 0; i < json_array_size(reports); i++) {
-        json_auto_t *misfit =
-            verification_misfit(json_object_get(json_array_get(reports, i), "verification"));
-        if (misfit)
-            return true;
-    }
-    return false;
-}
-
-/* Each model by name, or where the line has no room for that, how many have each status. */
-static void summarize_verification(const json_t *reports, char *line, size_t size)
-{
-    static const char *const statuses[] = {"passed", "inconclusive", "failed"};
-    static const char heading[] = "; verification:";
-    char models[512] = "";
-
-    if (count_status(reports, "skipped") == json_array_size(reports))
-        return;
-    for (size_t i = 0; i < json_array_size(reports); i++)
-        add_status(models, sizeof models, json_array_get(reports, i));
-    if (strlen(line) + sizeof heading + strlen(models) >= size) {
-        *models = '\0';
-        for (size_t i = 0; i < COUNT(statuses); i++)
-            text_append(models, sizeof models, "%s%zu %s", i ? ", " : "",
-                        count_status(reports, statuses[i]), statuses[i]);
-        if (any_misfit(reports))
-            text_append(models, sizeof models, "; warning: given inputs did not fit");
-    }
-    text_append(line, size, "%s %s", heading, models);
-}
-
-static bool merge_reports(const Folder *folder, OnnxfuseResult *result)
-{
-    json_auto_t *report = json_pack("{si sO}", "schema", 1, "models", folder->reports);
-
-    snprintf(result->summary, sizeof result->summary, "%zu models, %lld -> %lld nodes",
-             folder->models.count, count_nodes(folder->reports, "before"),
-             count_nodes(folder->reports, "after"));
-    summarize_verification(folder->reports, result->summary, sizeof result->summary);
-    result->report = text_from_json(report, JSON_INDENT(2));
-    return result->report || FAIL_MEMORY(folder->problem);
-}
-
-static bool write_results(Folder *folder, OnnxfuseResult *result)
+static bool write_results(Folder *folder, JobResult *result)
 {
     const FileList *files = &folder->files;
 
@@ -331,38 +235,20 @@ static bool write_results(Folder *folder, OnnxfuseResult *result)
         if (is_companion(folder, &files->entries[i]) &&
             !copy_companion(folder, files->entries[i].path))
             return false;
-    return (folder->models.count == 1 || merge_reports(folder, result)) && !folder->refused;
+    return !folder->refused;
 }
 
 bool folder_optimize(const Pipeline *pipeline, const char *input, const char *output,
-                     OnnxfuseResult *result, Problem *problem)
+                     JobResult *result, Problem *problem)
 {
-    json_auto_t *reports = json_array();
-    Folder folder = {.pipeline = pipeline,
-                     .input = input,
-                     .output = output,
-                     .reports = reports,
-                     .problem = problem};
+    Folder folder = {.pipeline = pipeline, .input = input, .output = output, .problem = problem};
 
-    result->report = NULL;
     bool ok = files_list(input, &folder.files, problem) && find_models(&folder) &&
               links_find(pipeline, input, &folder.models, &folder.links, problem) &&
               write_results(&folder, result);
-    if (!ok && !pipeline_refused(problem)) {
-        free(result->report);
-        result->report = NULL;
-    }
     links_free(&folder.links);
     file_list_free(&folder.files);
     file_list_free(&folder.models);
     file_list_free(&folder.data);
     return ok;
-}
-
-json_t *folder_split_report(const char *report)
-{
-    json_auto_t *whole = json_loads(report, 0, NULL);
-    json_t *models = json_object_get(whole, "models");
-
-    return models ? json_incref(models) : json_pack("[O]", whole);
 }
