@@ -16,19 +16,24 @@ typedef struct {
     Outcome outcome;
 } Rewritten;
 
-static Rewritten rewritten(Job *job, const char *path, RuleSet rules, ProviderId provider)
+/* A choice without a subject is none. */
+static Rewritten rewritten(Job *job, RuleSet rules, ProviderId provider, Choice choice)
 {
-    Model *model = model_load(job, path);
+    Model *model = model_load(job, BERT);
     model_import(model);
     Target target = target_new(&providers[provider], PRECISION_KEEP, model->opset);
+    Plan plan = {0};
+    assert_true(!choice.subject || plan_add(&plan, choice));
     rules.target = &target;
-    return (Rewritten){model, rewrite_model(model, &rules)};
+    rules.plan = &plan;
+    Rewritten result = {model, rewrite_model(model, &rules)};
+    plan_free(&plan);
+    return result;
 }
 
 static Rewritten bert_with(Job *job, ProviderId provider, Choice choice)
 {
-    Plan plan = {&choice, .count = choice.subject != NULL};
-    return rewritten(job, BERT, (RuleSet){all_rules, RULE_COUNT, .plan = &plan}, provider);
+    return rewritten(job, (RuleSet){all_rules, .n_rules = RULE_COUNT}, provider, choice);
 }
 
 static const SiteGroup *group_of(const Rewritten *result, const char *rule)
@@ -152,9 +157,9 @@ static uint64_t count_steps(Job *job, size_t n_forms, bool forced)
                        .rewrite = take_any,
                        .forms = forms,
                        .n_forms = n_forms};
-    Plan plan = {&(Choice){CHOICE_FORCE, .subject = rule.name}, .count = forced};
-    RuleSet rules = {(const Rule *[]){&rule}, 1, .plan = &plan};
-    return rewritten(job, BERT, rules, PROVIDER_CPU).model->n_nodes_of[OP_Sin];
+    Choice choice = {CHOICE_FORCE, .subject = forced ? rule.name : NULL};
+    RuleSet rules = {(const Rule *[]){&rule}, .n_rules = 1};
+    return rewritten(job, rules, PROVIDER_CPU, choice).model->n_nodes_of[OP_Sin];
 }
 
 static void the_emitted_work_decides_unless_the_rule_is_forced(Model *empty)
