@@ -2,7 +2,7 @@
 
 #include "pipeline/release.h"
 
-static bool optimize(const ModelRun *run, const Progress *progress, Draft *draft)
+static bool optimize(const ModelRun *run, double excerpt, const Progress *progress, Draft *draft)
 {
     ProgressRelay relay = {.progress = progress};
     OnnxfuseJob job = pipeline_job(run->pipeline, run->input, &relay);
@@ -12,7 +12,8 @@ static bool optimize(const ModelRun *run, const Progress *progress, Draft *draft
     job.options = draft->options;
     job.data_files = run->pipeline->data_names.at;
     job.n_data_files = run->pipeline->data_names.count;
-    return onnxfuse_optimize_by_plan(&job, &draft->plan, &draft->outcome, &error) == ONNXFUSE_OK ||
+    return onnxfuse_optimize_by_plan(&job, (OnnxfuseOrder){&draft->plan, excerpt}, &draft->outcome,
+                                     &error) == ONNXFUSE_OK ||
            pipeline_job_failed(&relay, &error, run->problem);
 }
 
@@ -50,7 +51,7 @@ void model_run_close(ModelRun *run)
 
 DraftOrder draft_variant(const Draft *draft, const Choice *changes, size_t n_changes)
 {
-    return (DraftOrder){draft->options, &draft->plan, changes, n_changes};
+    return (DraftOrder){draft->options, &draft->plan, changes, n_changes, .excerpt = 0};
 }
 
 bool draft_make(ModelRun *run, DraftOrder order, const Progress *progress, Draft *draft)
@@ -63,7 +64,7 @@ bool draft_make(ModelRun *run, DraftOrder order, const Progress *progress, Draft
         return FAIL_MEMORY(run->problem);
     if (!files_make_parents(draft->path.text))
         return FAIL_ERRNO(run->problem, "cannot write '%s'", run->output);
-    return optimize(run, progress, draft);
+    return optimize(run, order.excerpt, progress, draft);
 }
 
 json_t *draft_options_to_json(const Draft *draft)

@@ -24,6 +24,7 @@ typedef struct {
     const Plan *base;
     const Choice *changes;
     size_t n_changes;
+    double excerpt; /* as in OnnxfuseOrder */
 } DraftOrder;
 
 /* A zeroed one is empty. */

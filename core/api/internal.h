@@ -6,9 +6,14 @@
 #include "probing.h"
 #include "request/plan.h"
 
-/* As onnxfuse_optimize, for a caller that itself sees to `plan` and to the options that run the
- * model. `plan` stands in for the choices that the options spell. On failure `outcome` is empty. */
-OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, const Plan *plan,
+typedef struct {
+    const Plan *plan; /* in place of the choices that the options spell */
+    double excerpt;   /* the share of the model's layers to keep, for timing; 0 keeps all */
+} OnnxfuseOrder;
+
+/* As onnxfuse_optimize, for a caller that itself sees to the option `plan` and to those that run
+ * the model. On failure `outcome` is empty. */
+OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, OnnxfuseOrder order,
                                          OnnxfuseOutcome *outcome, OnnxfuseError *error);
 
 /* The choices that the options spell. */

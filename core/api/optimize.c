@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "api/deployment.h"
+#include "api/excerpt.h"
 #include "api/internal.h"
 #include "api/report.h"
 #include "base/text.h"
@@ -62,12 +63,14 @@ static void rewrite(Model *model, Report *report)
         return;
     }
     pin_dimensions(model, options);
-    if (option_is_set(options, OPTION_OUTPUTS))
+    if (options->excerpt > 0)
+        model_keep_excerpt(model, options->excerpt);
+    else if (option_is_set(options, OPTION_OUTPUTS))
         keep_outputs(model, option_value(options, OPTION_OUTPUTS));
     model_import(model);
     job_progress(model->job, "optimize", 0.02);
     Target target = deployment_prepare(model, options);
-    if (option_is_set(options, OPTION_TOKENS))
+    if (option_is_set(options, OPTION_TOKENS) && options->excerpt == 0)
         keep_tokens(model, &target, (TokenChoice)options->chosen[OPTION_TOKENS]);
     report->outcome =
         rewrite_model(model, &(RuleSet){all_rules, RULE_COUNT, &options->plan, .target = &target});
@@ -111,12 +114,13 @@ static void run(Job *job, void *context)
     model_publish(&written);
 }
 
-OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, const Plan *plan,
+OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, OnnxfuseOrder order,
                                          OnnxfuseOutcome *outcome, OnnxfuseError *error)
 {
     OnnxfuseOptions options = *job->options;
     OnnxfuseJob planned = *job;
-    options.plan = *plan;
+    options.plan = *order.plan;
+    options.excerpt = order.excerpt;
     planned.options = &options;
     *outcome = (OnnxfuseOutcome){0};
     if (onnxfuse_options_check(&options, error) != ONNXFUSE_OK ||

@@ -76,13 +76,17 @@ static OnnxfuseStatus choose_among(Plan *plan, OptionId id, const char *list, Kn
     return ONNXFUSE_OK;
 }
 
+static KnownNames rule_names(const char *names[RULE_COUNT])
+{
+    for (int i = 0; i < RULE_COUNT; i++)
+        names[i] = all_rules[i]->name;
+    return (KnownNames){"rule", names, RULE_COUNT};
+}
+
 static OnnxfuseStatus add_rules(OnnxfuseOptions *options, OptionId id, const char *list,
                                 OnnxfuseError *error)
 {
-    const char *names[RULE_COUNT];
-    for (int i = 0; i < RULE_COUNT; i++)
-        names[i] = all_rules[i]->name;
-    return choose_among(&options->plan, id, list, (KnownNames){"rule", names, RULE_COUNT}, error);
+    return choose_among(&options->plan, id, list, rule_names((const char *[RULE_COUNT]){0}), error);
 }
 
 static OnnxfuseStatus add_avoided(OnnxfuseOptions *options, OptionId id, const char *list,
@@ -107,6 +111,30 @@ static OnnxfuseStatus add_kept(OnnxfuseOptions *options, OptionId id, const char
             return error_set_memory(error);
     }
     return ONNXFUSE_OK;
+}
+
+static OnnxfuseStatus add_form(OnnxfuseOptions *options, OptionId id, const char *value,
+                               OnnxfuseError *error)
+{
+    char *copy = strdup(value), *group = copy;
+    if (!copy)
+        return error_set_memory(error);
+    text_make_printable(copy);
+    const char *given = strsep(&group, ":"), *form = strsep(&group, ":");
+    const char *rule = group ? find_item((ListItem){given, strlen(given)},
+                                         rule_names((const char *[RULE_COUNT]){0}), id, error)
+                             : NULL;
+    OnnxfuseStatus status = ONNXFUSE_OK;
+    if (!group)
+        status = error_set(
+            error, ONNXFUSE_INVALID_OPTION,
+            "form '%.100s' is not RULE:FORM:GROUP; take it from a report's tuning.options", value);
+    else if (!rule)
+        status = error->status;
+    else if (!plan_add(&options->plan, (Choice){CHOICE_FORM, rule, group, form}))
+        status = error_set_memory(error);
+    free(copy);
+    return status;
 }
 
 static OnnxfuseStatus add_names(OnnxfuseOptions *options, OptionId id, const char *names,

@@ -56,11 +56,17 @@ static RuleOutcome rule_outcome(const Outcome *done, const Rule *rule)
                            .is_lossy = rule->precision != PRECISION_KEEP};
     for (size_t i = 0; i < done->tallies.count; i++)
         outcome.count += done->tallies.at[i].rule == rule ? done->tallies.at[i].count : 0;
-    for (size_t i = 0; i < done->declined.count; i++) {
-        const Decline *first = done->declined.at[i].first;
-        outcome.was_unprofitable |= first->rule == rule && first->why == WHY_NOT_PROFITABLE;
-    }
     return outcome;
+}
+
+static GroupOutcome group_outcome(const Copier *copier, const SiteGroup *group)
+{
+    FormOutcome *forms = allocate(copier, group->forms.count * sizeof *forms);
+    for (size_t i = 0; i < group->forms.count; i++)
+        forms[i] = (FormOutcome){group->forms.at[i].name, group->forms.at[i].seconds};
+    return (GroupOutcome){
+        group->rule->name, copy_text(copier, group->key), group->taken, group->n_sites, forms,
+        group->forms.count};
 }
 
 static MatrixOutcome matrix_outcome(const Copier *copier, const ListedMatrix *matrix)
@@ -80,6 +86,10 @@ static void copy_lists(const Copier *copier, const Outcome *done)
     outcome->rules = allocate(copier, RULE_COUNT * sizeof *outcome->rules);
     for (int i = 0; i < RULE_COUNT; i++)
         outcome->rules[outcome->n_rules++] = rule_outcome(done, all_rules[i]);
+
+    outcome->groups = allocate(copier, done->groups.count * sizeof *outcome->groups);
+    for (size_t i = 0; i < done->groups.count; i++)
+        outcome->groups[outcome->n_groups++] = group_outcome(copier, &done->groups.at[i]);
 
     outcome->matrices = allocate(copier, done->matrices.count * sizeof *outcome->matrices);
     for (size_t i = 0; i < done->matrices.count; i++)

@@ -14,10 +14,22 @@ typedef struct {
 typedef struct {
     const char *name; /* lasts for ever */
     bool is_cleanup;
-    bool is_lossy;         /* it carries out the option `precision` */
-    bool was_unprofitable; /* it left a site for that reason */
-    uint64_t count;        /* of the sites that it rewrote */
+    bool is_lossy;  /* it carries out the option `precision` */
+    uint64_t count; /* of the sites that it rewrote */
 } RuleOutcome;
+
+typedef struct {
+    const char *name; /* lasts for ever */
+    double seconds;   /* estimated for one site; 0 on a target without rates */
+} FormOutcome;
+
+/* Like sites of a rule that has a choice. */
+typedef struct {
+    const char *rule, *key, *taken;
+    uint64_t n_sites;
+    FormOutcome *forms; /* that were possible */
+    size_t n_forms;
+} GroupOutcome;
 
 /* A weight under a lossy precision. */
 typedef struct {
@@ -40,9 +52,10 @@ typedef struct {
     char summary[256];
 
     RuleOutcome *rules; /* all of them, in the order in which they run */
+    GroupOutcome *groups;
     MatrixOutcome *matrices;
     OptionHint *hints;
-    size_t n_rules, n_matrices, n_hints;
+    size_t n_rules, n_groups, n_matrices, n_hints;
 
     /* The report so far, and its array of warnings. They are only added to, and then printed. */
     struct json_t *report, *warnings;

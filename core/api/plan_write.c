@@ -29,8 +29,11 @@ json_t *onnxfuse_options_spell(const OnnxfuseOptions *options, const Plan *plan)
     for (const Pin *pin = options->pins; pin; pin = pin->next)
         pairs = append(pairs, json_sprintf("dim=%s=%" PRId64, pin->name, pin->size));
     for (size_t i = 0; plan && i < plan->count; i++) {
-        if (plan->at[i].kind < CHOICE_FORM)
-            pairs = append_option(pairs, choice_kind_name(plan->at[i].kind), plan->at[i].subject);
+        const Choice *choice = &plan->at[i];
+        pairs = choice->kind == CHOICE_FORM
+                    ? append(pairs, json_sprintf("form=%s:%s:%s", choice->subject, choice->form,
+                                                 choice->group))
+                    : append_option(pairs, choice_kind_name(choice->kind), choice->subject);
     }
     return pairs;
 }

@@ -120,13 +120,14 @@ static const Node *origin_of_result(const Node *node)
     return origin;
 }
 
-/* IsNaN(x), x == x, and any other comparison. The guard right after a Softmax is part of its
- * attention, as far as its own rows go. */
+/* IsNaN(x), x == x, a maximum, and whatever else compares. The guard right after a Softmax is part
+ * of its attention, as far as its own rows go. */
 static bool tests_for_earlier_nan(const Node *node)
 {
     const Value *result = output_of(node, 0);
     bool tests = false;
-    if (!op_has(node->op, ELEMENTWISE) || !result || result->type != DT_BOOL)
+    if (!op_has(node->op, COMPARES) &&
+        !(op_has(node->op, ELEMENTWISE) && result && !holds_floats(result)))
         return false;
     for (int i = 0; i < node->n_inputs && input_of(node, i); i++) {
         const Node *softmax = node->op == OP_IsNaN ? softmax_behind(input_of(node, i)) : NULL;

@@ -72,6 +72,7 @@ struct Node {
     uint64_t visit; /* for traversals: see model_new_visit */
     uint64_t claim; /* the match that means to replace it */
     struct Decline *declines;
+    const Node *copy_of; /* of a staged node that repeats another on other inputs */
 };
 
 typedef VEC(Node *) NodeList;
@@ -98,7 +99,7 @@ typedef struct Model {
     int64_t opset; /* of the default domain; 0 if it is not imported */
     Graph *graph;
     struct Symbols *symbols;
-    bool tests_dead_rows; /* a comparison reads a value that has a nan_origin */
+    bool tests_dead_rows; /* a node that compares reads a value that has a nan_origin */
     uint64_t n_nodes, n_nodes_of[OP_COUNT];
     uint64_t visits;
     VEC(const char *) warnings;

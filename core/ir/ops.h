@@ -70,6 +70,7 @@ enum {
 
     MULTIPLIES = 1 << 14,   /* it sums products, which is where a model's time goes */
     STAYS_FINITE = 1 << 15, /* it has no pole, and no operand outside its domain */
+    COMPARES = 1 << 22,     /* so that a NaN may leave no trace in its result */
     KNOWS_PLACES = 1 << 16, /* it holds positions or sizes in inputs that no axis runs through */
 
     /* What it makes of a small error in its operand. */

@@ -24,6 +24,7 @@ struct OnnxfuseOptions {
     bool given[OPTION_COUNT]; /* even if with its default value */
     Plan plan;
     Pin *pins;
+    double excerpt; /* no option sets it: see OnnxfuseOrder */
 };
 
 /* Of an option that the plan does not hold: whether it has another value than its default. */

@@ -1,7 +1,7 @@
 /* A Plan: the choices that a job makes otherwise than the rules would by themselves.
  *
- * The options `disable`, `force`, `avoid`, `keep_float` and `keep_8bit` spell one, and the searches
- * edit one. The same model, options and plan give the same bytes. It is not installed. */
+ * The options `disable`, `force`, `avoid`, `form`, `keep_float` and `keep_8bit` spell one, and the
+ * searches edit one. The same model, options and plan give the same bytes. It is not installed. */
 #ifndef REQUEST_PLAN_H
 #define REQUEST_PLAN_H
 
@@ -31,7 +31,7 @@ typedef struct {
     void *index; /* a search tree, since a plan may name every matrix of a model */
 } Plan;
 
-/* As a plan file has it, and as the option that spells it. No option spells CHOICE_FORM. */
+/* As a plan file has it, and as the option that spells it. */
 const char *choice_kind_name(ChoiceKind kind);
 
 /* Copies the choice, unless the plan has it. False when out of memory. Of two forms for one group,

@@ -43,18 +43,25 @@ static bool claims_hold(Match *m, uint64_t mark)
     return true;
 }
 
-static bool runtime_is_right(Match *m, const Node *node)
+/* The facts may no longer prove what a node was proved to suit. Its copy then suits as much. */
+static bool suits_release(Match *m, const Node *node)
 {
     Need need = node_need(node);
+    return need.since <= m->target->runtime ||
+           (node->copy_of && need.since <= node_need(node->copy_of).since) ||
+           decline(m, WHY_RUNTIME, "%s with %s needs ONNX Runtime %s", node_type(node), need.what,
+                   release_name(need.since).text);
+}
+
+static bool runtime_is_right(Match *m, const Node *node)
+{
     int until = op_table[node->op].kernel_until;
     if (until && m->model->opset >= until) {
         decline(m, WHY_OPSET, "ONNX Runtime has no kernel for %s from opset %d on", node_type(node),
                 until);
         return advise(m, "export the model at an older opset");
     }
-    return need.since <= m->target->runtime ||
-           decline(m, WHY_RUNTIME, "%s with %s needs ONNX Runtime %s", node_type(node), need.what,
-                   release_name(need.since).text);
+    return suits_release(m, node);
 }
 
 static bool target_runs(Match *m, const Node *node)
@@ -83,7 +90,7 @@ static bool target_accepts(Match *m)
         return false;
     for (size_t i = 0; i < staging->emitted.count; i++) {
         const Node *node = staging->emitted.at[i];
-        if (!node->proto && !target_runs(m, node))
+        if (!(node->proto ? suits_release(m, node) : target_runs(m, node)))
             return false;
         if (target_caveat(m->target, node))
             assume(m, target_caveat(m->target, node));

@@ -29,6 +29,7 @@ static Node *draft(Match *m, Op op, const Node *like, Inputs inputs, Attrs attrs
         node->attributes = like->attributes;
         node->n_attributes = like->n_attributes;
         node->proto = like->op == op ? like->proto : NULL;
+        node->copy_of = like->op == op ? like : NULL;
         node->name = like->name;
     }
     for (int i = 0; i < attrs.count; i++)

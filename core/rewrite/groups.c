@@ -52,7 +52,7 @@ static void append_operand(Key *key, const Value *operand)
     append(key, " ");
     append(key, dtype_name(operand->type));
     for (int axis = 0; axis < rank_of(operand); axis++) {
-        append(key, axis ? "," : "[");
+        append(key, axis ? " " : "[");
         append_size(key, dim_of(operand, axis));
     }
     append(key, rank_of(operand) > 0 ? "]" : "");

@@ -17,9 +17,10 @@ typedef struct {
     size_t pairs;   /* at least, where the time allows */
     double spread;  /* of the ratio, below which more pairs would add nothing */
     double seconds; /* at most */
+    double lost;    /* a speed-up that is surely under this settles the matter */
 } Patience;
 
-static const Patience for_report = {7, 0.04, 2}, for_race = {9, 0.02, 5};
+static const Patience for_report = {7, 0.04, 2, 0}, for_race = {9, 0.02, 2, 1};
 
 typedef struct {
     double before[MOST_PAIRS], ratios[MOST_PAIRS];
@@ -57,7 +58,8 @@ static bool is_enough(const Samples *samples, const Patience *patience, double s
         return false;
     return samples->pairs == MOST_PAIRS || spent > patience->seconds ||
            (samples->pairs >= patience->pairs &&
-            samples->high - samples->low <= patience->spread * samples->speedup);
+            (samples->high - samples->low <= patience->spread * samples->speedup ||
+             samples->high < patience->lost));
 }
 
 /* The runtime plans its memory on the first run of a shape, and takes it on the second. */

@@ -1,129 +1,159 @@
 #include "pipeline/search/tune.h"
 
-#include "pipeline/search/search.h"
+#include "pipeline/search/race.h"
 
 #include <math.h>
+#include <string.h>
 
 #define RACED 0.85 /* on the progress bar; the rest is for verifying the winner */
+#define SHORTEST_EXCERPT (1.0 / 16)
+#define HOPELESS \
+    2.0 /* times the estimate for the form that was taken: no processor makes that up */
 
-/* A challenger must gain this much over all sets, and lose no more than that on any. */
-#define LEAST_GAIN 1.02
-#define MOST_LOSS 0.97
+/* A draft that others try to beat, and the share of the model's layers that they all have. */
+typedef struct {
+    const Draft *first;
+    Draft better;   /* empty while the first leads */
+    double excerpt; /* 0 for the whole model */
+    double lead;    /* its speed-up over the default */
+} Heat;
 
 typedef struct {
     Search search;
-    Search overtime; /* for the original's race, which max_tune_time does not limit */
+    Search overtime; /* for the last two races, which max_tune_time does not limit */
+    Heat whole;
+    Plan raced;  /* a choice for each group that has had its races */
+    Plan chosen; /* the default's, and the forms that won in an excerpt */
     bool original_raced;
-    const Draft *first; /* the default */
-    Draft leader;       /* empty while the default leads */
-    double lead;        /* its speed-up over the default */
     double longest_race;
     json_t *candidates; /* for the report */
 } Tournament;
 
-static const Draft *leader_of(const Tournament *tournament)
+static const Draft *leader_of(const Heat *heat)
 {
-    return draft_exists(&tournament->leader) ? &tournament->leader : tournament->first;
+    return draft_exists(&heat->better) ? &heat->better : heat->first;
 }
 
-static bool is_same_model(const Draft *a, const Draft *b)
+/* Each figure is on the default's scale, however the machine's load changed. */
+static void list_candidate(Tournament *tournament, const Heat *heat, json_t *entry,
+                           const Draft *draft, Score score)
 {
-    const ModelSize *one = &a->outcome.after, *other = &b->outcome.after;
+    double speedup = heat->lead * score.speedup;
+    double ms = verification_latency(&tournament->whole.first->verification)->after_ms / speedup;
 
-    return one->bytes == other->bytes && one->operators == other->operators;
+    json_object_update_new(
+        entry, json_pack("{sI sf sf sb so*}", "nodes", (json_int_t)draft->outcome.after.nodes, "ms",
+                         ms, "speedup", speedup, "kept", score.wins, "sets", score.sets));
+    if (heat->excerpt > 0)
+        json_object_set_new(entry, "excerpt", json_real(heat->excerpt));
+    json_array_append(tournament->candidates, entry);
 }
 
-/* A challenger against the leader, over all sets. */
-typedef struct {
-    double speedup; /* the geometric mean */
-    bool wins;
-} Score;
-
-static Score score_of(const Findings *race)
-{
-    double logarithms = 0, low_logarithms = 0;
-    bool loses_any = false;
-
-    for (const Timing *set = race->timings; set < race->timings + race->n_timings; set++) {
-        logarithms += log(set->speedup);
-        low_logarithms += log(set->speedup_low);
-        loses_any |= set->speedup_high < MOST_LOSS;
-    }
-    double speedup = exp(logarithms / (double)race->n_timings);
-    return (Score){speedup, !loses_any && speedup >= LEAST_GAIN && low_logarithms > 0};
-}
-
-/* Takes over `sets`. Each figure is on the default's scale, however the machine's load changed. */
-static void list_candidate(Tournament *tournament, const char *name, const Draft *draft,
-                           Score score, json_t *sets)
-{
-    double speedup = tournament->lead * score.speedup;
-    double ms = verification_latency(&tournament->first->verification)->after_ms / speedup;
-
-    json_array_append_new(tournament->candidates,
-                          json_pack("{ss sI sf sf sb so*}", "name", name, "nodes",
-                                    (json_int_t)draft->outcome.after.nodes, "ms", ms, "speedup",
-                                    speedup, "kept", score.wins, "sets", sets));
-}
-
-/* Makes the challenger the leader if it wins. Returns whether it was timed. */
-static bool race(Tournament *tournament, Search *search, const char *name, Draft *challenger)
-{
-    Check check = search_check(search, challenger);
-
-    check.timed = true;
-    Findings *findings = check_run(&check, TASK_RACE, leader_of(tournament)->path.text,
-                                   challenger->path.text, search->run->problem);
-    if (!findings)
-        return search_note_failure(search);
-
-    bool timed = findings->n_timings > 0;
-    Score score = timed ? score_of(findings) : (Score){0};
-    if (timed)
-        list_candidate(tournament, name, challenger, score, findings_timings_json(findings));
-    if (score.wins) {
-        tournament->lead *= score.speedup;
-        draft_replace(&tournament->leader, challenger);
-    }
-    findings_free(findings);
-    return timed;
-}
-
-/* Returns whether it was timed, or is the leader already. */
-static bool challenge(Tournament *tournament, Search *search, const char *name, DraftOrder order)
+/* Takes over `entry`, which names the candidate. Returns whether it was timed, or leads already. */
+static bool challenge(Tournament *tournament, Search *search, Heat *heat, json_t *entry,
+                      DraftOrder order)
 {
     double start = progress_clock();
     Draft challenger;
-    bool had_turn = search_make(search, order, &challenger) &&
-                    (is_same_model(&challenger, leader_of(tournament)) ||
-                     race(tournament, search, name, &challenger));
 
+    order.excerpt = heat->excerpt;
+    bool made = search_make(search, order, &challenger);
+    bool leads = made && !drafts_differ(&challenger, leader_of(heat));
+    Score score = made && !leads ? race(search, leader_of(heat), &challenger) : (Score){0};
+    bool timed = score.sets != NULL;
+    if (timed)
+        list_candidate(tournament, heat, entry, &challenger, score);
+    if (score.wins) {
+        heat->lead *= score.speedup;
+        draft_replace(&heat->better, &challenger);
+    }
+    json_decref(entry);
     draft_discard(&challenger);
     tournament->longest_race = fmax(tournament->longest_race, progress_clock() - start);
-    return had_turn;
+    return leads || timed;
 }
 
-/* Leaves room for the original's race, so that this seldom passes the budget. */
+/* Leaves room for the last two races, so that those seldom pass the budget. */
 static bool has_time_for_another(Tournament *tournament)
 {
     Search *search = &tournament->search;
 
-    return search_goes_on(search) && search_seconds_left(search) > 2.5 * tournament->longest_race;
+    search->ran_out |= search_seconds_left(search) < 3 * tournament->longest_race;
+    return search_goes_on(search);
 }
 
-/* Returns whether each had its turn. */
-static bool try_each(Tournament *tournament, const Plan *changes)
+static bool is_worth_a_race(const GroupOutcome *group, const FormOutcome *form)
 {
-    for (size_t i = 0; i < changes->count; i++) {
-        const Choice *change = &changes->at[i];
-        if (!has_time_for_another(tournament))
-            return false;
-        challenge(tournament, &tournament->search,
-                  PATH("%s=%s", choice_kind_name(change->kind), change->subject),
-                  draft_variant(leader_of(tournament), change, 1));
-        tournament->search.done += 1 / (double)(changes->count + 1);
-    }
+    for (const FormOutcome *taken = group->forms; taken < group->forms + group->n_forms; taken++)
+        if (strcmp(taken->name, group->taken) == 0)
+            return form != taken &&
+                   !(taken->seconds > 0 && form->seconds > HOPELESS * taken->seconds);
     return true;
+}
+
+static void race_forms(Tournament *tournament, Heat *heat, const GroupOutcome *group)
+{
+    Choice choice = {CHOICE_FORM, group->rule, group->key, group->taken};
+
+    if (!plan_add(&tournament->raced, choice))
+        tournament->search.broken = !FAIL_MEMORY(tournament->search.run->problem);
+    for (const FormOutcome *form = group->forms; form < group->forms + group->n_forms; form++) {
+        choice.form = form->name;
+        if (is_worth_a_race(group, form) && has_time_for_another(tournament))
+            challenge(tournament, &tournament->search, heat,
+                      json_pack("{ss ss sI}", "name", PATH("%s:%s", group->rule, form->name),
+                                "group", group->key, "sites", (json_int_t)group->n_sites),
+                      draft_variant(leader_of(heat), &choice, 1));
+    }
+    tournament->search.done += 1 / (double)(tournament->whole.first->outcome.n_groups + 1);
+}
+
+/* What the user chose stays. */
+static bool awaits_race(const Tournament *tournament, const GroupOutcome *group)
+{
+    const Plan *asked = &tournament->whole.first->plan;
+
+    return !plan_find(&tournament->raced, CHOICE_FORM, group->rule, group->key) &&
+           !plan_find(asked, CHOICE_FORM, group->rule, group->key) &&
+           !plan_has(asked, CHOICE_FORCE, group->rule);
+}
+
+/* A lone site may depend on all that follows it, as a classifier's last layer does. */
+static bool stands_for(const Draft *excerpt, const GroupOutcome *group)
+{
+    const OnnxfuseOutcome *outcome = &excerpt->outcome;
+
+    for (size_t i = 0; group->n_sites > 1 && i < outcome->n_groups; i++)
+        if (strcmp(outcome->groups[i].rule, group->rule) == 0 &&
+            strcmp(outcome->groups[i].key, group->key) == 0)
+            return strcmp(outcome->groups[i].taken, group->taken) == 0;
+    return false;
+}
+
+static void race_groups(Tournament *tournament, Heat *heat)
+{
+    const OnnxfuseOutcome *outcome = &tournament->whole.first->outcome;
+
+    for (const GroupOutcome *group = outcome->groups; group < outcome->groups + outcome->n_groups;
+         group++)
+        if (awaits_race(tournament, group) &&
+            (heat->excerpt == 0 || stands_for(heat->first, group)))
+            race_forms(tournament, heat, group);
+}
+
+static void race_in_excerpt(Tournament *tournament, double share)
+{
+    DraftOrder order = {tournament->whole.first->options, &tournament->chosen, .excerpt = share};
+    Draft excerpt;
+    Heat heat = {&excerpt, .excerpt = share, .lead = 1};
+
+    if (search_make(&tournament->search, order, &excerpt))
+        race_groups(tournament, &heat);
+    for (size_t i = 0; i < heat.better.plan.count; i++)
+        if (!plan_add(&tournament->chosen, heat.better.plan.at[i]))
+            tournament->search.broken = !FAIL_MEMORY(tournament->search.run->problem);
+    draft_discard(&heat.better);
+    draft_discard(&excerpt);
 }
 
 /* Not what the user asked for: a rule that they forced, or one of their lower precision. */
@@ -132,52 +162,51 @@ static bool is_optional(const Draft *first, const RuleOutcome *rule)
     return !rule->is_lossy && !plan_has(&first->plan, CHOICE_FORCE, rule->name);
 }
 
-static bool has_fused(const Draft *first, const RuleOutcome *rule)
-{
-    return is_optional(first, rule) && rule->count && !rule->is_cleanup;
-}
-
-static bool is_forcible(const Draft *first, const RuleOutcome *rule)
-{
-    return has_fused(first, rule) || (is_optional(first, rule) && rule->was_unprofitable);
-}
-
 /* It always gets its race, so that the result is never slower than the original. Rules that did not
  * fire are off too, as they would take the place of those that did. */
-static void try_original_form(Tournament *tournament)
+static void race_original(Tournament *tournament)
 {
-    const Draft *first = tournament->first;
+    const Draft *first = tournament->whole.first;
     Plan off = {0};
 
     tournament->overtime.done = 1;
     search_choose_rules(&tournament->overtime, first, is_optional, CHOICE_DISABLE, &off);
-    tournament->original_raced = challenge(tournament, &tournament->overtime, "original",
-                                           draft_variant(first, off.at, off.count));
+    tournament->original_raced =
+        challenge(tournament, &tournament->overtime, &tournament->whole,
+                  json_pack("{ss}", "name", "original"), draft_variant(first, off.at, off.count));
     plan_free(&off);
 }
 
+/* Each group races in the shortest excerpt that has it. The winners must then win as a whole. */
 static void hold(Tournament *tournament)
 {
     Search *search = &tournament->search, *overtime = &tournament->overtime;
-    Plan changes = {0};
+    const Draft *first = tournament->whole.first;
+    json_auto_t *entry = json_pack("{ss}", "name", "default");
 
-    list_candidate(tournament, "default", tournament->first, (Score){1, true}, NULL);
-    search_choose_rules(search, tournament->first, is_forcible, CHOICE_FORCE, &changes);
-    search_choose_rules(search, tournament->first, has_fused, CHOICE_DISABLE, &changes);
-    bool all_raced = try_each(tournament, &changes) && search_goes_on(search);
-    plan_free(&changes);
+    list_candidate(tournament, &tournament->whole, entry, first, (Score){NULL, 1, true});
+    if (!plan_derive(&tournament->chosen, &first->plan, NULL, 0))
+        search->broken = !FAIL_MEMORY(search->run->problem);
+    for (int layers = 1; layers * SHORTEST_EXCERPT < 1 && search_goes_on(search); layers *= 2)
+        race_in_excerpt(tournament, layers * SHORTEST_EXCERPT);
+    if (!search->broken && tournament->chosen.count > first->plan.count)
+        challenge(tournament, overtime, &tournament->whole, json_pack("{ss}", "name", "winners"),
+                  (DraftOrder){first->options, &tournament->chosen, .excerpt = 0});
+    race_groups(tournament, &tournament->whole);
     if (!search->broken)
-        try_original_form(tournament);
+        race_original(tournament);
     search->trials += overtime->trials;
     search->broken |= overtime->broken;
-    search->ran_out |= !all_raced || overtime->ran_out;
+    search->ran_out |= overtime->ran_out;
+    plan_free(&tournament->raced);
+    plan_free(&tournament->chosen);
 }
 
 /* Returns a sentence on the outcome; NULL where the job must end. */
 static const char *verify_winner(Tournament *tournament, Draft *draft, const Progress *progress)
 {
     ModelRun *run = tournament->search.run;
-    Draft *leader = &tournament->leader;
+    Draft *leader = &tournament->whole.better;
 
     if (tournament->search.broken)
         return NULL;
@@ -188,7 +217,7 @@ static const char *verify_winner(Tournament *tournament, Draft *draft, const Pro
     if (!draft_verify(run, leader, &check))
         return NULL;
     if (leader->verification.verdict > draft->verification.verdict) {
-        tournament->lead = 1;
+        tournament->whole.lead = 1;
         return "the fastest candidate did not verify, so the default stays";
     }
     draft_replace(draft, leader);
@@ -230,7 +259,7 @@ bool tune_draft(ModelRun *run, Draft *draft, const Progress *progress, Tuned *tu
     json_auto_t *candidates = json_array();
     Tournament tournament = {
         search_begin(run, "tune", run->pipeline->settings->max_tune_time, &racing),
-        search_begin(run, "tune", INFINITY, &racing), .first = draft, .lead = 1,
+        search_begin(run, "tune", INFINITY, &racing), .whole = {draft, .lead = 1},
         .candidates = candidates};
 
     if (!verification_latency(&draft->verification))
@@ -239,12 +268,12 @@ bool tune_draft(ModelRun *run, Draft *draft, const Progress *progress, Tuned *tu
 
     SearchCost cost = search_cost(&tournament.search);
     const char *detail = verify_winner(&tournament, draft, &verifying);
-    draft_discard(&tournament.leader);
+    draft_discard(&tournament.whole.better);
     if (detail)
         *tuned =
             (Tuned){json_array_size(candidates),
                     json_pack("{so sf so sO so}", "detail", explain(&tournament, detail), "speedup",
-                              tournament.lead, "options", draft_options_to_json(draft),
+                              tournament.whole.lead, "options", draft_options_to_json(draft),
                               "candidates", candidates, "search", search_cost_to_json(&cost))};
     return detail != NULL;
 }

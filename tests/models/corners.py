@@ -106,6 +106,19 @@ def replaced_dead_rows(g, x, test):
     return g.Where(NAN_TESTS[test](g, y), y, 0)
 
 
+# Each gives a number for a NaN.
+SWALLOWERS = {
+    "thresholded": lambda g, y: g.ThresholdedRelu(y, alpha=-9.0),
+    "shrunk": lambda g, y: g.Shrink(y, lambd=0.0),
+    "counted": lambda g, y: g.NonZero(y - y).size(1).cast(g.dtype),
+}
+
+
+def swallowed_dead_rows(g, x, swallower):
+    y = attend(g, *(project(g, x) for _ in range(3)), filled(g, padding_mask(g), -math.inf))
+    return x + SWALLOWERS[swallower](g, y)
+
+
 def coarse_mask(g, x, fill=-1e9):
     """In a row with no key left, the scores are rounded to a grid that the keys' bias shifts them across."""
     mask = padding_mask(g).unsqueeze(1, 2).cast(g.dtype)
@@ -160,6 +173,7 @@ def blocks(opset):
         | each(masked_keys, MASKED_AWAY)
         | each(pole_in_row_factor, ROW_FACTORS)
         | each(replaced_dead_rows, NAN_TESTS)
+        | each(swallowed_dead_rows, SWALLOWERS)
         | each(infinite_token, INFINITIES)
         | {block.__name__: block for block in (coarse_mask, empty_memory, optional_images, swapped_integer_product)}
     )

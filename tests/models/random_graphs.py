@@ -18,7 +18,7 @@ import protos
 import runtime
 import spellings
 import task_heads
-from builder import SIZES, Graph, Value, awkward_mask, below
+from builder import SIZES, Case, Graph, Value, awkward_mask, below
 from onnx import numpy_helper
 
 WIDTH = attention_graphs.WIDTH
@@ -323,6 +323,18 @@ def rounding_decides(model, feed, outputs):
     )
 
 
+def cancels(model, feed):
+    """Whether the original's own first output is off by half the tolerance once each weight is off by an ulp."""
+    nudged, rng = onnx.ModelProto.FromString(model.SerializeToString()), np.random.default_rng(0)
+    for tensor in protos.initializers(nudged.graph).values():
+        if tensor.data_type == onnx.TensorProto.FLOAT and len(tensor.dims) >= 2:
+            array = numpy_helper.to_array(tensor)
+            moved = np.nextafter(array, rng.choice(np.float32([-np.inf, np.inf]), array.shape))
+            tensor.CopyFrom(numpy_helper.from_array(moved, tensor.name))
+    output, other = (runtime.run(each, [feed])[0][0] for each in (model, nudged))
+    return np.abs(other - output).max(initial=0) > runtime.TOLERANCE[output.dtype] / 2 * np.abs(output).max(initial=0)
+
+
 def check(seed):
     """The result, or None for a graph that ONNX Runtime itself does not run."""
     generator = Generator(seed)
@@ -343,7 +355,14 @@ def check(seed):
     flags += generator.pick((), (), ("--runtime", "1.17"), ("--opset", max(23, generator.g.opset)))
     if generator.chance(0.5 if "--opset" in flags else 0.1):
         settings["target"] = "onnx"
-    return oracle.check(case, *flags, "--force", "padded-tokens,idle-mask", **settings) if case.feeds else None
+    flags += ("--force", "padded-tokens,idle-mask")
+    try:
+        return oracle.check(case, *flags, **settings) if case.feeds else None
+    except AssertionError:
+        steady = [feed for feed in case.feeds if not cancels(case.model, feed)]
+        if generator.half or len(steady) == len(case.feeds):
+            raise
+    return oracle.check(Case(case.model, steady), *flags, **settings) if steady else None
 
 
 def main(first, count):

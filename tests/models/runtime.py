@@ -46,3 +46,10 @@ def assert_same_runs(expected, actual, tolerance=None):
     for feed, (wanted, got) in enumerate(zip(expected, actual, strict=True)):
         for index, pair in enumerate(zip(wanted, got, strict=True)):
             assert_close(*pair, f"output {index} on feed {feed}", tolerance)
+
+
+def last_real_tokens(output, mask=None):
+    """The row of each sequence's last token that is not padding, as `tokens=last` returns it."""
+    real = np.ones(output.shape[:2], bool) if mask is None else mask[:, -output.shape[1] :] != 0
+    places = [max(np.flatnonzero(row), default=-1) for row in real]
+    return output[np.arange(len(output)), places][:, None]

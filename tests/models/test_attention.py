@@ -440,12 +440,11 @@ def test_channels_first_values_times_the_transposed_weights():
 
 
 @pytest.mark.parametrize("mask", ["padding_selected", "padding_filled", "causal_and_padding"])
-@pytest.mark.parametrize(("fill", "fused"), [(-INF, 0), (None, 1)])
-def test_a_later_test_for_nan_still_finds_the_dead_rows(mask, fill, fused):
+@pytest.mark.parametrize("fill", [-INF, None])
+def test_a_later_test_for_nan_still_finds_the_dead_rows(mask, fill):
     g = Graph()
     (y,) = Attention(masks=[(mask, fill)]).build(g)
-    result = check(g.case(g.Where(g.IsNaN(y), 7, y)))
-    assert (result.fused("attention"), result.reasons("attention")) == (fused, ["inexact"] * (1 - fused))
+    assert check(g.case(g.Where(g.IsNaN(y), 7, y))).fused("attention") == 1
 
 
 @pytest.mark.parametrize(

@@ -139,13 +139,13 @@ def test_declines(weigh, reason):
     assert check(g.case(weigh(g, q @ k.transpose(0, 1, 3, 2)) @ v)).reasons("attention") == [reason]
 
 
-@pytest.mark.parametrize(("multiplies", "fused"), [(False, 1), (True, 0)])
-def test_a_product_with_zero_leaves_the_nan_for_a_later_test(multiplies, fused):
+@pytest.mark.parametrize("multiplies", [False, True])
+def test_a_product_with_zero_leaves_the_nan_for_a_later_test(multiplies):
     g = Graph()
     (q, k, v), kept = operands(g), padding(g)
     weights = g.Softmax(g.Where(kept, q @ k.transpose(0, 1, 3, 2), -math.inf))
     y = (weights * kept.cast("f") if multiplies else g.Where(kept, weights, 0)) @ v
-    assert check(g.case(g.Where(g.IsNaN(y), 7, y))).fused("attention") == fused
+    assert check(g.case(g.Where(g.IsNaN(y), 7, y))).fused("attention") == 1
 
 
 def test_a_mask_whose_batch_has_another_name():

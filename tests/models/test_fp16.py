@@ -79,7 +79,9 @@ def test_fp16_goes_on_after_a_norm_whose_sum_is_out_of_range():
     g = Graph()
     x = g.input("batch length 32")
     residual = x + x @ g.weight(32, 32, scale=1e6)
-    result = check(g.case(g.LayerNormalization(residual, g.weight(32)) @ g.weight(32, 32) + residual), "fp16")
+    result = check(
+        g.case(g.LayerNormalization(residual, g.weight(32)) @ g.weight(32, 32) + residual), "fp16", "--runtime", "1.30"
+    )
     assert result.ops["SkipLayerNormalization"] == 1 and matrices(result) == ["float16", "float32"]
 
 

@@ -292,8 +292,10 @@ def test_the_head_runs_for_the_last_token_alone(precision):
     case = exports.load("llama.t517-sdpa")
     result, whole = lower(case.model, precision, "--tokens", "last"), lower(case.model, precision)
     assert result.fused("unread-tokens") and bits(result) == bits(whole)
-    for got, wanted in zip(runtime.run(result.model, case.feeds), runtime.run(whole.model, case.feeds), strict=True):
-        assert got[0].shape[1] == 1 and likeness(wanted[0][:, -1:], got[0]) > 0.999
+    runs = zip(case.feeds, runtime.run(result.model, case.feeds), runtime.run(whole.model, case.feeds), strict=True)
+    for feed, got, wanted in runs:
+        last = runtime.last_real_tokens(wanted[0], feed["attention_mask"])
+        assert got[0].shape[1] == 1 and likeness(last, got[0]) > 0.999
 
 
 @integers

@@ -209,12 +209,6 @@ def assert_cut(case, result, cut):
         runtime.assert_same_runs(expected, runtime.run(result.model, case.feeds, optimized))
 
 
-def last_real_tokens(output, mask=None):
-    real = np.ones(output.shape[:2], bool) if mask is None else mask[:, -output.shape[1] :] != 0
-    places = [max(np.flatnonzero(row), default=-1) for row in real]
-    return output[np.arange(len(output)), places][:, None]
-
-
 @pytest.mark.parametrize(
     ("name", "tokens"),
     [
@@ -237,7 +231,7 @@ def test_first_and_last_leave_one_token_and_whole_caches(name, tokens):
         case,
         result,
         lambda output, feed: (
-            output[:, :1] if tokens == "first" else last_real_tokens(output, feed.get("attention_mask"))
+            output[:, :1] if tokens == "first" else runtime.last_real_tokens(output, feed.get("attention_mask"))
         ),
     )
     assert result.model.graph.output[0].type.tensor_type.shape.dim[1].dim_value == 1
@@ -286,7 +280,7 @@ def test_last_follows_the_lengths_of_grouped_query_attention():
     y, *presents = g.GroupQueryAttention(*operands, num_heads=2, kv_num_heads=2, outputs=3, domain=CONTRIB)
     case = g.case(y @ g.weight(16, 30), *presents)
     result = oracle.optimize(case.model, "--tokens", "last", *verifying.WITH_LIBRARY)
-    assert_cut(case, result, lambda output, feed: last_real_tokens(output, feed[mask.name]))
+    assert_cut(case, result, lambda output, feed: runtime.last_real_tokens(output, feed[mask.name]))
     assert result.fused("unread-tokens") and result.report["verification"]["status"] == "passed"
 
 
@@ -306,7 +300,7 @@ def test_the_ids_themselves_may_tell_the_padding(tokens, pad):
     x = g.Gather(g.weight(4, 16), ids)
     case = g.case(attend(g, x, x, g.Not(g.Equal(ids, np.int64(pad)))) @ g.weight(16, 16))
     result = oracle.optimize(case.model, "--tokens", tokens, *verifying.WITH_LIBRARY)
-    cut = last_real_tokens if tokens == "last" else lambda output, real: output * real[..., None]
+    cut = runtime.last_real_tokens if tokens == "last" else lambda output, real: output * real[..., None]
     assert_cut(case, result, lambda output, feed: cut(output, feed[ids.name] != pad))
     assert result.report["verification"]["status"] == "passed"
 

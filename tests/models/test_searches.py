@@ -4,7 +4,9 @@ import json
 
 import exports
 import numpy as np
+import onnx
 import pytest
+import task_heads
 from builder import Graph
 from oracle import command, optimize
 from verifying import WITH_LIBRARY, linear, save
@@ -83,11 +85,35 @@ def test_tune_lists_each_candidate_and_the_options_of_its_choice(tmp_path):
     result = optimize(model, *WITH_LIBRARY, "--tune", "on", "--disable", "bias-gelu", "--max-tune-time", "60s")
     tuning = result.report["tuning"]
     names = [candidate["name"] for candidate in tuning["candidates"]]
-    assert (names[0], names[-1]) == ("default", "original") and "force=bias-gelu" not in names
+    assert (names[0], names[-1]) == ("default", "original") and not [name for name in names if "bias-gelu" in name]
     assert all(candidate["ms"] > 0 for candidate in tuning["candidates"]) and len(names) > 2
-    assert tuning["speedup"] == [each for each in tuning["candidates"] if each["kept"]][-1]["speedup"] >= 1
+    on_whole_model = [each for each in tuning["candidates"] if "excerpt" not in each]
+    assert tuning["speedup"] == [each for each in on_whole_model if each["kept"]][-1]["speedup"]
+    on_excerpts = [each for each in tuning["candidates"] if each["name"].startswith("attention:")]
+    assert on_excerpts and all(
+        each["sites"] == 2 and each["nodes"] < on_whole_model[0]["nodes"] for each in on_excerpts
+    )
     assert result.report["verification"]["status"] == "passed"
     assert again(model, tuning["options"]) == by_plan(model, result.report, tmp_path) == result.files
+
+
+def test_tune_picks_the_form_that_spares_nearly_all_the_work(tmp_path):
+    """The model is too narrow for gathering its tokens to pay in general, but these sequences are all but empty."""
+    g = Graph()
+    x, mask = (
+        g.input("batch length 2"),
+        g.input("batch length", np.int64, lambda _, shape: np.eye(1, shape[1]).repeat(shape[0], 0)),
+    )
+    for _ in range(12):
+        x = g.Tanh(x @ g.weight(2, 8)) @ g.weight(8, 2)
+    case = g.case(task_heads.masked_mean(g, x, mask), sizes=[{"batch": 16, "length": 1024}])
+    model = save(case.model, tmp_path)
+    (tmp_path / "test_data_set_0").mkdir()
+    for index, (name, array) in enumerate(case.feeds[0].items()):
+        onnx.save_tensor(onnx.numpy_helper.from_array(array, name), tmp_path / f"test_data_set_0/input_{index}.pb")
+    assert not optimize(model).fused("padded-tokens")
+    result = optimize(model, *WITH_LIBRARY, "--tune", "on")
+    assert result.fused("padded-tokens") == 1 and again(model, result.report["tuning"]["options"]) == result.files
 
 
 @pytest.mark.parametrize("asked", [{}, {"force": "gelu"}, {"precision": "int8"}])

@@ -25,7 +25,7 @@ static Value *emit_kept_keys(Match *m, const Attention *attention, const MaskPro
                                  : emit_cast(m, kept, DT_BOOL);
     /* At -inf a row with no key is NaN, so it is either zeroed below or outside the promise. */
     mask->filter = MAX(proof->filter, attention->type == DT_FLOAT16 ? -65504 : -FLT_MAX);
-    if (attention->zeroes_dead_rows && isinf(proof->filter))
+    if ((attention->zeroes_dead_rows || attention->restores_nan) && isinf(proof->filter))
         mask->live_result =
             emit_reshape(m, emit_row_maxima(m, emit_cast(m, kept, attention->type)),
                          SHAPE(attention->batch, size_of(m, 1), size_of(m, 1), size_of(m, 1)));
@@ -190,7 +190,7 @@ static bool emit_bias(Match *m, const Attention *attention, Mask *mask)
         mask->live_query = emit_cast(m, emit_binary(m, OP_Greater, emit_row_maxima(m, bias), floor),
                                      attention->type);
     }
-    if (attention->zeroes_dead_rows) {
+    if (attention->zeroes_dead_rows || attention->restores_nan) {
         Value *live = emit_live_rows(m, bias);
         bias = emit(m, OP_Where, IN(live, bias, scalar(m, attention, 0)), NO_ATTRS);
         mask->live_result = emit_cast(m, live, attention->type);
@@ -271,6 +271,8 @@ static bool emit_mask(Match *m, const Attention *attention, const MaskProof *pro
         mask->bias = widen_bias(m, attention, lift_extremes(m, &wide, mask->bias));
     mask->bias = cast_if_any(m, mask->bias, attention->type);
     mask->live_query = cast_if_any(m, mask->live_query, attention->type);
+    if (mask->live_result && attention->restores_nan) /* 0 / 0 */
+        mask->live_result = emit_binary(m, OP_Div, mask->live_result, mask->live_result);
     mask->live_result = cast_if_any(m, mask->live_result, attention->type);
     assume_kernel_limits(m, attention, mask);
     return true;

@@ -129,7 +129,7 @@ static void emit_fallback(Match *m, const void *context, Value *results[])
                             .number = attention_scale(m, site->attention, site->scale)};
     plain.steps[1] = (Step){STEP_ADD, m->root, site->bias, .frame = frame};
     plain.n_steps = 2;
-    plain.zeroes_dead_rows = false;
+    plain.zeroes_dead_rows = plain.restores_nan = false;
     presents[QUERY] = emit_folded(m, &plain, &(MaskProof){.kind = MASK_BIAS});
     if (!presents[QUERY])
         spoil(m);

@@ -63,6 +63,7 @@ typedef struct {
     int n_interior;
     bool masks_after_softmax; /* and then divides by what is left of each row */
     bool zeroes_dead_rows;    /* a row with no key left is zeros, not NaN */
+    bool restores_nan;        /* or it is NaN, and some later node may make a number of that */
 
     Value *result;
     Shape result_frame;        /* [..., length, size] */
@@ -143,6 +144,7 @@ bool excludes_key(const Attention *attention, Number value);
 
 /* nan.c */
 
-bool need_same_nans(Match *m, const Attention *attention, const MaskProof *proof);
+/* Sets restores_nan. */
+bool need_same_nans(Match *m, Attention *attention, const MaskProof *proof);
 
 #endif

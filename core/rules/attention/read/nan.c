@@ -8,16 +8,12 @@
 #define MAX_VISITS 48
 
 /* A fused kernel may give a finite row where every key is at -inf. */
-static bool need_untested_dead_rows(Match *m, const Attention *attention, const MaskProof *proof)
+static bool must_restore_nan(const Match *m, const Attention *attention, const MaskProof *proof)
 {
     bool may_die = proof->kind == MASK_PADDING
                        ? isinf(proof->filter)
                        : proof->kind == MASK_BIAS && input_of(m->root, 0)->reach == REACH_INFINITE;
-    if (!may_die || attention->zeroes_dead_rows || !m->model->tests_dead_rows)
-        return true;
-    decline(m, WHY_INEXACT,
-            "a row with every key masked by -inf is NaN, and the graph tests for NaN later");
-    return advise(m, "mask with a finite value, or replace the NaN right after the Softmax");
+    return may_die && !attention->zeroes_dead_rows && m->model->tests_dead_rows;
 }
 
 static bool row_factors_may_be_nan(const Attention *attention)
@@ -72,7 +68,8 @@ static bool need_no_hidden_nan(Match *m, const Attention *attention)
     return true;
 }
 
-bool need_same_nans(Match *m, const Attention *attention, const MaskProof *proof)
+bool need_same_nans(Match *m, Attention *attention, const MaskProof *proof)
 {
-    return need_untested_dead_rows(m, attention, proof) && need_no_hidden_nan(m, attention);
+    attention->restores_nan = must_restore_nan(m, attention, proof);
+    return need_no_hidden_nan(m, attention);
 }
