@@ -3,7 +3,7 @@
 #ifndef PIPELINE_LINKS_H
 #define PIPELINE_LINKS_H
 
-#include "api/internal.h"
+#include "api/program.h"
 #include "pipeline/pipeline.h"
 #include "support/files.h"
 

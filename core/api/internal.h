@@ -8,22 +8,4 @@
 OnnxfuseStatus onnxfuse_optimize_for_checking(const OnnxfuseJob *job, OnnxfuseResult *result,
                                               OnnxfuseError *error);
 
-#define ONNXFUSE_PORT_RANK 10
-
-/* An input or an output of a model. */
-typedef struct {
-    const char *name;
-    bool is_output;
-    bool holds_floats;
-    int rank; /* -1 if it is unknown */
-    /* A size that is not fixed is negative, and the same number wherever the model has it. */
-    int64_t dims[ONNXFUSE_PORT_RANK];
-} OnnxfusePort;
-
-typedef void (*OnnxfuseVisitPort)(void *context, const OnnxfusePort *port);
-
-/* The sizes are those that the graph demands, which are often more than it declares. */
-OnnxfuseStatus onnxfuse_ports(const OnnxfuseJob *job, OnnxfuseVisitPort visit, void *context,
-                              OnnxfuseError *error);
-
 #endif

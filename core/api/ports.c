@@ -1,5 +1,5 @@
 /* A model's inputs and outputs, by which the models of a folder are linked. */
-#include "api/internal.h"
+#include "api/program.h"
 
 #include "base/text.h"
 #include "facts/facts.h"
@@ -29,6 +29,7 @@ static void list_port(Job *job, Listing *listing, const char *name, const Value 
     OnnxfusePort port = {text_or_empty(name),
                          is_output,
                          !value->type || dtype_is_float(value->type),
+                         value->type,
                          rank_of(value),
                          {0}};
     for (int axis = 0; axis < port.rank; axis++)

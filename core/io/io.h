@@ -7,6 +7,7 @@
 #define IO_IO_H
 
 #include "ir/graph.h"
+#include "request/shared_data.h"
 
 #define MAX_MODEL_FILE_BYTES INT32_MAX /* protobuf's limit */
 #define MAX_GRAPH_NESTING 30           /* bodies and function calls inside one another */
@@ -38,6 +39,9 @@ typedef struct {
 /* write.c: the files stay under temporary names until model_publish. */
 Written model_write(Model *model, const char *path);
 void model_publish(const Written *written);
+
+/* The same, but unless `shared` is NULL, the weights go into its files, and at once. */
+Written model_write_sharing(Model *model, const char *path, SharedData *shared);
 
 /* walk.c: visits each message of one type inside `root`, with the field that holds it. */
 typedef void (*ProtoVisitor)(void *context, void *message, const ProtobufCFieldDescriptor *field);

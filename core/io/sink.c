@@ -11,6 +11,11 @@
 #define COPY_BYTES ((size_t)8 << 20) /* between two looks at the cancel flag */
 #define WRITE_STARTS_AT 0.1          /* of the job's progress */
 
+/* Large tensors start on a page, so that a runtime can map them. */
+#define PAGE_BYTES 4096
+#define MAPPED_FROM_BYTES 65536
+#define ELEMENT_ALIGNMENT 64
+
 struct Sink {
     Job *job;
     const char *path;
@@ -48,7 +53,7 @@ static mode_t mode_for(const Sink *sink)
     return for_owner | (same_readers ? input.st_mode & DEFFILEMODE : 0);
 }
 
-Sink *sink_open(Job *job, const char *path, uint64_t expected_size)
+static Sink *sink_new(Job *job, const char *path, uint64_t expected_size)
 {
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
@@ -63,6 +68,12 @@ Sink *sink_open(Job *job, const char *path, uint64_t expected_size)
     sink->folder = dirname(job_format(job, "%s", path));
     sink->buffer = job_alloc(job, sink->capacity, 1);
     job_defer(job, discard, sink);
+    return sink;
+}
+
+Sink *sink_open(Job *job, const char *path, uint64_t expected_size)
+{
+    Sink *sink = sink_new(job, path, expected_size);
     /* Not mkstemp, whose mode 0600 would ignore the user's umask. */
     for (unsigned attempt = 0; sink->descriptor < 0; attempt++) {
         const char *name =
@@ -79,13 +90,35 @@ Sink *sink_open(Job *job, const char *path, uint64_t expected_size)
     return sink;
 }
 
+Sink *sink_append(Job *job, const char *path)
+{
+    Sink *sink = sink_new(job, path, 0);
+    sink->descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, mode_for(sink));
+    off_t end = sink->descriptor < 0 ? -1 : lseek(sink->descriptor, 0, SEEK_END);
+    if (end < 0)
+        job_fail_errno(job, "write", path);
+    sink->size = (uint64_t)end;
+    return sink;
+}
+
+uint64_t data_offset_for(const Tensor *tensor, uint64_t end)
+{
+    uint64_t alignment = tensor->bytes >= MAPPED_FROM_BYTES ? PAGE_BYTES : ELEMENT_ALIGNMENT;
+    return (end + alignment - 1) / alignment * alignment;
+}
+
+uint64_t sink_size(const Sink *sink)
+{
+    return sink->size;
+}
+
 static void report_progress(Sink *sink)
 {
-    double share = (double)sink->size / (double)MAX(sink->expected_size, 1);
+    double share = sink->expected_size ? (double)sink->size / (double)sink->expected_size : 0;
     job_progress(sink->job, "write", WRITE_STARTS_AT + (1 - WRITE_STARTS_AT) * MIN(share, 1));
 }
 
-static void flush(Sink *sink)
+void sink_flush(Sink *sink)
 {
     for (size_t done = 0; done < sink->buffered;) {
         ssize_t wrote = write(sink->descriptor, sink->buffer + done, sink->buffered - done);
@@ -101,7 +134,7 @@ static void flush(Sink *sink)
 static char *reserve(Sink *sink, size_t size)
 {
     if (size > sink->capacity - sink->buffered)
-        flush(sink);
+        sink_flush(sink);
     if (size > sink->capacity) {
         sink->capacity = MAX(size, 2 * sink->capacity);
         sink->buffer = job_alloc(sink->job, sink->capacity, 1);
@@ -131,7 +164,7 @@ static uint64_t copy_in_kernel(Sink *sink, const Tensor *tensor)
 {
     off_t from = (off_t)tensor->recipe.offset;
     uint64_t done = 0;
-    flush(sink);
+    sink_flush(sink);
     while (sink->kernel_copies && done < tensor->bytes) {
         ssize_t copied =
             copy_file_range(source_descriptor(tensor->recipe.source), &from, sink->descriptor, NULL,
@@ -180,7 +213,7 @@ static void close_checked(Sink *sink, const char *path)
 
 void sink_finish(Sink *sink)
 {
-    flush(sink);
+    sink_flush(sink);
     close_checked(sink, sink->path);
 }
 

@@ -7,12 +7,9 @@
 
 #include <stdlib.h>
 
+#include "io/sharing.h"
 #include "io/sink.h"
 #include "request/options.h"
-
-/* Large tensors start on a page, so that a runtime can map them. */
-#define MAPPED_FROM_BYTES 65536
-#define ELEMENT_ALIGNMENT 64
 
 typedef struct {
     Onnx__Tensor *proto;
@@ -105,14 +102,11 @@ static void share_among_files(Writer *writer)
     }
 }
 
-static void move_out(Job *job, Movable *moved, DataFile *file)
+static void move_out(Job *job, Movable *moved, const char *location)
 {
     uint64_t bytes = moved->tensor->bytes;
-    uint64_t alignment = bytes >= MAPPED_FROM_BYTES ? PAGE_BYTES : ELEMENT_ALIGNMENT;
-    moved->offset = (file->size + alignment - 1) / alignment * alignment;
-    file->size = moved->offset + bytes;
     Onnx__Entry *entries[] = {
-        new_entry(job, "location", basename(file->path)),
+        new_entry(job, "location", location),
         new_entry(job, "offset", job_format(job, "%llu", (unsigned long long)moved->offset)),
         new_entry(job, "length", job_format(job, "%llu", (unsigned long long)bytes))};
     moved->proto->n_external_data = COUNT_OF(entries);
@@ -131,7 +125,10 @@ static uint64_t move_to_external_data(Writer *writer, const char *path)
         share_among_files(writer);
     for (size_t i = 0; i < writer->movable.count; i++) {
         Movable *moved = &writer->movable.at[i];
-        move_out(writer->model->job, moved, &writer->files.at[moved->file]);
+        DataFile *file = &writer->files.at[moved->file];
+        moved->offset = data_offset_for(moved->tensor, file->size);
+        file->size = moved->offset + moved->tensor->bytes;
+        move_out(writer->model->job, moved, basename(file->path));
     }
     for (size_t i = 0; i < writer->files.count; i++)
         total += writer->files.at[i].size;
@@ -147,6 +144,24 @@ static void refuse_swelling(const Model *model, uint64_t bytes)
                  "the result would be %llu bytes, over the limit of %llu times the input: its "
                  "tensors overlap, or its functions expand that much",
                  (unsigned long long)bytes, (unsigned long long)factor);
+}
+
+/* Returns the size of the model's tensors in them. */
+static uint64_t move_to_shared_data(Writer *writer, SharedData *shared)
+{
+    Job *job = writer->model->job;
+    uint64_t total = 0;
+    refuse_swelling(writer->model, onnx__model__get_packed_size(writer->model->proto));
+    Sharing *sharing = sharing_begin(job, shared);
+    for (size_t i = 0; i < writer->movable.count; i++) {
+        Movable *moved = &writer->movable.at[i];
+        StoredTensor stored = sharing_store(sharing, moved->tensor);
+        moved->offset = stored.offset;
+        move_out(job, moved, job->request.data_files[stored.file]);
+        total += stored.bytes;
+    }
+    sharing_finish(sharing);
+    return total;
 }
 
 static Sink *write_data_file(const Writer *writer, size_t file)
@@ -165,6 +180,11 @@ static Sink *write_data_file(const Writer *writer, size_t file)
 
 Written model_write(Model *model, const char *path)
 {
+    return model_write_sharing(model, path, NULL);
+}
+
+Written model_write_sharing(Model *model, const char *path, SharedData *shared)
+{
     Job *job = model->job;
     Writer writer = {.buffer.append = append, .model = model};
     proto_walk(&model->proto->base, &onnx__tensor__descriptor, attach_payload, &writer);
@@ -172,8 +192,9 @@ Written model_write(Model *model, const char *path)
     uint64_t size = onnx__model__get_packed_size(model->proto), data_size = 0;
     const OnnxfuseOptions *options = job->request.options;
     bool asked = options && option_is_set(options, OPTION_STORAGE);
-    if (asked || model->data_files.count || size > MAX_MODEL_FILE_BYTES) {
-        data_size = move_to_external_data(&writer, path);
+    if (shared || asked || model->data_files.count || size > MAX_MODEL_FILE_BYTES) {
+        data_size =
+            shared ? move_to_shared_data(&writer, shared) : move_to_external_data(&writer, path);
         size = onnx__model__get_packed_size(model->proto);
     }
     if (size > MAX_MODEL_FILE_BYTES)

@@ -279,3 +279,36 @@ OnnxfuseStatus onnxfuse_make_feeds(const OnnxfuseJob *job, OnnxfuseTryFeed try_f
 {
     return job_run(job, error, make_feeds, &(Feeder){.try_feed = try_feed, .context = context});
 }
+
+/* False if a size that the model fixes, or that the options pin, is not the given one. */
+static bool fix_sizes(Feeder *feeder, const OnnxfuseTensor *given)
+{
+    for (size_t i = 0; i < feeder->feed_inputs.count; i++) {
+        const Value *input = feeder->feed_inputs.at[i].value;
+        if (strcmp(input->name, given->name) != 0 || rank_of(input) != (int)given->rank)
+            continue;
+        for (int axis = 0; axis < rank_of(input); axis++) {
+            if (static_dim(input, axis) >= 0 && static_dim(input, axis) != given->dims[axis])
+                return false;
+            sizes_fix(feeder->sizes, dim_of(input, axis), given->dims[axis]);
+        }
+    }
+    return true;
+}
+
+void offer_step(Job *job, const StepRequest *step, OnnxfuseTryFeed try_feed, void *context)
+{
+    static const Scenario steps[] = {
+        {"first step", {.batch = 1, .length = 12, .side = 8, .spread = 4}, .padding = PAD_NONE},
+        {"later step", {.batch = 1, .length = 1, .side = 8, .spread = 4}, .padding = PAD_NONE}};
+    Feeder feeder = {try_feed, context, job, {job, .switch_on = step->is_later},
+                     .scenario = &steps[step->is_later]};
+    study(&feeder);
+    for (size_t i = 0; i < step->n_given; i++) {
+        if (!fix_sizes(&feeder, &step->given[i]))
+            return;
+    }
+    while (feeder.attempt < ATTEMPT_COUNT &&
+           !offer(&feeder, wish_of(feeder.scenario, feeder.attempt), false))
+        feeder.attempt++;
+}

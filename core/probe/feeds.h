@@ -60,6 +60,7 @@ typedef struct Sizes Sizes;
 /* sizes.c */
 Sizes *sizes_new(Model *model, const FeedInputs *feed_inputs);
 bool sizes_have_cache(const Sizes *sizes);
+void sizes_fix(Sizes *sizes, const Sym *dim, int64_t size); /* whatever is wished */
 void sizes_choose(Sizes *sizes, WantedSizes wanted);
 int64_t sizes_value(Sizes *sizes, const Sym *sym); /* -1 if the choice does not settle it */
 int64_t sizes_past(Sizes *sizes);                  /* 0 without a cache */
@@ -81,6 +82,15 @@ typedef struct {
     bool switch_on;
     bool has_ids; /* some input of the model indexes a table */
 } Filler;
+
+/* feeds.c: as onnxfuse_make_step_feed. */
+typedef struct {
+    const OnnxfuseTensor *given;
+    size_t n_given;
+    bool is_later;
+} StepRequest;
+
+void offer_step(Job *job, const StepRequest *step, OnnxfuseTryFeed try_feed, void *context);
 
 /* elements.c */
 void fill_input(Filler *filler, const FeedInput *feed_input, const OnnxfuseTensor *tensor,

@@ -16,6 +16,8 @@ typedef struct {
     uint32_t atom;
     AxisKind kind;
     bool is_new; /* the length of the new tokens */
+    bool is_fixed;
+    int64_t fixed;
 } Variable;
 
 typedef struct {
@@ -148,7 +150,7 @@ static void add_variable(Sizes *sizes, const Value *input, int axis)
                     : is_image     ? AXIS_SIDE
                                    : AXIS_LENGTH;
     sizes->cells[id].is_variable = true;
-    PUSH(sizes->symbols->job, &sizes->variables, (Variable){id, kind, false});
+    PUSH(sizes->symbols->job, &sizes->variables, (Variable){.atom = id, .kind = kind});
 }
 
 static void mark_new(Sizes *sizes, const Sym *sym)
@@ -222,6 +224,18 @@ Sizes *sizes_new(Model *model, const FeedInputs *feed_inputs)
     return sizes;
 }
 
+void sizes_fix(Sizes *sizes, const Sym *dim, int64_t size)
+{
+    demand(sizes, dim, sym_int(sizes->symbols, size), false);
+    for (size_t i = 0; i < sizes->variables.count; i++) {
+        Variable *variable = &sizes->variables.at[i];
+        if (variable->atom == sym_lone_atom(dim)) {
+            variable->is_fixed = true;
+            variable->fixed = size;
+        }
+    }
+}
+
 static size_t count_broken(Sizes *sizes)
 {
     size_t broken = 0;
@@ -287,7 +301,8 @@ static void grant(Sizes *sizes, WantedSizes wanted)
         Variable variable = sizes->variables.at[i];
         const Atom *atom = &sizes->symbols->atoms.at[variable.atom];
         int64_t *size = variable.is_new ? &next_new : &next[variable.kind];
-        assign(sizes, i, i + 1, (double)MIN(MAX((Number)*size, atom->low), atom->high));
+        Number wished = (Number)(variable.is_fixed ? variable.fixed : *size);
+        assign(sizes, i, i + 1, (double)MIN(MAX(wished, atom->low), atom->high));
         *size +=
             variable.kind >= AXIS_LENGTH && !(variable.is_new && *size == 1) ? wanted.spread : 0;
     }

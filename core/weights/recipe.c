@@ -277,3 +277,15 @@ Number tensor_number(const Tensor *tensor, uint64_t index)
     tensor_read(tensor, index * dtype_size(tensor->type), dtype_size(tensor->type), &element);
     return number_load(tensor->type, &element, 0);
 }
+
+uint64_t tensor_sample(const Tensor *tensor)
+{
+    enum { PLACES = 3, SAMPLED_BYTES = 256 }; /* a multiple of every element's size */
+    uint64_t hash = tensor->bytes, pieces = tensor->bytes / SAMPLED_BYTES;
+    for (uint64_t i = 0; i < PLACES; i++) {
+        uint64_t offset = pieces * i / PLACES * SAMPLED_BYTES;
+        size_t size = MIN(tensor->bytes - offset, SAMPLED_BYTES);
+        hash = hash_bytes(hash, tensor_peek(tensor, offset, size), size);
+    }
+    return hash;
+}

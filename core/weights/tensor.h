@@ -122,6 +122,9 @@ void tensor_read(const Tensor *tensor, uint64_t offset, size_t size, void *out);
 /* The same into a buffer of the pool, which the next such call reuses. */
 const void *tensor_peek(const Tensor *tensor, uint64_t offset, size_t size);
 
+/* A hash of its size and of a few of its bytes. Tensors with equal payloads have the same. */
+uint64_t tensor_sample(const Tensor *tensor);
+
 /* The whole payload in memory; the caller has checked that its size is reasonable. */
 const void *tensor_bytes(const Tensor *tensor);
 Number tensor_number(const Tensor *tensor, uint64_t index);

@@ -1,0 +1,46 @@
+/* What the pipeline needs of the core to treat a folder's models as one program. It is not
+ * installed. */
+#ifndef API_PROGRAM_H
+#define API_PROGRAM_H
+
+#include "onnxfuse.h"
+#include "request/shared_data.h"
+
+#define ONNXFUSE_PORT_RANK 10
+
+/* An input or an output of a model. */
+typedef struct {
+    const char *name;
+    bool is_output;
+    bool holds_floats; /* or may */
+    int32_t type;      /* 0 if it is unknown */
+    int rank;          /* -1 if it is unknown */
+    /* A size that is not fixed is negative, and the same number wherever the model has it. */
+    int64_t dims[ONNXFUSE_PORT_RANK];
+} OnnxfusePort;
+
+typedef void (*OnnxfuseVisitPort)(void *context, const OnnxfusePort *port);
+
+/* The sizes are those that the graph demands, which are often more than it declares. */
+OnnxfuseStatus onnxfuse_ports(const OnnxfuseJob *job, OnnxfuseVisitPort visit, void *context,
+                              OnnxfuseError *error);
+
+/* As onnxfuse_copy, with the weights in the shared files. */
+OnnxfuseStatus onnxfuse_copy_sharing(const OnnxfuseJob *job, SharedData *shared,
+                                     OnnxfuseError *error);
+
+/* One run of a model in a chain. */
+typedef struct {
+    const OnnxfuseTensor *given; /* the inputs that earlier runs give; their data is not read */
+    size_t n_given;
+    bool is_later; /* it takes one token on a cache, and any switch is on */
+    OnnxfuseTryFeed try_feed;
+    void *context;
+} OnnxfuseStep;
+
+/* As onnxfuse_make_feeds, but one feed, whose sizes go with the given inputs. It makes none if the
+ * model, under the options' `dim`, cannot take those. */
+OnnxfuseStatus onnxfuse_make_step_feed(const OnnxfuseJob *job, const OnnxfuseStep *step,
+                                       OnnxfuseError *error);
+
+#endif
