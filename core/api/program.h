@@ -3,7 +3,7 @@
 #ifndef API_PROGRAM_H
 #define API_PROGRAM_H
 
-#include "onnxfuse.h"
+#include "probing.h"
 #include "request/shared_data.h"
 
 #define ONNXFUSE_PORT_RANK 10
