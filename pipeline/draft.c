@@ -39,7 +39,7 @@ static bool model_run_optimize(const ModelRun *run, const json_t *options, const
         .data_files = run->pipeline->data_names.at,
         .n_data_files = run->pipeline->data_names.count,
     };
-    OnnxfuseStatus status = onnxfuse_optimize_for_checking(&job, result, &error);
+    OnnxfuseStatus status = onnxfuse_optimize_for_checking(&job, run->pipeline->shared, result, &error);
 
     onnxfuse_options_free(parsed);
     if (status == ONNXFUSE_OK)
@@ -54,7 +54,7 @@ static Release release_of(const ModelRun *run, const Draft *draft)
 {
     return (Release){.settings = run->pipeline->settings,
                      .draft = draft->path.text,
-                     .has_data = draft->made.external_data,
+                     .has_data = draft->made.external_data && !run->pipeline->shared,
                      .output = run->output,
                      .original = run->input,
                      .problem = run->problem};

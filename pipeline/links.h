@@ -1,31 +1,14 @@
-/* Which outputs of a folder's models another of them reads, as a decoder reads its encoder's
- * states. No file says so, so it is told from names and shapes, and a doubt counts as a link. */
+/* The exact pairs of a program: for each input, the output that most likely feeds it. */
 #ifndef PIPELINE_LINKS_H
 #define PIPELINE_LINKS_H
 
-#include "api/program.h"
-#include "pipeline/pipeline.h"
-#include "support/files.h"
+#include "pipeline/program.h"
 
-typedef struct {
-    size_t model;
-    OnnxfusePort port; /* with a name of its own */
-    bool is_read;      /* by another model */
-} Port;
+/* Sets the program's links from its ports. An input has at most one from another model. A cache
+ * may have one from its own model too. */
+bool links_find(Program *program, const Progress *progress, Problem *problem);
 
-/* A zeroed one has no links. */
-typedef struct {
-    Port *ports;
-    size_t count;
-} Links;
-
-/* Fails where `outputs` names one that no model has. Call links_free whatever it returns. */
-bool links_find(const Pipeline *pipeline, const char *folder, const FileList *models, Links *links,
-                Problem *problem);
-
-/* The folder's options as they apply to one model: what another reads of it is kept, and whole. */
-json_t *links_options_for(const Links *links, size_t model, const json_t *options);
-
-void links_free(Links *links);
+/* The report's "links". */
+json_t *links_to_json(const Program *program);
 
 #endif

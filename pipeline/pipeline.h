@@ -2,7 +2,9 @@
  *
  *   pipeline.c  a file or a folder
  *   folder.c    each model of a folder, and the files beside them
- *   links.c     what one of those models reads of another
+ *   program.c   what those models read of one another; links.c finds it, and chains.c verifies it
+ *   bits.c      the bits of the weights that they have in common
+ *   storage.c   the data files that they share
  *   sequence.c  one model: optimize, verify, and then repair, blame or tune
  *   draft.c     the one call into the optimizer, which each of those steps uses
  *   release.c   the move from a draft to the output */
@@ -11,6 +13,7 @@
 
 #include "pipeline/data_names.h"
 #include "pipeline/settings.h"
+#include "request/shared_data.h"
 #include "support/problem.h"
 #include "support/progress.h"
 
@@ -20,6 +23,7 @@ typedef struct {
     Progress progress;
     const char *feeds;    /* the folder of the user's inputs; NULL for each model's own */
     DataNames data_names; /* of one model's result */
+    SharedData *shared;   /* where the files of those names are, if other results use them too */
 } Pipeline;
 
 /* `input` is a model, or an export folder, for which `output` is a folder that the caller removes

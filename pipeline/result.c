@@ -79,10 +79,11 @@ static void summarize_verification(const json_t *reports, char *line, size_t siz
     text_append(line, size, "%s %s", heading, models);
 }
 
-bool result_merge(json_t *reports, OnnxfuseResult *result, Problem *problem)
+bool result_merge(json_t *reports, json_t *program, OnnxfuseResult *result, Problem *problem)
 {
     json_auto_t *report = json_pack("{si sO}", "schema", 1, "models", reports);
 
+    json_object_update(report, program);
     snprintf(result->summary, sizeof result->summary, "%zu models, %lld -> %lld nodes",
              json_array_size(reports), count_nodes(reports, "before"),
              count_nodes(reports, "after"));

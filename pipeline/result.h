@@ -5,6 +5,6 @@
 #include "support/problem.h"
 
 bool result_collect(json_t *reports, const char *path, const char *text, Problem *problem);
-bool result_merge(json_t *reports, OnnxfuseResult *result, Problem *problem);
+bool result_merge(json_t *reports, json_t *program, OnnxfuseResult *result, Problem *problem);
 
 #endif

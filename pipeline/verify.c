@@ -9,6 +9,7 @@
 
 #define MEASURED 0.8        /* on the progress bar; the rest is for the noise */
 #define CLEARLY_SLOWER 0.95 /* even the high end of the speed-up is below it */
+#define CHAIN_SLACK 5 /* the errors of its models add up, and it runs one set of few rows */
 
 typedef struct {
     const Check *check;
@@ -73,6 +74,8 @@ static bool measure_noise(const Trial *trial, Problem *problem)
 
     check.timed = false;
     check.progress = progress_part(&check.progress, MEASURED, 1);
+    if (check.chain)
+        return (baseline->noise = check_run_chain(&check, TASK_NOISE, problem)) != NULL;
     OnnxfuseJob job = check_job(&check, baseline->original, copy.text);
     if (onnxfuse_nudge(&job, &error) == ONNXFUSE_OK)
         baseline->noise = check_run(&check, TASK_NOISE, baseline->original, copy.text, problem);
@@ -267,7 +270,7 @@ static void add_hint(const Trial *trial)
     else
         hint = json_sprintf(
             "%s%sor allow more with tolerance",
-            options_have(trial->check->options, "repair", "on")
+            trial->check->chain || options_have(trial->check->options, "repair", "on")
                 ? "use a higher precision, "
                 : "use repair=on, which keeps the sensitive parts in higher precision, ",
             own_inputs);
@@ -292,7 +295,7 @@ static bool try_result(Trial *trial, Problem *problem)
     Check measuring = *trial->check;
 
     measuring.progress = progress_part(&measuring.progress, 0, MEASURED);
-    json_auto_t *findings = check_run(&measuring, TASK_COMPARE, measuring.baseline->original,
+    json_auto_t *findings = measuring.chain ? check_run_chain(&measuring, TASK_COMPARE, problem) : check_run(&measuring, TASK_COMPARE, measuring.baseline->original,
                                       measuring.result, problem);
     if (!findings)
         return false;
@@ -302,6 +305,8 @@ static bool try_result(Trial *trial, Problem *problem)
                                         onnxfuse_options_get(trial->options, "precision"),
                                         has_logits(trial->outputs),
                                         onnxfuse_options_get(trial->options, "tolerance"));
+    if (measuring.chain)
+        threshold_scale(&trial->threshold, CHAIN_SLACK);
     copy_findings(trial);
     if (!conclude(trial, problem))
         return false;

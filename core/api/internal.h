@@ -3,9 +3,10 @@
 #define API_INTERNAL_H
 
 #include "onnxfuse.h"
+#include "request/shared_data.h"
 
 /* As onnxfuse_optimize, for a caller that itself sees to the options that run the model. */
-OnnxfuseStatus onnxfuse_optimize_for_checking(const OnnxfuseJob *job, OnnxfuseResult *result,
+OnnxfuseStatus onnxfuse_optimize_for_checking(const OnnxfuseJob *job, SharedData *shared, OnnxfuseResult *result,
                                               OnnxfuseError *error);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "api/deployment.h"
 #include "api/internal.h"
+#include "api/program.h"
 #include "api/report.h"
 #include "io/io.h"
 #include "rewrite/driver.h"
@@ -78,10 +79,33 @@ static void rewrite(Model *model, Report *report)
     report->min_runtime = deployment_finish(model, options, &target);
 }
 
+typedef struct {
+    OnnxfuseVisitMatrix visit;
+    void *context;
+} MatrixListing;
+
+static void list_matrices(Job *job, void *context)
+{
+    const MatrixListing *listing = context;
+    Report report = {.options = job->request.options};
+    rewrite(model_load(job, job->request.input), &report);
+    for (size_t i = 0; i < report.outcome.matrices.count; i++) {
+        const ListedMatrix *matrix = report.outcome.matrices.at[i];
+        listing->visit(listing->context, &(OnnxfuseMatrix){matrix->name, matrix->bits,
+                                                           tensor_sample(matrix->tensor)});
+    }
+}
+
+OnnxfuseStatus onnxfuse_matrices(const OnnxfuseJob *job, OnnxfuseVisitMatrix visit, void *context,
+                                 OnnxfuseError *error)
+{
+    return job_run(job, error, list_matrices, &(MatrixListing){visit, context});
+}
+
 static void run(Job *job, void *context)
 {
     static const OnnxfuseOptions defaults;
-    OnnxfuseResult *result = context;
+    OnnxfuseResult *result = ((void **)context)[0];
     Report report = {.options = job->request.options ? job->request.options : &defaults};
     job_progress(job, "load", 0);
     Model *model = model_load(job, job->request.input);
@@ -92,7 +116,7 @@ static void run(Job *job, void *context)
     rewrite(model, &report);
     report.optimize_seconds = job_seconds(job) - report.load_seconds;
 
-    Written written = model_write(model, job->request.output);
+    Written written = model_write_sharing(model, job->request.output, ((void **)context)[1]);
     report.after = census_take(model, written.bytes);
     report.write_seconds = job_seconds(job) - report.load_seconds - report.optimize_seconds;
 
@@ -104,13 +128,13 @@ static void run(Job *job, void *context)
     model_publish(&written);
 }
 
-OnnxfuseStatus onnxfuse_optimize_for_checking(const OnnxfuseJob *job, OnnxfuseResult *result,
+OnnxfuseStatus onnxfuse_optimize_for_checking(const OnnxfuseJob *job, SharedData *shared, OnnxfuseResult *result,
                                               OnnxfuseError *error)
 {
     *result = (OnnxfuseResult){0};
     if (job->options && onnxfuse_options_check(job->options, error) != ONNXFUSE_OK)
         return error->status;
-    if (job_run(job, error, run, result) != ONNXFUSE_OK) {
+    if (job_run(job, error, run, (void *[]){result, shared}) != ONNXFUSE_OK) {
         free(result->report);
         *result = (OnnxfuseResult){0};
     }
@@ -131,5 +155,5 @@ OnnxfuseStatus onnxfuse_optimize(const OnnxfuseJob *job, OnnxfuseResult *result,
                              "onnxfuse program for that",
                              option_name(id), option_value(job->options, id));
     }
-    return onnxfuse_optimize_for_checking(job, result, error);
+    return onnxfuse_optimize_for_checking(job, NULL, result, error);
 }

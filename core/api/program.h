@@ -25,6 +25,19 @@ typedef void (*OnnxfuseVisitPort)(void *context, const OnnxfusePort *port);
 OnnxfuseStatus onnxfuse_ports(const OnnxfuseJob *job, OnnxfuseVisitPort visit, void *context,
                               OnnxfuseError *error);
 
+/* A weight under a lossy precision. */
+typedef struct {
+    const char *name;
+    int bits;        /* 0 if it stays as it is */
+    uint64_t sample; /* the same for equal weights, in any model */
+} OnnxfuseMatrix;
+
+typedef void (*OnnxfuseVisitMatrix)(void *context, const OnnxfuseMatrix *matrix);
+
+/* Those that optimizing under the job's options would report. It writes nothing. */
+OnnxfuseStatus onnxfuse_matrices(const OnnxfuseJob *job, OnnxfuseVisitMatrix visit, void *context,
+                                 OnnxfuseError *error);
+
 /* As onnxfuse_copy, with the weights in the shared files. */
 OnnxfuseStatus onnxfuse_copy_sharing(const OnnxfuseJob *job, SharedData *shared,
                                      OnnxfuseError *error);

@@ -32,11 +32,8 @@ const char *threshold_measure(const Threshold *threshold)
 }
 
 /* The share of changed top choices grows with the root of the divergence. */
-static void apply_tolerance(Threshold *threshold, double tolerance)
+void threshold_scale(Threshold *threshold, double factor)
 {
-    double factor = fmax(tolerance, FLT_MIN) / deciding_limit(threshold);
-
-    threshold->given = true;
     threshold->max_relative_error *= factor;
     threshold->max_distance *= factor;
     threshold->max_kl *= factor;
@@ -54,8 +51,9 @@ Threshold threshold_choose(int32_t coarsest_type, const char *precision, bool ha
         index--;
     Threshold threshold = thresholds[index];
     threshold.has_logits = has_logits;
+    threshold.given = tolerance != NULL;
     if (tolerance)
-        apply_tolerance(&threshold, strtod(tolerance, NULL));
+        threshold_scale(&threshold, fmax(strtod(tolerance, NULL), FLT_MIN) / deciding_limit(&threshold));
     return threshold;
 }
 

@@ -21,6 +21,9 @@ typedef struct {
 Threshold threshold_choose(int32_t coarsest_type, const char *precision, bool has_logits,
                            const char *tolerance);
 
+/* Moves all its limits in proportion. */
+void threshold_scale(Threshold *threshold, double factor);
+
 static inline bool threshold_is_exact(const Threshold *threshold)
 {
     return threshold->max_distance == 0;

@@ -1,5 +1,7 @@
 #include "pipeline/runner/array.h"
 
+#include "support/text.h"
+
 #include <string.h>
 
 int value_kind(Runtime *runtime, const OrtValue *value)
@@ -60,4 +62,28 @@ bool value_has_shape(Runtime *runtime, OrtValue *value, const OnnxfuseTensor *li
     return array_read(runtime, value, &array) && array.type == like->type &&
            array.rank == like->rank &&
            memcmp(array.dims, like->dims, like->rank * sizeof *like->dims) == 0;
+}
+
+bool values_borrow(Runtime *runtime, Values *inputs, const Values *others)
+{
+    const OrtApi *api = &runtime->api;
+    const OrtMemoryInfo *memory;
+    bool ok = runtime_ok(runtime, api->AllocatorGetInfo(runtime->allocator, &memory));
+    Array array;
+
+    for (size_t i = 0; ok && i < inputs->count; i++) {
+        size_t other = values_find(others, inputs->names[i]);
+        if (other == others->count)
+            continue;
+        if (!array_read(runtime, others->values[other], &array) || !array_element_size(&array)) {
+            text_copy(runtime->error, sizeof runtime->error, "it reads no tensor of numbers");
+            return false;
+        }
+        api->ReleaseValue(inputs->values[i]);
+        inputs->values[i] = NULL;
+        ok = runtime_ok(runtime, api->CreateTensorWithDataAsOrtValue(
+                                     memory, array.data, array.count * array_element_size(&array),
+                                     array.dims, array.rank, array.type, &inputs->values[i]));
+    }
+    return ok;
 }

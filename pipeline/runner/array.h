@@ -29,6 +29,9 @@ void array_widen(const Array *array, size_t first, size_t count, double *numbers
 /* The magnitude from which a float is a mask's fill value, which would hide every other error. */
 double array_mask_from(const Array *array);
 
+/* Those of `inputs` that `others` has a tensor for get that, whose data must outlast them. */
+bool values_borrow(Runtime *runtime, Values *inputs, const Values *others);
+
 bool value_has_shape(Runtime *runtime, OrtValue *value, const OnnxfuseTensor *like);
 
 #endif

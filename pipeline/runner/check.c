@@ -2,20 +2,11 @@
 
 #include "pipeline/options.h"
 #include "pipeline/runner/paths.h"
+#include "pipeline/runner/readable.h"
 #include "pipeline/runner/supervise.h"
 
-#include <dirent.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-
-/* The files that a child may read. */
-typedef struct {
-    json_t *paths;
-    Path folder; /* of the model whose data files are being added */
-    uint64_t bytes;
-} Readable;
 
 void baseline_free(Baseline *baseline)
 {
@@ -41,67 +32,6 @@ OnnxfuseJob check_job(const Check *check, const char *input, const char *output)
                          .context = (void *)&check->progress};
 }
 
-static void add_file(Readable *readable, const char *path)
-{
-    struct stat status;
-
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
-        return;
-    json_array_append_new(readable->paths, path_to_json(path));
-    readable->bytes += (uint64_t)status.st_size;
-}
-
-static void add_data_file(void *context, const char *location)
-{
-    Readable *readable = context;
-
-    add_file(readable, PATH("%s%s", readable->folder.text, location));
-}
-
-/* A model that cannot be read here fails in the child, which says why. */
-static void add_model(Readable *readable, const char *path)
-{
-    add_file(readable, path);
-    readable->folder = path_folder(path);
-    onnxfuse_data_files(path, add_data_file, readable, &(OnnxfuseError){0});
-}
-
-static int is_data_set(const struct dirent *entry)
-{
-    const char *number = text_after(entry->d_name, "test_data_set_");
-
-    return number && text_to_number(number, &(uint64_t){0});
-}
-
-static void add_inputs(Readable *readable, const char *set)
-{
-    size_t before;
-    unsigned index = 0;
-
-    do {
-        before = json_array_size(readable->paths);
-        add_file(readable, PATH("%s/input_%u.pb", set, index++));
-    } while (json_array_size(readable->paths) > before);
-}
-
-static json_t *list_given_sets(const Baseline *baseline, Readable *readable)
-{
-    Path folder =
-        baseline->feeds ? path_format("%s/", baseline->feeds) : path_folder(baseline->original);
-    json_t *given = json_array();
-    struct dirent **sets = NULL;
-    int count = scandir(PATH("%s.", folder.text), &sets, is_data_set, versionsort);
-
-    for (int i = 0; i < count; i++) {
-        Path set = path_format("%s%s", folder.text, sets[i]->d_name);
-        json_array_append_new(given, path_to_json(set.text));
-        add_inputs(readable, set.text);
-        free(sets[i]);
-    }
-    free(sets);
-    return given;
-}
-
 static json_t *send_child(const Check *check, Task task, const char *const models[2],
                           Problem *problem)
 {
@@ -110,16 +40,16 @@ static json_t *send_child(const Check *check, Task task, const char *const model
     Readable readable = {.paths = paths};
 
     for (size_t i = 0; task != TASK_PROBE && i < 2; i++)
-        add_model(&readable, models[i]);
+        readable_add_model(&readable, models[i]);
     uint64_t model_bytes = readable.bytes;
     if (strcmp(models[0], baseline->original) != 0)
-        add_model(&readable, baseline->original);
+        readable_add_model(&readable, baseline->original);
 
     json_auto_t *request = json_pack(
         "{si so so s[oo] sO so sO sO* sb}", "task", (int)task, "library",
         path_to_json(baseline->settings->ort_library), "original", path_to_json(baseline->original),
         "models", path_to_json(models[0]), path_to_json(models[1]), "options", check->options,
-        "given", list_given_sets(baseline, &readable), "readable", paths, "only", baseline->sets,
+        "given", readable_add_sets(&readable, baseline->original, baseline->feeds), "readable", paths, "only", baseline->sets,
         "timed", check->timed && !baseline->stands_in);
     if (!request) {
         (void)FAIL_MEMORY(problem);
@@ -130,7 +60,7 @@ static json_t *send_child(const Check *check, Task task, const char *const model
         problem);
 }
 
-static bool find_provider(const Check *check, Problem *problem)
+bool check_find_provider(const Check *check, Problem *problem)
 {
     Baseline *baseline = check->baseline;
     Check probe = *check;
@@ -173,7 +103,7 @@ json_t *check_run(const Check *check, Task task, const char *first, const char *
 {
     const char *models[] = {first, second};
 
-    if (!find_provider(check, problem))
+    if (!check_find_provider(check, problem))
         return NULL;
     return (check->baseline->stands_in ? run_spelled_out(check, task, models, problem)
                                        : send_child(check, task, models, problem));

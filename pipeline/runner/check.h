@@ -2,6 +2,7 @@
 #ifndef PIPELINE_RUNNER_CHECK_H
 #define PIPELINE_RUNNER_CHECK_H
 
+#include "pipeline/runner/chain.h"
 #include "pipeline/runner/child.h"
 #include "pipeline/settings.h"
 #include "support/files.h"
@@ -25,6 +26,7 @@ void baseline_free(Baseline *baseline);
 typedef struct {
     Baseline *baseline;
     const char *result;
+    const Chain *chain; /* where set, it is run in place of the original and the result */
     const json_t *options; /* as in model/options.h */
     bool timed;
     double deadline; /* on progress_clock() */
@@ -35,6 +37,12 @@ typedef struct {
  * for a GPU it runs spelled-out copies, and "spelled_out" counts the second one's nodes. */
 json_t *check_run(const Check *check, Task task, const char *first, const char *second,
                   Problem *problem);
+
+/* chain.c: the same for the check's chain. TASK_NOISE runs nudged copies in place of its results. */
+json_t *check_run_chain(const Check *check, Task task, Problem *problem);
+
+/* Sets `stands_in` of the check's baseline. False only where the job itself must end. */
+bool check_find_provider(const Check *check, Problem *problem);
 
 /* A job of the core under the check's limits, with no options. */
 OnnxfuseJob check_job(const Check *check, const char *input, const char *output);

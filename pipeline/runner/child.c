@@ -3,6 +3,7 @@
 #include "pipeline/runner/outputs.h"
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/reply.h"
+#include "pipeline/runner/steps.h"
 #include "support/limits.h"
 
 #include <dirent.h>
@@ -86,21 +87,6 @@ static void open_runtime(Child *child)
                                                               : "CPUExecutionProvider"));
 }
 
-static void load(Child *child, int model)
-{
-    Path path =
-        path_from_json(json_array_get(json_object_get(child->request, "models"), (size_t)model));
-
-    reply_step(model == ORIGINAL ? STEP_LOAD_ORIGINAL : STEP_LOAD_RESULT);
-    child->comparison.sessions[model] = runtime_load(&child->runtime, path.text);
-    if (child->comparison.sessions[model])
-        return;
-
-    bool needs_gpu = child->stands_in && child->runtime.error_code == ORT_NOT_IMPLEMENTED;
-    reply_last(model == ORIGINAL || needs_gpu ? OBSTACLE : FAULT, "the %s does not load: %s",
-               model == ORIGINAL ? "original" : "result", child->runtime.error);
-}
-
 static void study_original(Child *child)
 {
     Comparison *comparison = &child->comparison;
@@ -143,8 +129,9 @@ static void measure(Child *child)
 {
     Comparison *comparison = &child->comparison;
 
-    load(child, ORIGINAL);
-    load(child, RESULT);
+    for (int model = 0; model < MODEL_COUNT; model++)
+        comparison->sessions[model] = comparison_load(
+            &child->runtime, json_object_get(child->request, "models"), model, child->stands_in);
     reply_step(STEP_COMPARE);
     study_original(child);
     outputs_pair(comparison, &child->job);
@@ -187,7 +174,9 @@ int child_main(void)
     if (child.comparison.task == TASK_OPEN)
         try_library(&child);
     open_runtime(&child);
-    if (child.comparison.task != TASK_PROBE)
+    if (json_object_get(request, "members"))
+        steps_run(request, &child.runtime, child.comparison.task, child.stands_in);
+    else if (child.comparison.task != TASK_PROBE)
         measure(&child);
     _exit(EXIT_SUCCESS); /* sparing the runtime its slow teardown */
 }

@@ -7,7 +7,7 @@
  *   library   the runtime                    models    the two that it runs
  *   options   as in model/options.h          given     folders of the user's inputs
  *   readable  the files that it may read     only      if there, the sets to run and no others
- *   timed     whether to time them too
+ *   timed     whether to time them too            members   if there, it runs a chain: see steps.h
  *
  * It answers on REPLY_DESCRIPTOR with one JSON object a line, each of which adds to the earlier
  * ones, so that a crash loses no finding. "step" is the Step that it begins. */

@@ -1,5 +1,6 @@
 #include "pipeline/runner/comparison.h"
 
+#include "pipeline/runner/paths.h"
 #include "pipeline/runner/reply.h"
 #include "support/clock.h"
 
@@ -10,6 +11,19 @@
 /* A made set that would take longer gives way to a smaller one. */
 #define LONGEST_SET_SECONDS 12.0
 #define RANDOM_FROM 0.01 /* the relative error between two runs of the original */
+
+OrtSession *comparison_load(Runtime *runtime, const json_t *models, int model, bool stands_in)
+{
+    reply_step(model == ORIGINAL ? STEP_LOAD_ORIGINAL : STEP_LOAD_RESULT);
+    OrtSession *session =
+        runtime_load(runtime, path_from_json(json_array_get(models, (size_t)model)).text);
+    if (session)
+        return session;
+
+    bool needs_gpu = stands_in && runtime->error_code == ORT_NOT_IMPLEMENTED;
+    reply_last(model == ORIGINAL || needs_gpu ? OBSTACLE : FAULT, "the %s does not load: %s",
+               model == ORIGINAL ? "original" : "result", runtime->error);
+}
 
 static json_t *describe(const OnnxfuseFeed *feed)
 {
@@ -75,6 +89,9 @@ static bool take_feed(Comparison *comparison, const OnnxfuseFeed *feed, Values i
         if (feed->carried && feed->carried[i])
             carry_cache(comparison, feed, i, inputs);
     }
+    for (int model = 0; comparison->handed && model < MODEL_COUNT; model++)
+        if (!values_borrow(comparison->runtime, &inputs[model], &comparison->handed[model]))
+            return false;
     return true;
 }
 
@@ -168,7 +185,8 @@ static const char *run_both(Comparison *comparison, const OnnxfuseFeed *feed, js
     KeptSet set = {.label = label, .typical = feed->typical, .seconds = clock_seconds() - start};
     gather(comparison, feed, label);
     note_pace(comparison, feed, set.seconds);
-    keep_set(comparison, set, inputs);
+    if (!comparison->handed)
+        keep_set(comparison, set, inputs);
     return NULL;
 }
 

@@ -26,6 +26,7 @@ typedef struct {
     bool made;          /* the feeds are made ones, so that a plainer one can follow */
     bool narrow;        /* an optimized model takes int32 where the original takes int64 */
     OrtSession *sessions[MODEL_COUNT];
+    const Values *handed;        /* in a chain: for each model, inputs that replace the feed's */
     Values outputs[MODEL_COUNT]; /* once paired, of the same names */
     Difference *differences;     /* one for each output */
     Cut *cuts;                   /* likewise */
@@ -46,6 +47,9 @@ static inline bool comparison_is_optimized(const Comparison *comparison, int mod
 {
     return model == ORIGINAL ? comparison->task == TASK_RACE : comparison->task != TASK_NOISE;
 }
+
+/* Loads one of the request's two `models`. `stands_in`: the CPU does, for a GPU. */
+OrtSession *comparison_load(Runtime *runtime, const json_t *models, int model, bool stands_in);
 
 /* Runs both models and gathers their differences. Returns whether the original ran. */
 bool comparison_try(Comparison *comparison, const OnnxfuseFeed *feed);

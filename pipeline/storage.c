@@ -1,0 +1,197 @@
+#include "pipeline/storage.h"
+
+#include "support/permissions.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+bool storage_add_model(Storage *storage, FileList *data)
+{
+    Placement *grown = reallocarray(storage->placements, storage->n_placements + 1, sizeof *grown);
+
+    if (!grown) {
+        file_list_free(data);
+        return false;
+    }
+    file_list_sort(data);
+    storage->placements = grown;
+    storage->placements[storage->n_placements++] = (Placement){*data, NULL};
+    return true;
+}
+
+static Path folder_of(const Storage *storage, size_t model)
+{
+    return path_folder(storage->models->entries[model].path);
+}
+
+static Store *new_store(Storage *storage, size_t model)
+{
+    return storage->placements[model].store = &storage->stores[storage->n_stores++];
+}
+
+static bool share_by_directory(Storage *storage, size_t model)
+{
+    Path folder = folder_of(storage, model);
+
+    for (size_t other = model; other--;)
+        if (strcmp(folder_of(storage, other).text, folder.text) == 0) {
+            storage->placements[model].store = storage->placements[other].store;
+            return true;
+        }
+    return file_list_add(&new_store(storage, model)->files,
+                         PATH("%s" SHARED_DATA_NAME, folder.text), 0);
+}
+
+static bool is_read_by_another(const Storage *storage, size_t model, const char *path)
+{
+    for (size_t other = 0; other < storage->n_placements; other++)
+        if (other != model && file_list_find(&storage->placements[other].data, path))
+            return true;
+    return false;
+}
+
+/* The names that loaders fetch must last, so they are the store's if another model reads one. */
+static bool share_fetched_files(Storage *storage, size_t model)
+{
+    DataNames names =
+        data_names_to_keep(storage->models->entries[model].path, &storage->placements[model].data);
+    Path folder = folder_of(storage, model);
+    bool is_shared = false, ok = true;
+
+    for (size_t i = 0; i < names.count && !is_shared; i++)
+        is_shared = is_read_by_another(storage, model, PATH("%s%s", folder.text, names.at[i]));
+    Store *store = is_shared ? new_store(storage, model) : NULL;
+    for (size_t i = 0; store && ok && i < names.count; i++)
+        ok = file_list_add(&store->files, PATH("%s%s", folder.text, names.at[i]), 0);
+    return ok;
+}
+
+static bool have_common_file(const FileList *a, const FileList *b)
+{
+    for (size_t i = 0; i < a->count; i++)
+        if (file_list_find(b, a->entries[i].path))
+            return true;
+    return false;
+}
+
+/* Gives the model's store to all that share a file with it, and with those in turn. A model can
+ * name only files in its own folder or below. */
+static void spread_store(Storage *storage, size_t model)
+{
+    const Placement *own = &storage->placements[model];
+
+    for (size_t other = 0; own->store && other < storage->n_placements; other++) {
+        Placement *placement = &storage->placements[other];
+        if (placement->store || !have_common_file(&own->data, &placement->data) ||
+            !text_starts_with(own->store->files.entries[0].path, folder_of(storage, other).text))
+            continue;
+        placement->store = own->store;
+        spread_store(storage, other);
+    }
+}
+
+static bool share_first_common_file(Storage *storage, size_t model)
+{
+    const Placement *placement = &storage->placements[model];
+
+    for (size_t i = 0; !placement->store && i < placement->data.count; i++) {
+        const char *path = placement->data.entries[i].path;
+        if (!is_read_by_another(storage, model, path))
+            continue;
+        if (!file_list_add(&new_store(storage, model)->files, path, 0))
+            return false;
+        spread_store(storage, model);
+    }
+    return true;
+}
+
+static bool share_as_before(Storage *storage)
+{
+    bool ok = true;
+
+    for (size_t model = 0; ok && model < storage->n_placements; model++)
+        ok = share_fetched_files(storage, model);
+    for (size_t model = 0; ok && model < storage->n_placements; model++)
+        spread_store(storage, model);
+    for (size_t model = 0; ok && model < storage->n_placements; model++)
+        ok = share_first_common_file(storage, model);
+    return ok;
+}
+
+static bool place_in_output(Store *store, const char *output)
+{
+    if (!(store->paths = calloc(store->files.count, sizeof *store->paths)))
+        return false;
+    store->data.paths = (const char *const *)store->paths;
+    for (size_t i = 0; i < store->files.count; i++)
+        if (!(store->paths[i] = strdup(PATH("%s/%s", output, store->files.entries[i].path))))
+            return false;
+    return true;
+}
+
+bool storage_arrange(Storage *storage, const FileList *models, const char *output, bool shares_all)
+{
+    storage->models = models;
+    storage->stores = calloc(models->count, sizeof(Store));
+    bool ok = storage->stores && (shares_all || share_as_before(storage));
+
+    for (size_t model = 0; ok && shares_all && model < models->count; model++)
+        ok = share_by_directory(storage, model);
+    for (size_t i = 0; ok && i < storage->n_stores; i++)
+        ok = place_in_output(&storage->stores[i], output);
+    return ok;
+}
+
+DataNames storage_names(const Storage *storage, size_t model)
+{
+    const Placement *placement = &storage->placements[model];
+
+    if (!placement->store)
+        return data_names_to_keep(storage->models->entries[model].path, &placement->data);
+    DataNames names = {.count = placement->store->files.count};
+    for (size_t i = 0; i < names.count; i++)
+        names.at[i] =
+            placement->store->files.entries[i].path + strlen(folder_of(storage, model).text);
+    return names;
+}
+
+void storage_limit_permissions(const Storage *storage, size_t model, const char *input)
+{
+    const Placement *placement = &storage->placements[model];
+
+    for (size_t i = 0; placement->store && i < placement->store->files.count; i++) {
+        const char *file = placement->store->paths[i];
+        permissions_limit(file, PATH("%s/%s", input, storage->models->entries[model].path));
+        for (size_t k = 0; k < placement->data.count; k++)
+            permissions_limit(file, PATH("%s/%s", input, placement->data.entries[k].path));
+    }
+}
+
+uint64_t storage_bytes(const Storage *storage)
+{
+    uint64_t bytes = 0;
+    struct stat status;
+
+    for (const Store *store = storage->stores; store < storage->stores + storage->n_stores; store++)
+        for (size_t i = 0; i < store->files.count; i++)
+            bytes += stat(store->paths[i], &status) == 0 ? (uint64_t)status.st_size : 0;
+    return bytes;
+}
+
+void storage_free(Storage *storage)
+{
+    for (size_t i = 0; i < storage->n_placements; i++)
+        file_list_free(&storage->placements[i].data);
+    for (size_t i = 0; i < storage->n_stores; i++) {
+        Store *store = &storage->stores[i];
+        for (size_t k = 0; store->paths && k < store->files.count; k++)
+            free(store->paths[k]);
+        free(store->paths);
+        file_list_free(&store->files);
+        shared_data_free(&store->data);
+    }
+    free(storage->placements);
+    free(storage->stores);
+    *storage = (Storage){0};
+}
