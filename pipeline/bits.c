@@ -1,6 +1,5 @@
 #include "pipeline/bits.h"
 
-#include "pipeline/core_job.h"
 #include "pipeline/options.h"
 
 #include <stdlib.h>
@@ -41,15 +40,17 @@ bool bits_add_model(Bits *bits, const Pipeline *pipeline, size_t model, const ch
 {
     Listing listing = {bits, model, false};
     OnnxfuseOptions *options = options_parse(pipeline->options, problem);
-    CoreJob core;
+    ProgressRelay relay = {.progress = &pipeline->progress};
+    OnnxfuseJob job = pipeline_job(pipeline, path, &relay);
+    OnnxfuseError error;
 
     if (!options)
         return false;
-    core_job_begin(&core, pipeline->settings, &pipeline->progress, path);
-    core.job.options = options;
-    onnxfuse_matrices(&core.job, add_matrix, &listing, &core.error);
+    job.options = options;
+    bool ok = onnxfuse_matrices(&job, add_matrix, &listing, &error) == ONNXFUSE_OK ||
+              pipeline_job_failed(&relay, &error, problem);
     onnxfuse_options_free(options);
-    return core_job_end(&core, NULL, problem) && (!listing.out_of_memory || FAIL_MEMORY(problem));
+    return ok && (!listing.out_of_memory || FAIL_MEMORY(problem));
 }
 
 /* Like weights together, and among them the most bits first. */

@@ -11,11 +11,12 @@
 
 typedef struct {
     const ChainsRequest *request;
+    JobResult *result;
     size_t *groups; /* for each model, another of its chain, or itself */
     size_t *places; /* for each model, its place in its chain */
     ChainMember *members;
     ChainLink *links;
-    Chain chain; /* the one that is being run */
+    Chain chain;            /* the one that is being run */
     const char *unverified; /* a model of it that has not passed by itself */
     Path scratch;
 } Planner;
@@ -46,7 +47,6 @@ static void place(Planner *planner, size_t model)
 {
     const Program *program = planner->request->program;
     const Link *end = program->links + program->n_links;
-    const ModelResult *result = &planner->request->results[model];
     const char *path = program->models->entries[model].path;
     size_t *places = planner->places;
 
@@ -57,8 +57,8 @@ static void place(Planner *planner, size_t model)
         if (link->input->model == model)
             place(planner, link->output->model);
     places[model] = planner->chain.n_members++;
-    planner->members[places[model]] = (ChainMember){path, result->options};
-    if (!result->has_passed)
+    planner->members[places[model]] = (ChainMember){path, planner->request->options[model]};
+    if (planner->result->models[model].verdict != VERDICT_PASSED)
         planner->unverified = path;
     for (const Link *link = program->links; link < end; link++)
         if (link->input->model == model && places[link->output->model] != BEING_PLACED)
@@ -80,53 +80,60 @@ static void plan_chain(Planner *planner, size_t group)
 }
 
 /* Links are guessed, so originals that do not run together say nothing against the results. */
-static bool excuse_wrong_link(json_t *verification)
+static bool excuse_wrong_link(Verification *verification)
 {
-    void *first = json_object_iter(json_object_get(verification, "refused_inputs"));
+    Refusal first = verification_refusal(verification);
 
-    if (!first || status_of(verification) == VERDICT_FAILED)
+    if (!*first.label || verification->verdict == VERDICT_FAILED)
         return false;
-    status_set(verification, VERDICT_INCONCLUSIVE, "the originals do not run as linked (%s: %s)",
-               json_object_iter_key(first), json_string_value(json_object_iter_value(first)));
+    verification_conclude(verification, VERDICT_INCONCLUSIVE,
+                          "the originals do not run as linked (%s: %s)", first.label, first.cause);
     return true;
 }
 
-static bool admit(const Pipeline *pipeline, json_t *verification, Problem *problem)
+static bool admit(const Check *check, const Verification *verification, Problem *problem)
 {
-    if (excuse_wrong_link(verification) || status_of(verification) == VERDICT_PASSED)
-        return true;
-    if (status_of(verification) == VERDICT_FAILED)
-        return FAIL(problem, PROBLEM_VERIFICATION_FAILED,
-                    "each model passes verification, but run one after another they fail: %.600s; %s",
-                    text_member(verification, "detail"), text_member(verification, "hint"));
-    return !options_have(pipeline->options, "verify", "require") ||
-           FAIL(problem, PROBLEM_NOT_VERIFIED,
-                "verify is 'require', but running the models one after another was inconclusive: %s",
-                text_member(verification, "detail"));
+    if (verification->verdict == VERDICT_FAILED)
+        return FAIL(
+            problem, PROBLEM_VERIFICATION_FAILED,
+            "each model passes verification, but run one after another they fail: %.600s; %s",
+            verification->detail, verification->hint);
+    return verification->verdict == VERDICT_PASSED ||
+           !option_is(check->options, "verify", "require") ||
+           FAIL(
+               problem, PROBLEM_NOT_VERIFIED,
+               "verify is 'require', but running the models one after another was inconclusive: %s",
+               verification->detail);
 }
 
-static bool add_report(const Chain *chain, json_t *verification, json_t *reports, Problem *problem)
+/* Takes over `verification`. */
+static bool record(const Planner *planner, Verdict verdict, json_t *verification, Problem *problem)
 {
+    JobResult *result = planner->result;
     json_t *models = json_array();
 
-    for (size_t i = 0; i < chain->n_members; i++)
-        json_array_append_new(models, text_to_json(chain->members[i].path));
-    return json_array_append_new(reports, json_pack("{so sO}", "models", models, "verification",
-                                                    verification)) == 0 ||
+    for (size_t i = 0; i < planner->chain.n_members; i++)
+        json_array_append_new(models, text_to_json(planner->members[i].path));
+    if (verdict > result->chain_verdict)
+        result->chain_verdict = verdict;
+    return json_array_append_new(result->chains, json_pack("{so so}", "models", models,
+                                                           "verification", verification)) == 0 ||
            FAIL_MEMORY(problem);
 }
 
 /* What a model that is random or too noisy hands on would fail any chain. */
-static bool skip_chain(const Planner *planner, json_t *reports, Problem *problem)
+static bool skip_chain(const Planner *planner, Problem *problem)
 {
-    json_auto_t *verification = json_object();
+    Path detail =
+        path_format("it was not run, as '%s' has not passed by itself", planner->unverified);
 
-    status_set(verification, VERDICT_INCONCLUSIVE, "it was not run, as '%s' has not passed by itself",
-               planner->unverified);
-    return add_report(&planner->chain, verification, reports, problem);
+    return record(planner, VERDICT_INCONCLUSIVE,
+                  json_pack("{ss so}", "status", verdict_name(VERDICT_INCONCLUSIVE), "detail",
+                            text_to_json(detail.text)),
+                  problem);
 }
 
-static bool run_chain(const Planner *planner, json_t *reports, Problem *problem)
+static bool run_chain(const Planner *planner, Problem *problem)
 {
     const Pipeline *pipeline = planner->request->pipeline;
     const ChainMember *last = &planner->members[planner->chain.n_members - 1];
@@ -136,14 +143,19 @@ static bool run_chain(const Planner *planner, json_t *reports, Problem *problem)
     Check check = {&baseline, .chain = &planner->chain, .options = last->options,
                    .deadline = progress_clock() + pipeline->settings->max_verify_time,
                    .progress = pipeline->progress};
-    json_auto_t *verification = verify_result(&check, problem);
+    Verification verification;
 
+    bool ok = verify_result(&check, &verification, problem);
+    bool is_excused = ok && excuse_wrong_link(&verification);
+    ok = ok &&
+         record(planner, verification.verdict, verification_to_json(&verification), problem) &&
+         (is_excused || admit(&check, &verification, problem));
+    verification_free(&verification);
     baseline_free(&baseline);
-    return verification && add_report(&planner->chain, verification, reports, problem) &&
-           admit(pipeline, verification, problem);
+    return ok;
 }
 
-static bool run_chains(Planner *planner, json_t *reports, Problem *problem)
+static bool run_chains(Planner *planner, Problem *problem)
 {
     bool refused = false;
 
@@ -152,7 +164,7 @@ static bool run_chains(Planner *planner, json_t *reports, Problem *problem)
         Problem own;
         plan_chain(planner, group);
         if (!planner->chain.n_links ||
-            (planner->unverified ? skip_chain : run_chain)(planner, reports, &own))
+            (planner->unverified ? skip_chain : run_chain)(planner, &own))
             continue;
         if (!refused || !pipeline_refused(&own))
             *problem = own;
@@ -163,10 +175,13 @@ static bool run_chains(Planner *planner, json_t *reports, Problem *problem)
     return !refused;
 }
 
-bool chains_verify(const ChainsRequest *request, json_t *reports, Problem *problem)
+bool chains_verify(const ChainsRequest *request, JobResult *result, Problem *problem)
 {
     size_t n_models = request->program->models->count;
-    Planner planner = {request, calloc(n_models, sizeof(size_t)), calloc(n_models, sizeof(size_t)),
+    Planner planner = {request,
+                       result,
+                       calloc(n_models, sizeof(size_t)),
+                       calloc(n_models, sizeof(size_t)),
                        calloc(n_models, sizeof(ChainMember)),
                        .links = calloc(request->program->n_links + 1, sizeof(ChainLink))};
     bool ok = ((planner.groups && planner.places && planner.members && planner.links) ||
@@ -175,7 +190,7 @@ bool chains_verify(const ChainsRequest *request, json_t *reports, Problem *probl
                FAIL_ERRNO(problem, "cannot write '%s'", request->output));
 
     if (ok) {
-        ok = run_chains(&planner, reports, problem);
+        ok = run_chains(&planner, problem);
         files_remove_tree(planner.scratch.text);
     }
     free(planner.groups);

@@ -4,21 +4,15 @@
 
 #include "pipeline/program.h"
 
-/* What became of one of the program's models. */
-typedef struct {
-    json_t *options;
-    bool has_passed; /* its own verification */
-} ModelResult;
-
 typedef struct {
     const Pipeline *pipeline;
     const Program *program;
-    const ModelResult *results;
-    const char *input, *output; /* the folders */
+    OnnxfuseOptions *const *options; /* of each model */
+    const char *input, *output;      /* the folders */
 } ChainsRequest;
 
-/* Adds an entry for each chain to `reports`. Where one fails, the others are still run, and the
- * problem is one for which pipeline_refused holds. */
-bool chains_verify(const ChainsRequest *request, json_t *reports, Problem *problem);
+/* Adds the chains to `result`, which has each of the program's models. Where one fails, the others
+ * are still run, and the problem is one for which pipeline_refused holds. */
+bool chains_verify(const ChainsRequest *request, JobResult *result, Problem *problem);
 
 #endif

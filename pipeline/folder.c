@@ -2,10 +2,8 @@
 
 #include "pipeline/bits.h"
 #include "pipeline/chains.h"
-#include "pipeline/core_job.h"
 #include "pipeline/links.h"
 #include "pipeline/options.h"
-#include "pipeline/result.h"
 #include "pipeline/sequence.h"
 #include "pipeline/storage.h"
 
@@ -18,7 +16,9 @@
 #include <unistd.h>
 
 enum { COPY_STEP = 16 << 20 };
-enum { MODELS_PER_CHAIN = 8 }; /* on the progress bar, the models take this many times the chains' share */
+enum {
+    MODELS_PER_CHAIN = 8
+}; /* on the progress bar, the models take this many times the chains' share */
 
 typedef struct {
     const Pipeline *pipeline;
@@ -29,11 +29,10 @@ typedef struct {
     Program program;
     Bits bits;
     Storage storage;
-    ModelResult *results; /* one for each model */
+    json_t **options;     /* of each model */
     uint64_t done, total; /* bytes, for progress */
     uint64_t written;     /* but for the shared data files */
-    json_t *reports;
-    bool refused; /* a model, by verification: the others are still run, for the report */
+    bool refused;         /* a model, by verification: the others are still run, for the report */
     Problem *problem;
 } Folder;
 
@@ -62,11 +61,17 @@ bool folder_add_data_files(const JobSettings *settings, const Progress *progress
 {
     DataSearch search = {path_folder(path), data, false};
     Path model = path_format("%s/%s", folder, path);
-    CoreJob core;
+    Progress still = progress_part(progress, 0, 0);
+    ProgressRelay relay = {.progress = &still};
+    OnnxfuseJob job = pipeline_job(&(Pipeline){.settings = settings}, model.text, &relay);
+    OnnxfuseError error;
 
-    core_job_begin(&core, settings, progress, model.text);
-    onnxfuse_job_data_files(&core.job, note_data_file, &search, &core.error);
-    return core_job_end(&core, path, problem) && (!search.out_of_memory || FAIL_MEMORY(problem));
+    if (onnxfuse_job_data_files(&job, note_data_file, &search, &error) == ONNXFUSE_OK)
+        return !search.out_of_memory || FAIL_MEMORY(problem);
+    pipeline_job_failed(&relay, &error, problem);
+    if (!relay.reason.code)
+        problem_prefix(problem, path);
+    return false;
 }
 
 static bool add_model(Folder *folder, const FileEntry *file)
@@ -143,42 +148,74 @@ static Path original_of(const Folder *folder, size_t model)
     return path_format("%s/%s", folder->input, folder->models.entries[model].path);
 }
 
-static bool settle_bits(Folder *folder)
+/* The folder's, with one model's options. It does not move the progress bar. */
+static Pipeline pipeline_of(const Folder *folder, size_t model)
+{
+    Pipeline pipeline = *folder->pipeline;
+    double done = progress_fraction(folder->done, folder->total);
+
+    pipeline.progress = progress_part(&pipeline.progress, done, done);
+    pipeline.options = folder->options[model];
+    pipeline.path = folder->models.entries[model].path;
+    return pipeline;
+}
+
+/* With those of its plan. NULL on failure. */
+static OnnxfuseOptions *parse_options(const Folder *folder, size_t model)
+{
+    Pipeline pipeline = pipeline_of(folder, model);
+    OnnxfuseOptions *options =
+        pipeline_options_for(&pipeline, original_of(folder, model).text, folder->problem);
+
+    if (!options)
+        problem_prefix(folder->problem, pipeline.path);
+    return options;
+}
+
+static bool link_models(Folder *folder)
 {
     Pipeline pipeline = *folder->pipeline;
 
-    if (folder->models.count == 1 || !options_have(pipeline.options, "precision", "int4"))
+    pipeline.progress = progress_part(&pipeline.progress, 0, 0);
+    if (!program_read(&pipeline, folder->input, &folder->models, &folder->program, folder->problem))
+        return false;
+    bool ok = (folder->options = calloc(folder->models.count, sizeof *folder->options)) != NULL;
+    for (size_t i = 0; ok && i < folder->models.count; i++)
+        ok = (folder->options[i] = program_options_for(&folder->program, i, pipeline.options)) !=
+             NULL;
+    return ok || FAIL_MEMORY(folder->problem);
+}
+
+/* A plan has the bits already. */
+static bool settle_bits(Folder *folder)
+{
+    if (folder->models.count == 1 || folder->pipeline->plans ||
+        !options_have(folder->pipeline->options, "precision", "int4"))
         return true;
     for (size_t i = 0; i < folder->models.count; i++) {
-        pipeline.options = folder->results[i].options;
+        Pipeline pipeline = pipeline_of(folder, i);
         if (!bits_add_model(&folder->bits, &pipeline, i, original_of(folder, i).text,
                             folder->problem)) {
-            problem_prefix(folder->problem, folder->models.entries[i].path);
+            problem_prefix(folder->problem, pipeline.path);
             return false;
         }
     }
     bits_settle(&folder->bits);
     for (size_t i = 0; i < folder->models.count; i++)
-        if (!bits_add_options(&folder->bits, i, folder->results[i].options, folder->problem))
+        if (!bits_add_options(&folder->bits, i, folder->options[i], folder->problem))
             return false;
     return true;
 }
 
-/* What each model is to do so that they all go together. */
-static bool prepare(Folder *folder)
+static bool arrange_storage(Folder *folder)
 {
-    const Pipeline *pipeline = folder->pipeline;
+    OnnxfuseOptions *options = parse_options(folder, 0);
+    bool ok = options && (storage_arrange(&folder->storage, &folder->models, folder->output,
+                                          option_is(options, "storage", "shared")) ||
+                          FAIL_MEMORY(folder->problem));
 
-    if (!program_read(pipeline, folder->input, &folder->models, &folder->program, folder->problem))
-        return false;
-    folder->results = calloc(folder->models.count, sizeof(ModelResult));
-    if (!folder->results || !storage_arrange(&folder->storage, &folder->models, folder->output,
-                                             options_have(pipeline->options, "storage", "shared")))
-        return FAIL_MEMORY(folder->problem);
-    for (size_t i = 0; i < folder->models.count; i++)
-        if (!(folder->results[i].options = program_options_for(&folder->program, i, pipeline->options)))
-            return FAIL_MEMORY(folder->problem);
-    return settle_bits(folder);
+    onnxfuse_options_free(options);
+    return ok;
 }
 
 static uint64_t size_of_file(const char *path)
@@ -213,19 +250,20 @@ static bool copy_sharing(const Pipeline *pipeline, const char *from, const char 
                          Problem *problem)
 {
     Progress progress = progress_part(&pipeline->progress, 1, 1);
-    CoreJob core;
+    ProgressRelay relay = {.progress = &progress};
+    OnnxfuseJob job = pipeline_job(pipeline, from, &relay);
+    OnnxfuseError error;
 
-    core_job_begin(&core, pipeline->settings, &progress, from);
-    core.job.output = to;
-    core.job.data_files = pipeline->data_names.at;
-    core.job.n_data_files = pipeline->data_names.count;
-    onnxfuse_copy_sharing(&core.job, pipeline->shared, &core.error);
-    return core_job_end(&core, NULL, problem);
+    job.output = to;
+    job.data_files = pipeline->data_names.at;
+    job.n_data_files = pipeline->data_names.count;
+    return onnxfuse_copy_sharing(&job, pipeline->shared, &error) == ONNXFUSE_OK ||
+           pipeline_job_failed(&relay, &error, problem);
 }
 
 /* Nothing leaves a shared file again, so drafts have files of their own until one has passed. */
 static bool verify_then_share(const Pipeline *pipeline, const char *input, const char *output,
-                              OnnxfuseResult *result, Problem *problem)
+                              JobResult *result, Problem *problem)
 {
     Pipeline alone = *pipeline;
     Path scratch;
@@ -241,34 +279,31 @@ static bool verify_then_share(const Pipeline *pipeline, const char *input, const
     return ok;
 }
 
-/* The folder's, for the next model. */
-static Pipeline pipeline_for(Folder *folder, size_t model)
+/* The next `size` bytes' part of the progress bar. */
+static Progress advance(Folder *folder, uint64_t size)
 {
-    Pipeline pipeline = *folder->pipeline;
-    Store *store = folder->storage.placements[model].store;
     double from = progress_fraction(folder->done, folder->total);
 
-    folder->done += folder->models.entries[model].size;
-    pipeline.progress =
-        progress_part(&pipeline.progress, from, progress_fraction(folder->done, folder->total));
-    pipeline.options = folder->results[model].options;
-    pipeline.data_names = storage_names(&folder->storage, model);
-    pipeline.shared = store ? &store->data : NULL;
-    return pipeline;
+    folder->done += size;
+    return progress_part(&folder->pipeline->progress, from,
+                         progress_fraction(folder->done, folder->total));
 }
 
-static bool optimize_model(Folder *folder, size_t model, OnnxfuseResult *result)
+static bool optimize_model(Folder *folder, size_t model, JobResult *result)
 {
     const char *path = folder->models.entries[model].path;
     Path output = path_format("%s/%s", folder->output, path);
-    Pipeline pipeline = pipeline_for(folder, model);
+    Pipeline pipeline = pipeline_of(folder, model);
+    Store *store = folder->storage.placements[model].store;
 
-    if (!files_make_parents(output.text) ||
-        (pipeline.shared && !files_make_parents(pipeline.shared->paths[0])))
+    pipeline.progress = advance(folder, folder->models.entries[model].size);
+    pipeline.data_names = storage_names(&folder->storage, model);
+    pipeline.shared = store ? &store->data : NULL;
+    if (!files_make_parents(output.text) || (store && !files_make_parents(store->paths[0])))
         return FAIL_ERRNO(folder->problem, "cannot create the folder of '%s'", path);
 
     Problem problem;
-    bool ok = (pipeline.shared && pipeline_verifies(&pipeline) ? verify_then_share : sequence_run)(
+    bool ok = (store && pipeline_verifies(&pipeline) ? verify_then_share : sequence_run)(
         &pipeline, original_of(folder, model).text, output.text, result, &problem);
     if (!ok && (!folder->refused || !pipeline_refused(&problem))) {
         *folder->problem = problem;
@@ -278,16 +313,7 @@ static bool optimize_model(Folder *folder, size_t model, OnnxfuseResult *result)
         return false;
     folder->refused |= !ok;
     storage_limit_permissions(&folder->storage, model, folder->input);
-    if (!count_output(folder, output.text, &pipeline))
-        return false;
-    if (folder->models.count == 1)
-        return true;
-
-    folder->results[model].has_passed = strstr(result->summary, "verification passed");
-    ok = !result->report || result_collect(folder->reports, path, result->report, folder->problem);
-    free(result->report);
-    result->report = NULL;
-    return ok;
+    return count_output(folder, output.text, &pipeline);
 }
 
 static uint64_t share_of_chains(const Folder *folder)
@@ -297,20 +323,30 @@ static uint64_t share_of_chains(const Folder *folder)
     return runs ? folder->models.total_size / MODELS_PER_CHAIN + 1 : 0;
 }
 
-static bool verify_chains(Folder *folder, json_t *reports)
+static bool run_chains(Folder *folder, OnnxfuseOptions **options, JobResult *result)
 {
     Pipeline pipeline = *folder->pipeline;
-    double from = progress_fraction(folder->done, folder->total);
 
-    if (folder->refused || !share_of_chains(folder))
+    for (size_t i = 0; i < folder->models.count; i++)
+        if (!(options[i] = parse_options(folder, i)))
+            return false;
+    pipeline.progress = advance(folder, share_of_chains(folder));
+    return chains_verify(
+        &(ChainsRequest){&pipeline, &folder->program, options, folder->input, folder->output},
+        result, folder->problem);
+}
+
+static bool verify_chains(Folder *folder, JobResult *result)
+{
+    if (!share_of_chains(folder))
         return true;
-    folder->done += share_of_chains(folder);
-    pipeline.progress =
-        progress_part(&pipeline.progress, from, progress_fraction(folder->done, folder->total));
-    folder->refused = !chains_verify(&(ChainsRequest){&pipeline, &folder->program, folder->results,
-                                                      folder->input, folder->output},
-                                     reports, folder->problem);
-    return !folder->refused || pipeline_refused(folder->problem);
+
+    OnnxfuseOptions **options = calloc(folder->models.count, sizeof *options);
+    bool ok = options ? run_chains(folder, options, result) : FAIL_MEMORY(folder->problem);
+    for (size_t i = 0; options && i < folder->models.count; i++)
+        onnxfuse_options_free(options[i]);
+    free(options);
+    return ok;
 }
 
 static bool copy_content(Folder *folder, const char *path, int from, int to)
@@ -343,11 +379,12 @@ static bool copy_companion(Folder *folder, const char *path)
     return ok;
 }
 
-static bool write_results(Folder *folder, OnnxfuseResult *result)
+static bool write_results(Folder *folder, JobResult *result)
 {
     const FileList *files = &folder->files;
-    json_auto_t *chains = json_array();
 
+    result->links = links_to_json(&folder->program);
+    result->chains = json_array();
     folder->total = folder->models.total_size + share_of_chains(folder);
     for (size_t i = 0; i < files->count; i++)
         folder->total += is_companion(folder, &files->entries[i]) ? files->entries[i].size : 0;
@@ -355,23 +392,20 @@ static bool write_results(Folder *folder, OnnxfuseResult *result)
     for (size_t i = 0; i < folder->models.count; i++)
         if (!optimize_model(folder, i, result))
             return false;
-    if (!verify_chains(folder, chains))
+    if (folder->refused || !verify_chains(folder, result))
         return false;
-    for (size_t i = 0; !folder->refused && i < files->count; i++)
+    for (size_t i = 0; i < files->count; i++)
         if (is_companion(folder, &files->entries[i]) &&
             !copy_companion(folder, files->entries[i].path))
             return false;
-
-    json_auto_t *program = json_pack("{so sO}", "links", links_to_json(&folder->program), "chains", chains);
-    return (folder->models.count == 1 || result_merge(folder->reports, program, result, folder->problem)) &&
-           !folder->refused;
+    return true;
 }
 
 static void free_folder(Folder *folder)
 {
-    for (size_t i = 0; folder->results && i < folder->models.count; i++)
-        json_decref(folder->results[i].options);
-    free(folder->results);
+    for (size_t i = 0; folder->options && i < folder->models.count; i++)
+        json_decref(folder->options[i]);
+    free(folder->options);
     program_free(&folder->program);
     bits_free(&folder->bits);
     storage_free(&folder->storage);
@@ -381,23 +415,13 @@ static void free_folder(Folder *folder)
 }
 
 bool folder_optimize(const Pipeline *pipeline, const char *input, const char *output,
-                     OnnxfuseResult *result, Problem *problem)
+                     JobResult *result, Problem *problem)
 {
-    json_auto_t *reports = json_array();
-    Folder folder = {.pipeline = pipeline,
-                     .input = input,
-                     .output = output,
-                     .reports = reports,
-                     .problem = problem};
+    Folder folder = {.pipeline = pipeline, .input = input, .output = output, .problem = problem};
 
-    result->report = NULL;
     bool ok = files_list(input, &folder.files, problem) && find_models(&folder) &&
-              prepare(&folder) &&
+              link_models(&folder) && settle_bits(&folder) && arrange_storage(&folder) &&
               write_results(&folder, result);
-    if (!ok && !pipeline_refused(problem)) {
-        free(result->report);
-        result->report = NULL;
-    }
     free_folder(&folder);
     return ok;
 }

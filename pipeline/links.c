@@ -146,6 +146,14 @@ static bool has_input(const Member *member, const char *name)
     return false;
 }
 
+static bool reads_by_name(const Member *reader, const Member *source)
+{
+    for (const Port *port = source->begin; port < source->end; port++)
+        if (port->port.is_output && has_input(reader, port->port.name))
+            return true;
+    return false;
+}
+
 /* How well another model's output suits an input. */
 typedef enum { FIT_NONE, FIT_LIKELY, FIT_SURE } Fit;
 
@@ -159,7 +167,8 @@ static Fit fit_as_cache(const Finder *finder, const Port *output, const Port *in
     return !from->takes_cache ? FIT_SURE : from->has_switch ? FIT_LIKELY : FIT_NONE;
 }
 
-/* A model that has this input too is a sibling, and no source of it. */
+/* A model that has this input too is a sibling, and no source of it. Against a name that leads
+ * the other way, a shape counts for nothing. */
 static Fit fit_as_state(const Finder *finder, const Port *output, const Port *input)
 {
     const Member *member = &finder->members[output->model];
@@ -171,7 +180,9 @@ static Fit fit_as_state(const Finder *finder, const Port *output, const Port *in
 
     if ((!by_name && !by_shape) || has_input(member, to->name))
         return FIT_NONE;
-    return by_name ? FIT_SURE : FIT_LIKELY;
+    if (by_name)
+        return FIT_SURE;
+    return reads_by_name(member, &finder->members[input->model]) ? FIT_NONE : FIT_LIKELY;
 }
 
 /* Of several encoders, a decoder goes with one in its own folder, and then with the one whose name

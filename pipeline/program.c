@@ -1,7 +1,6 @@
 #include "pipeline/program.h"
 
 #include "base/list.h"
-#include "pipeline/core_job.h"
 #include "pipeline/links.h"
 #include "pipeline/options.h"
 
@@ -40,11 +39,16 @@ static bool list_ports(const Pipeline *pipeline, const char *folder, Listing *li
 {
     const char *path = listing->program->models->entries[listing->model].path;
     Path model = path_format("%s/%s", folder, path);
-    CoreJob core;
+    ProgressRelay relay = {.progress = &pipeline->progress};
+    OnnxfuseJob job = pipeline_job(pipeline, model.text, &relay);
+    OnnxfuseError error;
 
-    core_job_begin(&core, pipeline->settings, &pipeline->progress, model.text);
-    onnxfuse_ports(&core.job, add_port, listing, &core.error);
-    return listing->ok && core_job_end(&core, path, listing->problem);
+    if (onnxfuse_ports(&job, add_port, listing, &error) == ONNXFUSE_OK || !listing->ok)
+        return listing->ok;
+    pipeline_job_failed(&relay, &error, listing->problem);
+    if (!relay.reason.code)
+        problem_prefix(listing->problem, path);
+    return false;
 }
 
 static bool same_width(const OnnxfusePort *a, const OnnxfusePort *b)
@@ -129,8 +133,8 @@ static bool check_named_outputs(const Program *program, const json_t *options, P
     return true;
 }
 
-bool program_read(const Pipeline *pipeline, const char *folder, const FileList *models, Program *program,
-                Problem *problem)
+bool program_read(const Pipeline *pipeline, const char *folder, const FileList *models,
+                  Program *program, Problem *problem)
 {
     Listing listing = {program, 0, problem, .ok = true};
 
@@ -143,7 +147,7 @@ bool program_read(const Pipeline *pipeline, const char *folder, const FileList *
         if (!list_ports(pipeline, folder, &listing))
             return false;
     return links_find(program, &pipeline->progress, problem) &&
- mark_read_outputs(program, &pipeline->progress, problem) &&
+           mark_read_outputs(program, &pipeline->progress, problem) &&
            check_named_outputs(program, pipeline->options, problem);
 }
 

@@ -26,12 +26,9 @@ static int64_t number_of(Job *job, Listing *listing, const Value *value, int axi
 static void list_port(Job *job, Listing *listing, const char *name, const Value *value,
                       bool is_output)
 {
-    OnnxfusePort port = {text_or_empty(name),
-                         is_output,
-                         !value->type || dtype_is_float(value->type),
-                         value->type,
-                         rank_of(value),
-                         {0}};
+    OnnxfusePort port = {
+        text_or_empty(name), is_output,      !value->type || dtype_is_float(value->type),
+        value->type,         rank_of(value), {0}};
     for (int axis = 0; axis < port.rank; axis++)
         port.dims[axis] = number_of(job, listing, value, axis);
     listing->visit(listing->context, &port);

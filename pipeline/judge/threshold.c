@@ -24,11 +24,18 @@ static double deciding_limit(const Threshold *threshold)
                                          : threshold->max_distance;
 }
 
-const char *threshold_measure(const Threshold *threshold)
+static const char *threshold_measure(const Threshold *threshold)
 {
     return threshold_is_exact(threshold) ? "relative_error"
            : threshold->has_logits       ? "kl"
                                          : "cosine_distance";
+}
+
+double threshold_figure(const Threshold *threshold, const OutputFigures *output)
+{
+    return threshold_is_exact(threshold)                 ? output->relative_error
+           : threshold->has_logits && output->logit_rows ? output->kl
+                                                         : output->cosine_distance;
 }
 
 /* The share of changed top choices grows with the root of the divergence. */
@@ -53,7 +60,8 @@ Threshold threshold_choose(int32_t coarsest_type, const char *precision, bool ha
     threshold.has_logits = has_logits;
     threshold.given = tolerance != NULL;
     if (tolerance)
-        threshold_scale(&threshold, fmax(strtod(tolerance, NULL), FLT_MIN) / deciding_limit(&threshold));
+        threshold_scale(&threshold,
+                        fmax(strtod(tolerance, NULL), FLT_MIN) / deciding_limit(&threshold));
     return threshold;
 }
 

@@ -1,4 +1,5 @@
 /* The parent's side of a chain's run; steps.c is the child's. */
+#include "api/internal.h"
 #include "pipeline/runner/check.h"
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/readable.h"
@@ -57,10 +58,11 @@ static json_t *describe_member(Preparation *preparation, size_t index)
     if (readable->bytes > preparation->model_bytes)
         preparation->model_bytes = readable->bytes;
     readable_add_model(readable, original.text);
-    return json_pack("{so so s[oo] sO so}", "name", text_to_json(member->path), "original",
-                     path_to_json(original.text), "models", path_to_json(models[0].text),
-                     path_to_json(models[1].text), "options", member->options, "given",
-                     readable_add_sets(readable, original.text, preparation->check->baseline->feeds));
+    return json_pack(
+        "{so so s[oo] so so}", "name", text_to_json(member->path), "original",
+        path_to_json(original.text), "models", path_to_json(models[0].text),
+        path_to_json(models[1].text), "options", onnxfuse_options_spell(member->options, NULL),
+        "given", readable_add_sets(readable, original.text, preparation->check->baseline->feeds));
 }
 
 /* NULL where a copy cannot be made, or memory has run out. */
@@ -74,21 +76,22 @@ static json_t *describe_chain(Preparation *preparation)
         if (json_array_append_new(members, describe_member(preparation, i)))
             return NULL;
     for (const ChainLink *link = chain->links; link < chain->links + chain->n_links; link++)
-        if (json_array_append_new(links, json_pack("{sI sI so so sb}", "from", (json_int_t)link->from,
-                                                   "to", (json_int_t)link->to, "output",
-                                                   path_to_json(link->output), "input",
-                                                   path_to_json(link->input), "cache", link->is_cache)))
+        if (json_array_append_new(
+                links, json_pack("{sI sI so so sb}", "from", (json_int_t)link->from, "to",
+                                 (json_int_t)link->to, "output", path_to_json(link->output),
+                                 "input", path_to_json(link->input), "cache", link->is_cache)))
             return NULL;
-    return json_pack("{si so sO sO sO sO}", "task", (int)preparation->task, "library",
+    return json_pack("{si so so sO sO sO}", "task", (int)preparation->task, "library",
                      path_to_json(check->baseline->settings->ort_library), "options",
-                     check->options, "members", members, "links", links, "readable",
-                     preparation->readable.paths);
+                     onnxfuse_options_spell(check->options, NULL), "members", members, "links",
+                     links, "readable", preparation->readable.paths);
 }
 
-json_t *check_run_chain(const Check *check, Task task, Problem *problem)
+Findings *check_run_chain(const Check *check, Task task, Problem *problem)
 {
     json_auto_t *paths = json_array();
-    Preparation preparation = {check, task, .readable.paths = paths};
+    Preparation preparation = {check, task,
+                               .readable = {paths, .job = check_job(check, NULL, NULL)}};
 
     if (!check_find_provider(check, problem))
         return NULL;
@@ -99,15 +102,15 @@ json_t *check_run_chain(const Check *check, Task task, Problem *problem)
     }
     if (!request)
         return progress_report(&check->progress, "verify", 0, problem)
-                   ? json_pack("{ss}", "obstacle", preparation.error.detail)
+                   ? findings_of_obstacle(preparation.error.detail, problem)
                    : NULL;
 
-    json_t *findings = supervise(&(ChildRequest){check->baseline->settings, request,
-                                                 preparation.model_bytes, check->deadline,
-                                                 check->progress},
-                                 problem);
-    if (check->baseline->stands_in)
-        json_object_set_new(findings, "spelled_out",
-                            json_integer((json_int_t)preparation.spelled_out));
+    ChildRequest child = {check->baseline->settings, request, preparation.model_bytes,
+                          check->deadline, check->progress};
+    Findings *findings = findings_read(supervise(&child, problem), problem);
+    if (findings) {
+        findings->stood_in = check->baseline->stands_in;
+        findings->spelled_out = (int64_t)preparation.spelled_out;
+    }
     return findings;
 }

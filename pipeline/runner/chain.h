@@ -2,11 +2,11 @@
 #ifndef PIPELINE_RUNNER_CHAIN_H
 #define PIPELINE_RUNNER_CHAIN_H
 
-#include "support/text.h"
+#include "onnxfuse.h"
 
 typedef struct {
     const char *path; /* within both folders */
-    const json_t *options;
+    const OnnxfuseOptions *options;
 } ChainMember;
 
 /* It leads from a member's earliest step to a later member, or to that member's own later step. */

@@ -1,5 +1,6 @@
 #include "pipeline/runner/check.h"
 
+#include "api/internal.h"
 #include "pipeline/options.h"
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/readable.h"
@@ -11,7 +12,8 @@
 void baseline_free(Baseline *baseline)
 {
     json_decref(baseline->sets);
-    json_decref(baseline->noise);
+    json_decref(baseline->refusals);
+    findings_free(baseline->noise);
 }
 
 static bool goes_on(void *progress, const char *stage, double fraction)
@@ -32,12 +34,12 @@ OnnxfuseJob check_job(const Check *check, const char *input, const char *output)
                          .context = (void *)&check->progress};
 }
 
-static json_t *send_child(const Check *check, Task task, const char *const models[2],
-                          Problem *problem)
+static Findings *send_child(const Check *check, Task task, const char *const models[2],
+                            Problem *problem)
 {
     const Baseline *baseline = check->baseline;
     json_auto_t *paths = json_array();
-    Readable readable = {.paths = paths};
+    Readable readable = {paths, .job = check_job(check, NULL, NULL)};
 
     for (size_t i = 0; task != TASK_PROBE && i < 2; i++)
         readable_add_model(&readable, models[i]);
@@ -46,18 +48,19 @@ static json_t *send_child(const Check *check, Task task, const char *const model
         readable_add_model(&readable, baseline->original);
 
     json_auto_t *request = json_pack(
-        "{si so so s[oo] sO so sO sO* sb}", "task", (int)task, "library",
+        "{si so so s[oo] so so sO sO* sb}", "task", (int)task, "library",
         path_to_json(baseline->settings->ort_library), "original", path_to_json(baseline->original),
-        "models", path_to_json(models[0]), path_to_json(models[1]), "options", check->options,
-        "given", readable_add_sets(&readable, baseline->original, baseline->feeds), "readable", paths, "only", baseline->sets,
-        "timed", check->timed && !baseline->stands_in);
+        "models", path_to_json(models[0]), path_to_json(models[1]), "options",
+        onnxfuse_options_spell(check->options, NULL), "given",
+        readable_add_sets(&readable, baseline->original, baseline->feeds), "readable", paths,
+        "only", baseline->sets, "timed", check->timed && !baseline->stands_in);
     if (!request) {
         (void)FAIL_MEMORY(problem);
         return NULL;
     }
-    return supervise(
-        &(ChildRequest){baseline->settings, request, model_bytes, check->deadline, check->progress},
-        problem);
+    ChildRequest child = {baseline->settings, request, model_bytes, check->deadline,
+                          check->progress};
+    return findings_read(supervise(&child, problem), problem);
 }
 
 bool check_find_provider(const Check *check, Problem *problem)
@@ -65,18 +68,21 @@ bool check_find_provider(const Check *check, Problem *problem)
     Baseline *baseline = check->baseline;
     Check probe = *check;
 
-    if (baseline->probed || !options_have(check->options, "target", "cuda"))
+    if (baseline->probed || !option_is(check->options, "target", "cuda"))
         return true;
     probe.progress = progress_part(&check->progress, 0, 0);
-    json_auto_t *findings = send_child(
+    Findings *findings = send_child(
         &probe, TASK_PROBE, (const char *[]){baseline->original, baseline->original}, problem);
+    if (!findings)
+        return false;
     baseline->probed = true;
-    baseline->stands_in = strcmp(text_member(findings, "provider"), "CPUExecutionProvider") == 0;
-    return findings != NULL;
+    baseline->stands_in = strcmp(findings->provider, "CPUExecutionProvider") == 0;
+    findings_free(findings);
+    return true;
 }
 
-static json_t *run_spelled_out(const Check *check, Task task, const char *models[2],
-                               Problem *problem)
+static Findings *run_spelled_out(const Check *check, Task task, const char *models[2],
+                                 Problem *problem)
 {
     Path copies[2];
     uint64_t count = 0;
@@ -87,19 +93,22 @@ static json_t *run_spelled_out(const Check *check, Task task, const char *models
         OnnxfuseJob job = check_job(check, models[i], copies[i].text);
         if (onnxfuse_spell_out(&job, &count, &error))
             return progress_report(&check->progress, "verify", 0, problem)
-                       ? json_pack("{so}", "obstacle",
-                                   json_sprintf("the %s cannot be spelled out for the CPU: %s",
-                                                i ? "result" : "original", error.detail))
+                       ? findings_of_obstacle(PATH("the %s cannot be spelled out for the CPU: %s",
+                                                   i ? "result" : "original", error.detail),
+                                              problem)
                        : NULL;
         models[i] = count ? copies[i].text : models[i];
     }
-    json_t *findings = send_child(check, task, models, problem);
-    json_object_set_new(findings, "spelled_out", json_integer((json_int_t)count));
+    Findings *findings = send_child(check, task, models, problem);
+    if (findings) {
+        findings->stood_in = true;
+        findings->spelled_out = (int64_t)count;
+    }
     return findings;
 }
 
-json_t *check_run(const Check *check, Task task, const char *first, const char *second,
-                  Problem *problem)
+Findings *check_run(const Check *check, Task task, const char *first, const char *second,
+                    Problem *problem)
 {
     const char *models[] = {first, second};
 

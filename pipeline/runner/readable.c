@@ -27,7 +27,9 @@ void readable_add_model(Readable *readable, const char *path)
 {
     add_file(readable, path);
     readable->folder = path_folder(path);
-    onnxfuse_data_files(path, add_data_file, readable, &(OnnxfuseError){0});
+    OnnxfuseJob job = readable->job;
+    job.input = path;
+    onnxfuse_job_data_files(&job, add_data_file, readable, &(OnnxfuseError){0});
 }
 
 static int is_data_set(const struct dirent *entry)
@@ -50,8 +52,7 @@ static void add_inputs(Readable *readable, const char *set)
 
 json_t *readable_add_sets(Readable *readable, const char *original, const char *feeds)
 {
-    Path folder =
-        feeds ? path_format("%s/", feeds) : path_folder(original);
+    Path folder = feeds ? path_format("%s/", feeds) : path_folder(original);
     json_t *given = json_array();
     struct dirent **sets = NULL;
     int count = scandir(PATH("%s.", folder.text), &sets, is_data_set, versionsort);

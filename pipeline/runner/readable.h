@@ -6,7 +6,8 @@
 
 typedef struct {
     json_t *paths;
-    Path folder; /* of the model whose data files are being added */
+    OnnxfuseJob job; /* the limits under which a model is read */
+    Path folder;     /* of the model whose data files are being added */
     uint64_t bytes;
 } Readable;
 

@@ -172,24 +172,23 @@ static void note_findings(const Steps *steps, const ChainStep *step)
         reply_last(FAULT, "%s", comparison->fault);
     json_array_extend(steps->ran, comparison->ran);
     for (size_t i = 0; has_run(step) && step->handed[ORIGINAL].count && i < outputs->count; i++)
-        json_array_append_new(steps->outputs,
-                              difference_to_json(&comparison->differences[i],
-                                                 PATH("%s: %s", step->label.text, outputs->names[i])));
+        json_array_append_new(steps->outputs, difference_to_json(&comparison->differences[i],
+                                                                 PATH("%s: %s", step->label.text,
+                                                                      outputs->names[i])));
 }
 
 static void run_step(const Steps *steps, const Member *member, bool is_later)
 {
     const char *kind = is_later ? ", later step" : member->takes_later ? ", first step" : "";
-    ChainStep step = {
-        {.runtime = steps->runtime,
-         .task = steps->task,
-         .narrow = options_have(json_object_get(member->request, "options"), "input_type", "int32"),
-         .sessions = {member->sessions[ORIGINAL], member->sessions[RESULT]},
-         .handed = step.handed,
-         .ran = json_array(),
-         .refused = steps->refused},
-        .is_later = is_later,
-        .label = path_format("%s%s", text_member(member->request, "name"), kind)};
+    ChainStep step = {{.runtime = steps->runtime,
+                       .task = steps->task,
+                       .narrow = option_is(member->job.options, "input_type", "int32"),
+                       .sessions = {member->sessions[ORIGINAL], member->sessions[RESULT]},
+                       .handed = step.handed,
+                       .ran = json_array(),
+                       .refused = steps->refused},
+                      .is_later = is_later,
+                      .label = path_format("%s%s", text_member(member->request, "name"), kind)};
 
     if (gather_handed(steps, member, &step)) {
         outputs_pair(&step.comparison, &member->job);

@@ -140,3 +140,6 @@ def test_a_weight_gets_the_most_bits_that_any_model_gives_it(tmp_path):
         assert bits_of(entry, models[entry["path"]]).items() <= most.items()
     needed = sum(matrix["bytes"] for matrix in report["models"][0]["matrices"])
     assert (result / "shared.onnx_data").stat().st_size <= needed
+
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    assert files_of(optimize(folder, "--plan", tmp_path / "report.json", name="again")[0]) == files_of(result)
