@@ -131,13 +131,14 @@ def test_results_whose_types_no_longer_fit_fail_the_folder(tmp_path):
 
 def test_rounding_that_the_originals_amplify_fails_no_chain(tmp_path):
     g, h = Graph(), Graph()
-    query, key, value = (g.input("batch 2 length 8") for _ in range(3))
-    attended = g.Softmax((query * 0.3) @ (key * 0.7).transpose(0, 1, 3, 2), axis=-1) @ value
-    waves = h.Sin(h.input("batch 2 length 8") * 2e4)
+    x = g.input("batch length 64")
+    centred = x - x.reduce("Mean", -1)
+    normal = centred * g.Reciprocal(g.Sqrt((centred * centred).reduce("Mean", -1) + 1e-5)) * g.weight(64)
+    waves = h.Sin(h.input("batch length 64") * 2e4)
     folder = save(
-        tmp_path / "in", a=named(g.case(attended).model, "q k v", "y"), b=named(h.case(waves).model, "y", "z")
+        tmp_path / "in", a=named(g.case(normal).model, "x", "y"), b=named(h.case(waves).model, "y", "z")
     )
-    verification = verified_chain(folder, "--force", "attention")
+    verification = verified_chain(folder)
     assert verification["status"] != "failed" and "noise" in verification["detail"]
 
 
