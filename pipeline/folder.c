@@ -210,9 +210,8 @@ static bool settle_bits(Folder *folder)
 static bool arrange_storage(Folder *folder)
 {
     OnnxfuseOptions *options = parse_options(folder, 0);
-    bool ok = options && (storage_arrange(&folder->storage, &folder->models, folder->output,
-                                          option_is(options, "storage", "shared")) ||
-                          FAIL_MEMORY(folder->problem));
+    bool ok = options && storage_arrange(&folder->storage, &folder->models, folder->output,
+                                         option_is(options, "storage", "shared"), folder->problem);
 
     onnxfuse_options_free(options);
     return ok;

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define SHARED_DATA_NAME "shared.onnx_data"
+
 bool storage_add_model(Storage *storage, FileList *data)
 {
     Placement *grown = reallocarray(storage->placements, storage->n_placements + 1, sizeof *grown);
@@ -20,9 +22,17 @@ bool storage_add_model(Storage *storage, FileList *data)
     return true;
 }
 
-static Path folder_of(const Storage *storage, size_t model)
+static const char *path_of(const Storage *storage, size_t model)
 {
-    return path_folder(storage->models->entries[model].path);
+    return storage->models->entries[model].path;
+}
+
+/* What the model calls a file of the folder. NULL unless that is in its own directory or below. */
+static const char *location_for(const char *model, const char *file)
+{
+    size_t length = (size_t)(path_name(model) - model);
+
+    return strncmp(file, model, length) == 0 ? file + length : NULL;
 }
 
 static Store *new_store(Storage *storage, size_t model)
@@ -32,15 +42,15 @@ static Store *new_store(Storage *storage, size_t model)
 
 static bool share_by_directory(Storage *storage, size_t model)
 {
-    Path folder = folder_of(storage, model);
+    const char *path = path_of(storage, model);
 
     for (size_t other = model; other--;)
-        if (strcmp(folder_of(storage, other).text, folder.text) == 0) {
+        if (location_for(path_of(storage, other), path) == path_name(path)) {
             storage->placements[model].store = storage->placements[other].store;
             return true;
         }
     return file_list_add(&new_store(storage, model)->files,
-                         PATH("%s" SHARED_DATA_NAME, folder.text), 0);
+                         PATH("%s" SHARED_DATA_NAME, path_folder(path).text), 0);
 }
 
 static bool is_read_by_another(const Storage *storage, size_t model, const char *path)
@@ -54,9 +64,8 @@ static bool is_read_by_another(const Storage *storage, size_t model, const char 
 /* The names that loaders fetch must last, so they are the store's if another model reads one. */
 static bool share_fetched_files(Storage *storage, size_t model)
 {
-    DataNames names =
-        data_names_to_keep(storage->models->entries[model].path, &storage->placements[model].data);
-    Path folder = folder_of(storage, model);
+    DataNames names = data_names_to_keep(path_of(storage, model), &storage->placements[model].data);
+    Path folder = path_folder(path_of(storage, model));
     bool is_shared = false, ok = true;
 
     for (size_t i = 0; i < names.count && !is_shared; i++)
@@ -75,8 +84,7 @@ static bool have_common_file(const FileList *a, const FileList *b)
     return false;
 }
 
-/* Gives the model's store to all that share a file with it, and with those in turn. A model can
- * name only files in its own folder or below. */
+/* Gives the model's store to all that share a file with it, and with those in turn. */
 static void spread_store(Storage *storage, size_t model)
 {
     const Placement *own = &storage->placements[model];
@@ -84,7 +92,7 @@ static void spread_store(Storage *storage, size_t model)
     for (size_t other = 0; own->store && other < storage->n_placements; other++) {
         Placement *placement = &storage->placements[other];
         if (placement->store || !have_common_file(&own->data, &placement->data) ||
-            !text_starts_with(own->store->files.entries[0].path, folder_of(storage, other).text))
+            !location_for(path_of(storage, other), own->store->files.entries[0].path))
             continue;
         placement->store = own->store;
         spread_store(storage, other);
@@ -130,7 +138,27 @@ static bool place_in_output(Store *store, const char *output)
     return true;
 }
 
-bool storage_arrange(Storage *storage, const FileList *models, const char *output, bool shares_all)
+/* A result, or the data file that it has to itself, would replace such a file. */
+static bool check_names(const Storage *storage, const Store *store, Problem *problem)
+{
+    for (size_t i = 0; i < store->files.count; i++) {
+        const char *file = store->files.entries[i].path;
+        for (size_t model = 0; model < storage->n_placements; model++) {
+            const char *rest = text_after(file, path_of(storage, model));
+            if (rest &&
+                (!*rest || (strcmp(rest, ".data") == 0 && !storage->placements[model].store)))
+                return FAIL(
+                    problem, PROBLEM_INVALID_PATH,
+                    "several models keep weights in '%s', but the result of '%s' needs that "
+                    "name; rename that model",
+                    file, path_of(storage, model));
+        }
+    }
+    return true;
+}
+
+bool storage_arrange(Storage *storage, const FileList *models, const char *output, bool shares_all,
+                     Problem *problem)
 {
     storage->models = models;
     storage->stores = calloc(models->count, sizeof(Store));
@@ -140,7 +168,10 @@ bool storage_arrange(Storage *storage, const FileList *models, const char *outpu
         ok = share_by_directory(storage, model);
     for (size_t i = 0; ok && i < storage->n_stores; i++)
         ok = place_in_output(&storage->stores[i], output);
-    return ok;
+    for (size_t i = 0; ok && i < storage->n_stores; i++)
+        if (!check_names(storage, &storage->stores[i], problem))
+            return false;
+    return ok || FAIL_MEMORY(problem);
 }
 
 DataNames storage_names(const Storage *storage, size_t model)
@@ -148,11 +179,11 @@ DataNames storage_names(const Storage *storage, size_t model)
     const Placement *placement = &storage->placements[model];
 
     if (!placement->store)
-        return data_names_to_keep(storage->models->entries[model].path, &placement->data);
+        return data_names_to_keep(path_of(storage, model), &placement->data);
     DataNames names = {.count = placement->store->files.count};
     for (size_t i = 0; i < names.count; i++)
         names.at[i] =
-            placement->store->files.entries[i].path + strlen(folder_of(storage, model).text);
+            location_for(path_of(storage, model), placement->store->files.entries[i].path);
     return names;
 }
 
@@ -162,7 +193,7 @@ void storage_limit_permissions(const Storage *storage, size_t model, const char 
 
     for (size_t i = 0; placement->store && i < placement->store->files.count; i++) {
         const char *file = placement->store->paths[i];
-        permissions_limit(file, PATH("%s/%s", input, storage->models->entries[model].path));
+        permissions_limit(file, PATH("%s/%s", input, path_of(storage, model)));
         for (size_t k = 0; k < placement->data.count; k++)
             permissions_limit(file, PATH("%s/%s", input, placement->data.entries[k].path));
     }
@@ -173,7 +204,8 @@ uint64_t storage_bytes(const Storage *storage)
     uint64_t bytes = 0;
     struct stat status;
 
-    for (const Store *store = storage->stores; store < storage->stores + storage->n_stores; store++)
+    for (const Store *store = storage->stores; store && store < storage->stores + storage->n_stores;
+         store++)
         for (size_t i = 0; i < store->files.count; i++)
             bytes += stat(store->paths[i], &status) == 0 ? (uint64_t)status.st_size : 0;
     return bytes;

@@ -5,8 +5,6 @@
 #include "pipeline/data_names.h"
 #include "request/shared_data.h"
 
-#define SHARED_DATA_NAME "shared.onnx_data"
-
 /* Data files that several results are written into. */
 typedef struct {
     FileList files; /* within the folder */
@@ -28,12 +26,13 @@ typedef struct {
     size_t n_placements, n_stores;
 } Storage;
 
-/* Takes over `data`, the data files of the next model. */
+/* Takes over `data`, the data files of the next model. False when out of memory. */
 bool storage_add_model(Storage *storage, FileList *data);
 
 /* With `shares_all` the models of each directory get one store. Without it, those that share a data
- * file do. False when out of memory. */
-bool storage_arrange(Storage *storage, const FileList *models, const char *output, bool shares_all);
+ * file do. */
+bool storage_arrange(Storage *storage, const FileList *models, const char *output, bool shares_all,
+                     Problem *problem);
 
 /* What the result calls its data files. They last as long as `storage`. */
 DataNames storage_names(const Storage *storage, size_t model);

@@ -135,9 +135,7 @@ def test_rounding_that_the_originals_amplify_fails_no_chain(tmp_path):
     centred = x - x.reduce("Mean", -1)
     normal = centred * g.Reciprocal(g.Sqrt((centred * centred).reduce("Mean", -1) + 1e-5)) * g.weight(64)
     waves = h.Sin(h.input("batch length 64") * 2e4)
-    folder = save(
-        tmp_path / "in", a=named(g.case(normal).model, "x", "y"), b=named(h.case(waves).model, "y", "z")
-    )
+    folder = save(tmp_path / "in", a=named(g.case(normal).model, "x", "y"), b=named(h.case(waves).model, "y", "z"))
     verification = verified_chain(folder)
     assert verification["status"] != "failed" and "noise" in verification["detail"]
 

@@ -124,6 +124,14 @@ def test_a_file_in_the_way_of_the_shared_one_is_an_error(tmp_path):
     assert done.returncode and "a result needs that name" in done.stderr
 
 
+def test_no_result_replaces_a_shared_file(tmp_path):
+    folder = save(
+        tmp_path / "in", {"a.onnx": [0], "b.onnx": [1], "sub/c.onnx": [2]}, ["sub/c.onnx.data"] * 2 + ["sub/own"]
+    )
+    done = oracle.command("optimize", folder, "-o", tmp_path / "out")
+    assert done.returncode and "the result of 'sub/c.onnx' needs that name" in done.stderr
+
+
 def test_a_weight_gets_the_most_bits_that_any_model_gives_it(tmp_path):
     models = {"a.onnx": range(12), "b.onnx": [4, 5, 6, 0, 1, 2, 3, 7, 11]}
     folder = save(tmp_path / "in", models)
