@@ -2,15 +2,14 @@
 
 #include "pipeline/bits.h"
 #include "pipeline/chains.h"
+#include "pipeline/contents.h"
 #include "pipeline/links.h"
 #include "pipeline/options.h"
 #include "pipeline/sequence.h"
-#include "pipeline/storage.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -23,12 +22,9 @@ enum {
 typedef struct {
     const Pipeline *pipeline;
     const char *input, *output;
-    FileList files;
-    FileList models; /* each with the size of its external data included */
-    FileList data;
+    Contents contents;
     Program program;
     Bits bits;
-    Storage storage;
     json_t **options;     /* of each model */
     uint64_t done, total; /* bytes, for progress */
     uint64_t written;     /* but for the shared data files */
@@ -36,116 +32,9 @@ typedef struct {
     Problem *problem;
 } Folder;
 
-typedef struct {
-    Path base;
-    FileList *data;
-    bool out_of_memory;
-} DataSearch;
-
-bool folder_is_model_name(const char *path)
-{
-    return text_ends_with_any_case(path, ".onnx");
-}
-
-static void note_data_file(void *context, const char *location)
-{
-    DataSearch *search = context;
-    Path path;
-
-    if (path_normalize(PATH("%s%s", search->base.text, location), &path))
-        search->out_of_memory |= !file_list_add(search->data, path.text, 0);
-}
-
-bool folder_add_data_files(const JobSettings *settings, const Progress *progress,
-                           const char *folder, const char *path, FileList *data, Problem *problem)
-{
-    DataSearch search = {path_folder(path), data, false};
-    Path model = path_format("%s/%s", folder, path);
-    Progress still = progress_part(progress, 0, 0);
-    ProgressRelay relay = {.progress = &still};
-    OnnxfuseJob job = pipeline_job(&(Pipeline){.settings = settings}, model.text, &relay);
-    OnnxfuseError error;
-
-    if (onnxfuse_job_data_files(&job, note_data_file, &search, &error) == ONNXFUSE_OK)
-        return !search.out_of_memory || FAIL_MEMORY(problem);
-    pipeline_job_failed(&relay, &error, problem);
-    if (!relay.reason.code)
-        problem_prefix(problem, path);
-    return false;
-}
-
-static bool add_model(Folder *folder, const FileEntry *file)
-{
-    FileList own = {0};
-    uint64_t size = file->size;
-    bool ok = folder_add_data_files(folder->pipeline->settings, &folder->pipeline->progress,
-                                    folder->input, file->path, &own, folder->problem);
-
-    for (size_t i = 0; ok && i < own.count; i++) {
-        const FileEntry *data = file_list_find(&folder->files, own.entries[i].path);
-        size += data ? data->size : 0;
-        ok = file_list_add(&folder->data, own.entries[i].path, 0) || FAIL_MEMORY(folder->problem);
-    }
-    if (!ok) {
-        file_list_free(&own);
-        return false;
-    }
-    return (storage_add_model(&folder->storage, &own) &&
-            file_list_add(&folder->models, file->path, size)) ||
-           FAIL_MEMORY(folder->problem);
-}
-
-static bool fail_without_model(const Folder *folder)
-{
-    static const char *const checkpoints[] = {".safetensors", ".pt", ".pth", ".pkl", "_model.bin"};
-    const FileList *files = &folder->files;
-
-    for (size_t i = 0; i < files->count; i++)
-        for (size_t kind = 0; kind < COUNT(checkpoints); kind++)
-            if (text_ends_with_any_case(files->entries[i].path, checkpoints[kind]))
-                return FAIL(folder->problem, PROBLEM_NO_MODEL,
-                            "there is no ONNX model, but a PyTorch or safetensors checkpoint "
-                            "('%s'); export it to ONNX first",
-                            files->entries[i].path);
-    return FAIL(folder->problem, PROBLEM_NO_MODEL,
-                "there is no ONNX model among the %zu files; include the .onnx file", files->count);
-}
-
-static bool is_limit(ProblemCode code)
-{
-    return code == PROBLEM_MODEL_LIMIT || code == PROBLEM_MEMORY_LIMIT ||
-           code == PROBLEM_TIME_LIMIT || code == PROBLEM_CANCELLED;
-}
-
-/* The models are the files named *.onnx or, where none is, the files that read as one. */
-static bool find_models(Folder *folder)
-{
-    const FileList *files = &folder->files;
-    bool named = false;
-
-    for (size_t i = 0; i < files->count; i++)
-        named |= folder_is_model_name(files->entries[i].path);
-    for (size_t i = 0; i < files->count; i++) {
-        if (named && !folder_is_model_name(files->entries[i].path))
-            continue;
-        if (!progress_report(&folder->pipeline->progress, "load", 0, folder->problem))
-            return false;
-        if (!add_model(folder, &files->entries[i]) && (named || is_limit(folder->problem->code)))
-            return false;
-    }
-    file_list_sort(&folder->data);
-    return folder->models.count > 0 || fail_without_model(folder);
-}
-
-static bool is_companion(const Folder *folder, const FileEntry *file)
-{
-    return !file_list_find(&folder->models, file->path) &&
-           !file_list_find(&folder->data, file->path);
-}
-
 static Path original_of(const Folder *folder, size_t model)
 {
-    return path_format("%s/%s", folder->input, folder->models.entries[model].path);
+    return path_format("%s/%s", folder->input, folder->contents.models.entries[model].path);
 }
 
 /* The folder's, with one model's options. It does not move the progress bar. */
@@ -156,7 +45,7 @@ static Pipeline pipeline_of(const Folder *folder, size_t model)
 
     pipeline.progress = progress_part(&pipeline.progress, done, done);
     pipeline.options = folder->options[model];
-    pipeline.path = folder->models.entries[model].path;
+    pipeline.path = folder->contents.models.entries[model].path;
     return pipeline;
 }
 
@@ -177,10 +66,12 @@ static bool link_models(Folder *folder)
     Pipeline pipeline = *folder->pipeline;
 
     pipeline.progress = progress_part(&pipeline.progress, 0, 0);
-    if (!program_read(&pipeline, folder->input, &folder->models, &folder->program, folder->problem))
+    if (!program_read(&pipeline, folder->input, &folder->contents.models, &folder->program,
+                      folder->problem))
         return false;
-    bool ok = (folder->options = calloc(folder->models.count, sizeof *folder->options)) != NULL;
-    for (size_t i = 0; ok && i < folder->models.count; i++)
+    bool ok =
+        (folder->options = calloc(folder->contents.models.count, sizeof *folder->options)) != NULL;
+    for (size_t i = 0; ok && i < folder->contents.models.count; i++)
         ok = (folder->options[i] = program_options_for(&folder->program, i, pipeline.options)) !=
              NULL;
     return ok || FAIL_MEMORY(folder->problem);
@@ -189,10 +80,10 @@ static bool link_models(Folder *folder)
 /* A plan has the bits already. */
 static bool settle_bits(Folder *folder)
 {
-    if (folder->models.count == 1 || folder->pipeline->plans ||
+    if (folder->contents.models.count == 1 || folder->pipeline->plans ||
         !options_have(folder->pipeline->options, "precision", "int4"))
         return true;
-    for (size_t i = 0; i < folder->models.count; i++) {
+    for (size_t i = 0; i < folder->contents.models.count; i++) {
         Pipeline pipeline = pipeline_of(folder, i);
         if (!bits_add_model(&folder->bits, &pipeline, i, original_of(folder, i).text,
                             folder->problem)) {
@@ -201,7 +92,7 @@ static bool settle_bits(Folder *folder)
         }
     }
     bits_settle(&folder->bits);
-    for (size_t i = 0; i < folder->models.count; i++)
+    for (size_t i = 0; i < folder->contents.models.count; i++)
         if (!bits_add_options(&folder->bits, i, folder->options[i], folder->problem))
             return false;
     return true;
@@ -210,8 +101,9 @@ static bool settle_bits(Folder *folder)
 static bool arrange_storage(Folder *folder)
 {
     OnnxfuseOptions *options = parse_options(folder, 0);
-    bool ok = options && storage_arrange(&folder->storage, &folder->models, folder->output,
-                                         option_is(options, "storage", "shared"), folder->problem);
+    bool ok = options &&
+              storage_arrange(&folder->contents.storage, &folder->contents.models, folder->output,
+                              option_is(options, "storage", "shared"), folder->problem);
 
     onnxfuse_options_free(options);
     return ok;
@@ -236,13 +128,13 @@ static bool count_output(Folder *folder, const char *output, const Pipeline *pip
     for (size_t i = 0; !pipeline->shared && i < names->count; i++)
         folder->written += size_of_file(PATH("%s%s", path_folder(output).text, names->at[i]));
 
-    uint64_t written = folder->written + storage_bytes(&folder->storage);
+    uint64_t written = folder->written + storage_bytes(&folder->contents.storage);
     return written <= pipeline->settings->max_unpacked || written <= slack ||
-           (written - slack) / factor <= folder->files.total_size ||
+           (written - slack) / factor <= folder->contents.files.total_size ||
            FAIL(
                folder->problem, PROBLEM_UNPACK_LIMIT,
                "the results come to %s, from files of %s; send fewer models, or raise max_unpacked",
-               text_size(written).text, text_size(folder->files.total_size).text);
+               text_size(written).text, text_size(folder->contents.files.total_size).text);
 }
 
 static bool copy_sharing(const Pipeline *pipeline, const char *from, const char *to,
@@ -290,13 +182,13 @@ static Progress advance(Folder *folder, uint64_t size)
 
 static bool optimize_model(Folder *folder, size_t model, JobResult *result)
 {
-    const char *path = folder->models.entries[model].path;
+    const char *path = folder->contents.models.entries[model].path;
     Path output = path_format("%s/%s", folder->output, path);
     Pipeline pipeline = pipeline_of(folder, model);
-    Store *store = folder->storage.placements[model].store;
+    Store *store = folder->contents.storage.placements[model].store;
 
-    pipeline.progress = advance(folder, folder->models.entries[model].size);
-    pipeline.data_names = storage_names(&folder->storage, model);
+    pipeline.progress = advance(folder, folder->contents.models.entries[model].size);
+    pipeline.data_names = storage_names(&folder->contents.storage, model);
     pipeline.shared = store ? &store->data : NULL;
     if (!files_make_parents(output.text) || (store && !files_make_parents(store->paths[0])))
         return FAIL_ERRNO(folder->problem, "cannot create the folder of '%s'", path);
@@ -311,7 +203,7 @@ static bool optimize_model(Folder *folder, size_t model, JobResult *result)
     if (!ok && !pipeline_refused(&problem))
         return false;
     folder->refused |= !ok;
-    storage_limit_permissions(&folder->storage, model, folder->input);
+    storage_limit_permissions(&folder->contents.storage, model, folder->input);
     return count_output(folder, output.text, &pipeline);
 }
 
@@ -319,14 +211,14 @@ static uint64_t share_of_chains(const Folder *folder)
 {
     bool runs = folder->program.n_links && pipeline_verifies(folder->pipeline);
 
-    return runs ? folder->models.total_size / MODELS_PER_CHAIN + 1 : 0;
+    return runs ? folder->contents.models.total_size / MODELS_PER_CHAIN + 1 : 0;
 }
 
 static bool run_chains(Folder *folder, OnnxfuseOptions **options, JobResult *result)
 {
     Pipeline pipeline = *folder->pipeline;
 
-    for (size_t i = 0; i < folder->models.count; i++)
+    for (size_t i = 0; i < folder->contents.models.count; i++)
         if (!(options[i] = parse_options(folder, i)))
             return false;
     pipeline.progress = advance(folder, share_of_chains(folder));
@@ -340,9 +232,9 @@ static bool verify_chains(Folder *folder, JobResult *result)
     if (!share_of_chains(folder))
         return true;
 
-    OnnxfuseOptions **options = calloc(folder->models.count, sizeof *options);
+    OnnxfuseOptions **options = calloc(folder->contents.models.count, sizeof *options);
     bool ok = options ? run_chains(folder, options, result) : FAIL_MEMORY(folder->problem);
-    for (size_t i = 0; options && i < folder->models.count; i++)
+    for (size_t i = 0; options && i < folder->contents.models.count; i++)
         onnxfuse_options_free(options[i]);
     free(options);
     return ok;
@@ -380,21 +272,23 @@ static bool copy_companion(Folder *folder, const char *path)
 
 static bool write_results(Folder *folder, JobResult *result)
 {
-    const FileList *files = &folder->files;
+    const FileList *files = &folder->contents.files;
 
     result->links = links_to_json(&folder->program);
     result->chains = json_array();
-    folder->total = folder->models.total_size + share_of_chains(folder);
+    folder->total = folder->contents.models.total_size + share_of_chains(folder);
     for (size_t i = 0; i < files->count; i++)
-        folder->total += is_companion(folder, &files->entries[i]) ? files->entries[i].size : 0;
+        folder->total += contents_is_companion(&folder->contents, &files->entries[i])
+                             ? files->entries[i].size
+                             : 0;
 
-    for (size_t i = 0; i < folder->models.count; i++)
+    for (size_t i = 0; i < folder->contents.models.count; i++)
         if (!optimize_model(folder, i, result))
             return false;
     if (folder->refused || !verify_chains(folder, result))
         return false;
     for (size_t i = 0; i < files->count; i++)
-        if (is_companion(folder, &files->entries[i]) &&
+        if (contents_is_companion(&folder->contents, &files->entries[i]) &&
             !copy_companion(folder, files->entries[i].path))
             return false;
     return true;
@@ -402,15 +296,12 @@ static bool write_results(Folder *folder, JobResult *result)
 
 static void free_folder(Folder *folder)
 {
-    for (size_t i = 0; folder->options && i < folder->models.count; i++)
+    for (size_t i = 0; folder->options && i < folder->contents.models.count; i++)
         json_decref(folder->options[i]);
     free(folder->options);
     program_free(&folder->program);
     bits_free(&folder->bits);
-    storage_free(&folder->storage);
-    file_list_free(&folder->files);
-    file_list_free(&folder->models);
-    file_list_free(&folder->data);
+    contents_free(&folder->contents);
 }
 
 bool folder_optimize(const Pipeline *pipeline, const char *input, const char *output,
@@ -418,9 +309,8 @@ bool folder_optimize(const Pipeline *pipeline, const char *input, const char *ou
 {
     Folder folder = {.pipeline = pipeline, .input = input, .output = output, .problem = problem};
 
-    bool ok = files_list(input, &folder.files, problem) && find_models(&folder) &&
-              link_models(&folder) && settle_bits(&folder) && arrange_storage(&folder) &&
-              write_results(&folder, result);
+    bool ok = contents_read(pipeline, input, &folder.contents, problem) && link_models(&folder) &&
+              settle_bits(&folder) && arrange_storage(&folder) && write_results(&folder, result);
     free_folder(&folder);
     return ok;
 }

@@ -5,6 +5,7 @@
 #include "pipeline/pipeline.h"
 #include "support/files.h"
 
+/* These two are in contents.c. */
 bool folder_is_model_name(const char *path);
 
 /* Adds the external data files of the model at `path` in `folder`, as paths within `folder`. */

@@ -2,7 +2,8 @@
  *
  *   pipeline.c  a file or a folder
  *   folder.c    each model of a folder, and the files beside them
- *   program.c   what those models read of one another; links.c finds it, and chains.c verifies it
+ *   contents.c  which of those files is what
+ *   program.c   what the models read of one another; links.c finds it, and chains.c verifies it
  *   bits.c      the bits of the weights that they have in common
  *   storage.c   the data files that they share
  *   sequence.c  one model: optimize, verify, and then repair, blame or tune
