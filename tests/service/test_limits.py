@@ -24,13 +24,13 @@ def model_of(nodes, initializers=(), functions=()):
     return helper.make_model(graph, opset_imports=opsets, ir_version=8, functions=functions).SerializeToString()
 
 
-def overlapping_model(locations):
+def overlapping_model(locations, first=0):
     """Adds a tensor of 1 MiB for each location, each four bytes further into the file."""
     tensors, nodes = [], []
     for i, location in enumerate(locations):
         tensors.append(TensorProto(name=f"w{i}", data_type=TensorProto.FLOAT, dims=[MIB // 4], data_location=1))
         tensors[-1].external_data.add(key="location", value=location)
-        tensors[-1].external_data.add(key="offset", value=str(4 * i))
+        tensors[-1].external_data.add(key="offset", value=str(4 * (first + i)))
         nodes.append(helper.make_node("Add", [f"v{i}", f"w{i}"], [f"v{i + 1}"]))
     return model_of(nodes, tensors)
 
@@ -110,8 +110,8 @@ def test_a_data_file_counts_once_however_it_is_spelled(tmp_path):
 
 
 def test_many_models_write_no_more_than_one_may(serve):
-    models = {f"{i}.onnx": overlapping_model(["w.data"] * 45) for i in range(9)}
-    upload = make_tar({**models, "w.data": np.arange(MIB // 4 + 99, dtype=np.float32).tobytes()})
+    models = {f"{i}.onnx": overlapping_model(["w.data"] * 45, first=45 * i) for i in range(9)}
+    upload = make_tar({**models, "w.data": np.arange(MIB // 4 + 9 * 45, dtype=np.float32).tobytes()})
     assert serve(max_unpacked="16MiB").post("/optimize", upload).problem == (422, "unpack_limit")
 
 
