@@ -187,7 +187,13 @@ REFUSED = {
     "too deep": (make_tar({**MODEL, "a/" * 40 + "b": b""}), "invalid_path"),
     "too long": (make_tar({**MODEL, "a" * 300: b""}), "invalid_path"),
     "data name taken": (
-        make_tar({**external_files(), "a.onnx": EXTERNAL.read_bytes(), "a.onnx.data": b""}),
+        make_tar(
+            {
+                "model.onnx.data": external_files()["model.onnx.data"],
+                "a.onnx": EXTERNAL.read_bytes(),
+                "a.onnx.data": b"",
+            }
+        ),
         "invalid_path",
     ),
     "cut tar": (make_tar(MODEL)[:20000], "invalid_archive"),
