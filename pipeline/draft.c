@@ -12,7 +12,8 @@ static bool optimize(const ModelRun *run, double excerpt, const Progress *progre
     job.options = draft->options;
     job.data_files = run->pipeline->data_names.at;
     job.n_data_files = run->pipeline->data_names.count;
-    return onnxfuse_optimize_by_plan(&job, (OnnxfuseOrder){&draft->plan, excerpt}, &draft->outcome,
+    OnnxfuseOrder order = {&draft->plan, excerpt, run->pipeline->shared};
+    return onnxfuse_optimize_by_plan(&job, order, &draft->outcome,
                                      &error) == ONNXFUSE_OK ||
            pipeline_job_failed(&relay, &error, run->problem);
 }
@@ -21,7 +22,7 @@ static Release release_of(const ModelRun *run, const Draft *draft)
 {
     return (Release){.settings = run->pipeline->settings,
                      .draft = draft->path.text,
-                     .has_data = draft->outcome.external_data,
+                     .has_data = draft->outcome.external_data && !run->pipeline->shared,
                      .output = run->output,
                      .original = run->input,
                      .problem = run->problem};

@@ -2,7 +2,10 @@
  *
  *   pipeline.c  a file or a folder
  *   folder.c    each model of a folder, and the files beside them
- *   links.c     what one of those models reads of another
+ *   contents.c  which of those files is what
+ *   program.c   what the models read of one another; links.c finds it, and chains.c verifies it
+ *   bits.c      the bits of the weights that they have in common
+ *   storage.c   the data files that they share
  *   sequence.c  one model: optimize, verify, and then repair, blame or tune
  *   draft.c     the one call into the optimizer, which each of those steps uses
  *   release.c   the move from a draft to the output
@@ -25,6 +28,7 @@ typedef struct {
     const PlanFile *plans; /* what the option `plan` names, which the front end reads; or NULL */
     const char *path;      /* of one model, within its folder */
     DataNames data_names;  /* of one model's result */
+    SharedData *shared;    /* where the files of those names are, if other results use them too */
 } Pipeline;
 
 /* `input` is a model, or an export folder, for which `output` is a folder that the caller removes

@@ -18,7 +18,9 @@ typedef struct {
 typedef struct {
     ModelResult *models;
     size_t n_models;
-    char *report; /* JSON text, or NULL. With several models: {"schema": 1, "models": [...]} */
+    json_t *links, *chains; /* of a folder, as its report has them */
+    Verdict chain_verdict;  /* the worst among the chains */
+    char *report; /* JSON text, or NULL. With several models: {"schema": 1, "models": [...], ...} */
     char summary[256];
 } JobResult;
 

@@ -7,7 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MEASURED 0.8 /* on the progress bar; the rest is for the noise */
+#define MEASURED 0.8  /* on the progress bar; the rest is for the noise */
+#define CHAIN_SLACK 5 /* the errors of its models add up, and it runs one set of few rows */
 
 typedef struct {
     const Check *check;
@@ -60,6 +61,10 @@ static bool measure_noise(const Trial *trial)
 
     check.timed = false;
     check.progress = progress_part(&check.progress, MEASURED, 1);
+    if (check.chain) {
+        baseline->noise = check_run_chain(&check, TASK_NOISE, trial->problem);
+        return baseline->noise != NULL;
+    }
     OnnxfuseJob job = check_job(&check, baseline->original, copy.text);
     if (onnxfuse_nudge(&job, &error) == ONNXFUSE_OK)
         baseline->noise =
@@ -212,7 +217,7 @@ static void advise(const Trial *trial)
     else
         text_append(
             hint, size, "%s%sor allow more with tolerance",
-            option_is(trial->check->options, "repair", "on")
+            trial->check->chain || option_is(trial->check->options, "repair", "on")
                 ? "use a higher precision, "
                 : "use repair=on, which keeps the sensitive parts in higher precision, ",
             trial->findings->given_ran ? "" : "give real inputs as test_data_set_0/input_0.pb, ");
@@ -224,8 +229,9 @@ bool verify_result(const Check *check, Verification *verification, Problem *prob
     Check measuring = *check;
 
     measuring.progress = progress_part(&check->progress, 0, MEASURED);
-    Findings *findings =
-        check_run(&measuring, TASK_COMPARE, baseline->original, check->result, problem);
+    Findings *findings = check->chain ? check_run_chain(&measuring, TASK_COMPARE, problem)
+                                      : check_run(&measuring, TASK_COMPARE, baseline->original,
+                                                  check->result, problem);
     *verification = (Verification){VERDICT_INCONCLUSIVE, .findings = findings};
     if (!findings)
         return false;
@@ -234,6 +240,8 @@ bool verify_result(const Check *check, Verification *verification, Problem *prob
     verification->threshold =
         threshold_choose(findings->coarsest, onnxfuse_options_get(check->options, "precision"),
                          has_logits(findings), onnxfuse_options_get(check->options, "tolerance"));
+    if (check->chain)
+        threshold_scale(&verification->threshold, CHAIN_SLACK);
 
     Trial trial = {check, findings, verification, problem};
     if (!conclude(&trial))

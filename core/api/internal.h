@@ -5,10 +5,12 @@
 #include "api/outcome.h"
 #include "probing.h"
 #include "request/plan.h"
+#include "request/shared_data.h"
 
 typedef struct {
     const Plan *plan; /* in place of the choices that the options spell */
     double excerpt;   /* the share of the model's layers to keep, for timing; 0 keeps all */
+    SharedData *shared; /* optional: takes the weights, in place of a file of their own */
 } OnnxfuseOrder;
 
 /* As onnxfuse_optimize, for a caller that itself sees to the option `plan` and to those that run
@@ -37,23 +39,5 @@ void plan_file_free(PlanFile *file);
  * file has no plan for this model, or if the job's options contradict that. */
 OnnxfuseOptions *plan_file_follow(const PlanFile *file, const OnnxfuseJob *job,
                                   OnnxfuseError *error);
-
-#define ONNXFUSE_PORT_RANK 10
-
-/* An input or an output of a model. */
-typedef struct {
-    const char *name;
-    bool is_output;
-    bool holds_floats;
-    int rank; /* -1 if it is unknown */
-    /* A size that is not fixed is negative, and the same number wherever the model has it. */
-    int64_t dims[ONNXFUSE_PORT_RANK];
-} OnnxfusePort;
-
-typedef void (*OnnxfuseVisitPort)(void *context, const OnnxfusePort *port);
-
-/* The sizes are those that the graph demands, which are often more than it declares. */
-OnnxfuseStatus onnxfuse_ports(const OnnxfuseJob *job, OnnxfuseVisitPort visit, void *context,
-                              OnnxfuseError *error);
 
 #endif
