@@ -65,6 +65,7 @@ Target deployment_prepare(Model *model, const OnnxfuseOptions *options)
     Release loads = release_that_loads(model->opset, model->proto->ir_version);
     target.runtime = MAX(runtime_of(options), loads);
     target.passes_checker = option_is_set(options, OPTION_CHECKER);
+    target.shares_beams = option_is_set(options, OPTION_BEAMS);
     return target;
 }
 

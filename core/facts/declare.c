@@ -70,22 +70,45 @@ static const Onnx__Shape *declared_shape(const Onnx__ValueInfo *declaration)
     return type && type->tensor_type && type->tensor_type->shape ? type->tensor_type->shape : &none;
 }
 
-/* On copies, since the bodies of an inlined function share their protos. */
-void facts_declare_unit_axis(Graph *graph, int output, int axis)
+/* A copy, since the bodies of an inlined function share their protos. */
+static Onnx__ValueInfo *with_size(Job *job, Onnx__ValueInfo *declared, int axis, const Sym *size)
 {
-    Job *job = graph->model->job;
-    if (declared_shape(graph->proto->output[output])->n_dim <= (size_t)axis)
-        return;
-    Onnx__Graph *proto = CLONE(job, graph->proto);
-    proto->output = job_copy(job, proto->output, proto->n_output, sizeof *proto->output);
-    Onnx__ValueInfo *declared = proto->output[output] = CLONE(job, proto->output[output]);
+    if (declared_shape(declared)->n_dim <= (size_t)axis)
+        return declared;
+    declared = CLONE(job, declared);
     declared->type = CLONE(job, declared->type);
     Onnx__TensorType *tensor = declared->type->tensor_type =
         CLONE(job, declared->type->tensor_type);
     Onnx__Shape *shape = tensor->shape = CLONE(job, tensor->shape);
     shape->dim = job_copy(job, shape->dim, shape->n_dim, sizeof *shape->dim);
-    shape->dim[axis] = new_dimension(job, sym_int(graph->model->symbols, 1));
+    shape->dim[axis] = new_dimension(job, size);
+    return declared;
+}
+
+static void declare_output_size(Graph *graph, int output, int axis, const Sym *size)
+{
+    Job *job = graph->model->job;
+    Onnx__Graph *proto = CLONE(job, graph->proto);
+    proto->output = job_copy(job, proto->output, proto->n_output, sizeof *proto->output);
+    proto->output[output] = with_size(job, proto->output[output], axis, size);
     graph->proto = proto;
+}
+
+void facts_declare_unit_axis(Graph *graph, int output, int axis)
+{
+    declare_output_size(graph, output, axis, sym_int(graph->model->symbols, 1));
+}
+
+void facts_declare_output_rows(Graph *graph, int output, const char *name)
+{
+    declare_output_size(graph, output, 0, sym_named(graph->model->symbols, name));
+}
+
+void facts_declare_input_rows(Value *input, const char *name)
+{
+    const Model *model = input->graph->model;
+    input->shape.dim[0] = sym_named(model->symbols, name);
+    input->declared = with_size(model->job, input->declared, 0, input->shape.dim[0]);
 }
 
 /* Outputs keep the name: exporters reuse an input's for outputs of another size. */

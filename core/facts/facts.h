@@ -33,6 +33,10 @@ void facts_declare(Model *model);
 /* Declares that this axis of a graph's output now has length 1. */
 void facts_declare_unit_axis(Graph *graph, int output, int axis);
 
+/* These declare that the first axis has a size of its own, by this name. */
+void facts_declare_output_rows(Graph *graph, int output, const char *name);
+void facts_declare_input_rows(Value *input, const char *name);
+
 /* Gives the input dimensions of this name a size; false if there are none. */
 bool facts_pin(Model *model, const char *name, int64_t size);
 const char *facts_dimension_names(const Model *model); /* for a message */

@@ -198,8 +198,10 @@ Outcome rewrite_model(Model *model, const RuleSet *rule_set)
         model_warn(model, "rewriting stopped after %d rounds; a second run may find more",
                    MAX_ROUNDS);
     outcome_gather_declines(&outcome, model, rule_set->target, last_round);
-    if (sweep(driver, STAGE_BRANCHES))
-        normalize(driver);
+    for (Stage stage = STAGE_BRANCHES; stage < STAGE_COUNT; stage++) {
+        if (sweep(driver, stage))
+            normalize(driver);
+    }
     driver->staging.outcome = NULL;
     return outcome;
 }

@@ -10,6 +10,7 @@ const Provider providers[PROVIDER_COUNT] = {
         .max_heads = INT32_MAX,
         .products_add_biases = true,
         .widens_blocks = true,
+        .slows_scaled_query = true,
         .gains_from_idle_masks = true,
         .tiles_need_keys_until = RELEASE(1, 30, 0),
     },

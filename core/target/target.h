@@ -29,6 +29,7 @@ typedef struct {
     bool widens_blocks;             /* its fast 4-bit and 8-bit kernels are right in float32 only */
     bool gains_from_idle_masks;     /* a faster kernel takes no mask, and an If costs little */
     bool appends_one_key_per_query; /* to a past, however many new keys there are */
+    bool slows_scaled_query;        /* its kernel for one query takes no scale but 1 */
     bool bias_overflows;            /* a kernel takes a bias of the lowest float for -inf */
     bool adds_bias_in_half;         /* so that a float16 mask rounds the scores away */
     bool ignores_half_scale;        /* a float16 kernel for sites without a mask does */
@@ -54,6 +55,7 @@ typedef struct {
 
     bool passes_checker;   /* no operator of ONNX Runtime's own in the default domain */
     bool multiplies_bytes; /* its products by weights will be integer ones */
+    bool shares_beams;     /* its caller takes an encoder's cache with a row for each source */
 } Target;
 
 Target target_new(const Provider *provider, Precision precision, int64_t opset);
