@@ -51,11 +51,13 @@ bool attr_is(const Node *node, const char *name, const char *absent, const char 
 Graph *attr_body(const Node *node, const char *name)
 {
     const Onnx__Attribute *attribute = attr_find(node, name);
-    for (int i = 0; attribute && i < node->n_bodies; i++) {
-        if (node->bodies[i]->proto == attribute->g)
-            return node->bodies[i];
-    }
-    return NULL;
+    size_t index = 0;
+    if (!attribute || !attribute->g)
+        return NULL;
+    for (int i = 0; node->attributes[i] != attribute; i++)
+        index += node->attributes[i]->n_graphs + (node->attributes[i]->g != NULL);
+    index += attribute->n_graphs;
+    return index < (size_t)node->n_bodies ? node->bodies[index] : NULL;
 }
 
 void attr_set(Node *node, Attr attr)
