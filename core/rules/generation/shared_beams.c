@@ -13,7 +13,7 @@ typedef struct {
     size_t n_projecting, n_reading; /* sites */
     bool is_merged;                 /* some site is in a branch */
     const char *obstacle;
-} Survey;
+} BeamSurvey;
 
 static bool gives_rows(const Node *shape)
 {
@@ -56,7 +56,7 @@ static bool is_only_returned(const Value *cache, const Node *reader)
     return true;
 }
 
-static void survey_graph(Job *job, const Graph *graph, Survey *survey)
+static void survey_graph(Job *job, const Graph *graph, BeamSurvey *survey)
 {
     FirstStep step = read_first_step(job, graph);
     size_t n_before = survey->n_projecting + survey->n_reading;
@@ -96,9 +96,9 @@ static bool has_size_named(const Model *model, const char *name)
 }
 
 /* Taken once, before any step changes: a step that shares rows needs all later ones to. */
-static const Survey *survey_of(Match *m)
+static const BeamSurvey *survey_of(Match *m)
 {
-    Survey *survey = MEMO(m->job, m->job_memo, Survey, m->model);
+    BeamSurvey *survey = MEMO(m->job, m->job_memo, BeamSurvey, m->model);
     if (survey->is_made)
         return survey;
     survey->is_made = true;
@@ -224,10 +224,10 @@ static void share_later_step(Match *m, const NodeList *sites)
 
 static bool rewrite(Match *m)
 {
-    typedef bool Shared;
+    typedef bool BeamsShared;
     const Graph *graph = m->root->graph;
-    const Survey *survey = survey_of(m);
-    Shared *is_shared = MEMO(m->job, m->job_memo, Shared, graph);
+    const BeamSurvey *survey = survey_of(m);
+    BeamsShared *is_shared = MEMO(m->job, m->job_memo, BeamsShared, graph);
     if (!m->target->shares_beams || *is_shared)
         return false;
     FirstStep step = read_first_step(m->job, graph);
