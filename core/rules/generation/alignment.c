@@ -67,14 +67,25 @@ static Pair inputs_at(Node *const nodes[N_SIDES], int index)
     return (Pair){{input_of(nodes[THEN], index), input_of(nodes[ELSE], index)}};
 }
 
-static bool can_become_common(Aligner *aligner, Pair pair)
+/* How far the operands of two nodes may differ. Each takes in the one before. */
+typedef enum {
+    OPERANDS_COMMON,
+    OPERANDS_FREE,  /* a fork can make them */
+    OPERANDS_COPIED /* a fork may have to pass one on, which only a weight is worth */
+} Leeway;
+
+static bool is_within(Aligner *aligner, Pair pair, Leeway leeway)
 {
     const Value *a = pair.of[THEN], *b = pair.of[ELSE];
-    return is_free(aligner, a, THEN) && is_free(aligner, b, ELSE) && a->type &&
-           a->type == b->type && rank_of(a) == rank_of(b);
+    if (is_common(aligner, pair))
+        return true;
+    if (leeway == OPERANDS_COMMON || !a || !b || a->tensor || b->tensor || !a->type ||
+        a->type != b->type || rank_of(a) != rank_of(b))
+        return false;
+    return leeway == OPERANDS_COPIED || (is_free(aligner, a, THEN) && is_free(aligner, b, ELSE));
 }
 
-static bool are_alike(Aligner *aligner, Node *const nodes[N_SIDES], bool may_differ)
+static bool are_alike(Aligner *aligner, Node *const nodes[N_SIDES], Leeway leeway)
 {
     const Node *a = nodes[THEN], *b = nodes[ELSE];
     bool alike = a->op == b->op && a->n_inputs == b->n_inputs && a->n_outputs == b->n_outputs &&
@@ -83,8 +94,7 @@ static bool are_alike(Aligner *aligner, Node *const nodes[N_SIDES], bool may_dif
     for (int i = 0; alike && i < a->n_outputs; i++)
         alike = !a->outputs[i] == !b->outputs[i];
     for (int i = 0; alike && i < a->n_inputs; i++)
-        alike = is_common(aligner, inputs_at(nodes, i)) ||
-                (may_differ && can_become_common(aligner, inputs_at(nodes, i)));
+        alike = is_within(aligner, inputs_at(nodes, i), leeway);
     return alike;
 }
 
@@ -227,23 +237,40 @@ static void make_common(Aligner *aligner, Pair pair, int depth)
     if (is_common(aligner, pair))
         return;
     Node *producers[] = {pair.of[THEN]->producer, pair.of[ELSE]->producer};
-    if (depth < MAX_DEPTH && can_become_common(aligner, pair) &&
+    if (depth < MAX_DEPTH && is_within(aligner, pair, OPERANDS_FREE) &&
         output_index(pair.of[THEN]) == output_index(pair.of[ELSE]) &&
-        are_alike(aligner, producers, true))
+        are_alike(aligner, producers, OPERANDS_FREE))
         share(aligner, producers, depth);
     else
         add_fork(aligner, pair);
 }
 
-/* The operand by whose readers a twin is found: a weight if there is one. */
-static Value *clue_of(Aligner *aligner, const Node *node)
+/* A weight that one branch reads more often than the other does not tell which readers to pair. */
+static bool is_telling(Aligner *aligner, Value *value)
+{
+    if (!weight_in(value))
+        return false;
+    size_t readers[N_SIDES] = {0};
+    const Value *sides[] = {value, counterpart(aligner, value)};
+    for (int side = 0; side < N_SIDES; side++) {
+        FOR_USES (use, sides[side]) {
+            job_tick(aligner->job);
+            readers[side] += use->user->graph == aligner->branches[side];
+        }
+    }
+    return readers[THEN] == readers[ELSE];
+}
+
+/* The operand by whose readers a twin is found: a telling weight if there is one. */
+static Value *clue_of(Aligner *aligner, const Node *node, Leeway *leeway)
 {
     Value *clue = NULL;
-    for (int i = 0; i < node->n_inputs; i++) {
+    *leeway = OPERANDS_COMMON;
+    for (int i = 0; i < node->n_inputs && *leeway == OPERANDS_COMMON; i++) {
         Value *input = input_of(node, i), *other = counterpart(aligner, input);
-        if (other && weight_in(input))
-            return other;
-        if (other && !other->tensor && !clue)
+        if (other && is_telling(aligner, input))
+            *leeway = OPERANDS_COPIED;
+        if (other && (*leeway == OPERANDS_COPIED || (!clue && !other->tensor)))
             clue = other;
     }
     return clue;
@@ -251,11 +278,12 @@ static Value *clue_of(Aligner *aligner, const Node *node)
 
 static void seek_twin(Aligner *aligner, Node *node)
 {
-    const Value *clue = clue_of(aligner, node);
+    Leeway leeway;
+    const Value *clue = clue_of(aligner, node, &leeway);
     Node *first = NULL;
     for (const Use *use = clue ? clue->uses : NULL; use; use = use->next) {
         job_tick(aligner->job);
-        if (are_alike(aligner, (Node *[]){node, use->user}, weight_in(clue)) &&
+        if (are_alike(aligner, (Node *[]){node, use->user}, leeway) &&
             (!first || use->user->position < first->position))
             first = use->user;
     }
