@@ -1,0 +1,139 @@
+"""How fast BART, Whisper and T5 generate through Optimum, before and after onnxfuse, beside CTranslate2.
+
+usage: generation.py ONNXFUSE FOLDER [MODEL...]
+
+Exports that are in FOLDER already are used. A figure is the original's time over the contender's: the least of a few
+rounds, in the CPU time of one thread. The end token is forbidden, so that all take the same number of steps.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ctranslate2
+import numpy as np
+import onnxruntime as ort
+import torch
+import transformers
+from optimum.exporters.onnx import main_export
+from optimum.onnxruntime import ORTModelForSeq2SeqLM, ORTModelForSpeechSeq2Seq
+from timing import processor
+
+STEPS, SOURCE_TOKENS, ROUNDS = 48, 512, 2
+ARTICLE = (
+    "summarize: A storm closed the harbour for three days last week, and the fishing fleet stayed at the quay. "
+    "The owners now ask the county to lengthen the breakwater, which would cost two million and take a year. "
+)
+TASK_TOKENS = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
+SHARED = "--storage shared --beams shared"
+OPTIONS = ("", SHARED, f"{SHARED} --precision int8")
+
+Generate = Callable[[int], list[int]]  # from the number of beams to the tokens
+
+
+@dataclass
+class Model:
+    repository: str
+    hears: bool = False
+    is_merged: bool = True
+    beams: tuple[int, ...] = (1, 4)
+
+
+MODELS = {
+    "whisper-tiny": Model("openai/whisper-tiny", hears=True),
+    "flan-t5-small": Model("google/flan-t5-small", is_merged=False),  # Optimum cannot run its merged decoder
+    "bart-large-cnn": Model("facebook/bart-large-cnn", is_merged=False, beams=(4,)),
+}
+
+
+def prepare(model: Model, export: Path, converted: Path) -> None:
+    task = "automatic-speech-recognition" if model.hears else "text2text-generation"
+    if not export.exists():
+        main_export(
+            model.repository, export, f"{task}-with-past", do_validation=False, no_post_process=not model.is_merged
+        )
+    if not converted.exists():
+        ctranslate2.converters.TransformersConverter(model.repository).convert(str(converted))
+
+
+def source_of(model: Model, tokenizer: Any) -> dict[str, torch.Tensor]:
+    if model.hears:
+        return {"input_features": 0.3 * torch.randn(1, 80, 3000, generator=torch.Generator().manual_seed(0))}
+    return dict(tokenizer(ARTICLE * 12, truncation=True, max_length=SOURCE_TOKENS, return_tensors="pt"))
+
+
+def with_optimum(model: Model, folder: Path, tokenizer: Any) -> Generate:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    kind = ORTModelForSpeechSeq2Seq if model.hears else ORTModelForSeq2SeqLM
+    loaded = kind.from_pretrained(folder, session_options=options, use_merged=model.is_merged)
+    settings = {"min_new_tokens": STEPS, "max_new_tokens": STEPS, **source_of(model, tokenizer)}
+    settings |= {"language": "en", "task": "transcribe"} if model.hears else {}
+    return lambda beams: loaded.generate(num_beams=beams, **settings)[0].tolist()
+
+
+def with_ctranslate2(model: Model, folder: Path, tokenizer: Any, precision: str) -> Generate:
+    kind = ctranslate2.models.Whisper if model.hears else ctranslate2.Translator
+    loaded, source = kind(str(folder), compute_type=precision, intra_threads=1), source_of(model, tokenizer)
+
+    def transcribe(beams: int) -> list[int]:
+        features = ctranslate2.StorageView.from_array(source["input_features"].numpy())
+        prompt = tokenizer.convert_tokens_to_ids(TASK_TOKENS)
+        limits = {"max_length": 2 * STEPS, "suppress_tokens": [tokenizer.eos_token_id]}  # it halves that length
+        return list(loaded.generate(features, [prompt], beam_size=beams, **limits)[0].sequences_ids[0])
+
+    def summarize(beams: int) -> list[int]:
+        words = tokenizer.convert_ids_to_tokens(source["input_ids"][0])
+        (found,) = loaded.translate_batch([words], beam_size=beams, min_decoding_length=STEPS, max_decoding_length=STEPS)
+        return list(tokenizer.convert_tokens_to_ids(found.hypotheses[0]))
+
+    return transcribe if model.hears else summarize
+
+
+def race(contenders: dict[str, Generate], beams: int) -> dict[str, str]:
+    """A star marks a result whose tokens are not the original's. CTranslate2 searches otherwise, and has none."""
+    seconds, tokens = dict.fromkeys(contenders, np.inf), {}
+    for _ in range(ROUNDS):
+        for name, generate in contenders.items():
+            start = time.process_time()
+            tokens[name] = generate(beams)
+            seconds[name] = min(seconds[name], time.process_time() - start)
+    stars = {name: "*" * (name.startswith("onnxfuse") and tokens[name] != tokens["original"]) for name in contenders}
+    return {name: f"{seconds['original'] / seconds[name]:.2f}{stars[name]}" for name in contenders}
+
+
+def measure(binary: str, root: Path, name: str, scratch: Path) -> None:
+    model, export, converted = MODELS[name], root / name, root / f"{name}-ct2"
+    prepare(model, export, converted)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(export)
+    contenders = {"original": with_optimum(model, export, tokenizer)}
+    for index, flags in enumerate(OPTIONS):
+        result = scratch / str(index)
+        command = [binary, "optimize", str(export), "-o", str(result), "--verify", "off", *flags.split()]
+        subprocess.run(command, check=True, capture_output=True)
+        contenders[f"onnxfuse {flags}"] = with_optimum(model, result, tokenizer)
+    for precision in ("float32", "int8"):
+        contenders[f"CTranslate2 {precision}"] = with_ctranslate2(model, converted, tokenizer, precision)
+
+    columns = [race(contenders, beams) for beams in model.beams]
+    print(f"\n| {name} | {' | '.join(f'{beams} beams' for beams in model.beams)} |\n|{'---|' * (len(columns) + 1)}")
+    for row in list(contenders)[1:]:
+        print(f"| {row} | {' | '.join(column[row] for column in columns)} |", flush=True)
+
+
+def main(binary: str, folder: str, *names: str) -> None:
+    torch.set_num_threads(1)
+    transformers.logging.set_verbosity_error()
+    print(f"ONNX Runtime {ort.__version__}, CTranslate2 {ctranslate2.__version__}, one thread of {processor()}")
+    for name in names or MODELS:
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(binary, Path(folder), name, Path(scratch))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
