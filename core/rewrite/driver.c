@@ -1,6 +1,6 @@
 #include "rewrite/driver.h"
 
-#include "rewrite/staging.h"
+#include "rewrite/groups.h"
 
 /* Rules move the graph one way, so these only stop a mistake from running for ever. */
 #define MAX_SWEEPS 64
@@ -173,6 +173,30 @@ static bool run_round(Driver *driver)
     return changed;
 }
 
+static Multiplications count_multiplications(const Model *model)
+{
+    UsualSizes sizes = REPORTED_SIZES;
+    return graph_multiplications(model->graph, &sizes);
+}
+
+static void count_work_after(const Model *model, const Target *target, WorkDone *work)
+{
+    Multiplications after = count_multiplications(model);
+    work->in_float = target->precision == PRECISION_FP16 ? after.in_wide_float : after.in_float;
+    work->after = after.all;
+}
+
+static void run_once(Driver *driver, Stage stage)
+{
+    uint64_t own_sweep = driver->staging.sweep + 1;
+    bool changed = sweep(driver, stage);
+    if (has_work(driver, stage))
+        outcome_gather_declines(driver->staging.outcome, driver->model, driver->rule_set->target,
+                                own_sweep);
+    if (changed)
+        normalize(driver);
+}
+
 /* The last round starts from fresh facts and changes nothing. It is what a second run would do,
  * which is why optimizing a result again changes nothing. */
 Outcome rewrite_model(Model *model, const RuleSet *rule_set)
@@ -187,21 +211,22 @@ Outcome rewrite_model(Model *model, const RuleSet *rule_set)
     index_rules(driver);
     graph_prune(model->graph);
 
-    uint64_t last_round = 0;
     bool changed = true;
     for (int round = 0; changed && round < MAX_ROUNDS; round++) {
-        last_round = driver->staging.sweep + 1;
+        driver->staging.round = driver->staging.sweep + 1;
         facts_rebuild(model);
+        if (!round)
+            outcome.work.before = count_multiplications(model).all;
         changed = run_round(driver);
     }
     if (changed)
         model_warn(model, "rewriting stopped after %d rounds; a second run may find more",
                    MAX_ROUNDS);
-    outcome_gather_declines(&outcome, model, rule_set->target, last_round);
-    for (Stage stage = STAGE_BRANCHES; stage < STAGE_COUNT; stage++) {
-        if (sweep(driver, stage))
-            normalize(driver);
-    }
+    outcome_gather_declines(&outcome, model, rule_set->target, driver->staging.round);
+    count_work_after(model, rule_set->target, &outcome.work);
+    for (Stage stage = STAGE_BRANCHES; stage < STAGE_COUNT; stage++)
+        run_once(driver, stage);
+    groups_list(&driver->staging, model, rule_set->target, driver->staging.round);
     driver->staging.outcome = NULL;
     return outcome;
 }
