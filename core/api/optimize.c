@@ -44,7 +44,7 @@ static void pin_dimensions(Model *model, const OnnxfuseOptions *options)
 static void refuse_interface_options(Model *model, const OnnxfuseOptions *options,
                                      const char *obstacle)
 {
-    static const OptionId ids[] = {OPTION_OUTPUTS, OPTION_TOKENS, OPTION_INPUT_TYPE};
+    static const OptionId ids[] = {OPTION_OUTPUTS, OPTION_TOKENS, OPTION_BEAMS, OPTION_INPUT_TYPE};
     for (size_t i = 0; i < COUNT_OF(ids); i++) {
         if (option_is_set(options, ids[i]))
             job_fail(model->job, ONNXFUSE_INVALID_OPTION, "%s cannot be applied: %s",

@@ -170,6 +170,7 @@ void symbols_leave(Symbols *symbols)
         AtomChange change = POP(&symbols->trail);
         Atom *atom = &symbols->atoms.at[change.id];
         symbols->epoch += atom->replacement != change.before.replacement;
+        change.before.usual = atom->usual; /* an estimate is no lesson */
         *atom = change.before;
     }
     symbols->scope = symbols->scope->outer;

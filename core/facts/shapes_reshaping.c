@@ -1,5 +1,6 @@
 /* Shapes of operators that read, rearrange or create a shape. */
 #include "facts/infer.h"
+#include "facts/usual_sizes.h"
 
 static int clamped_axis(int64_t axis, int rank)
 {
@@ -46,6 +47,16 @@ static void assume_same_count(Symbols *symbols, Shape a, Shape b)
     sym_assume_equal(shape_span(symbols, &a, 0, a.rank), shape_span(symbols, &b, 0, b.rank));
 }
 
+/* Rows that are grouped anew at run time, as beams are by their source, are as much work. */
+static void estimate_regrouped(const Shape *input, const Shape *known, const Value *result)
+{
+    if (known->rank != input->rank || known->rank < 3 || known->dim[1] ||
+        !sym_surely_nonzero(input->dim[0]) || sym_surely_nonzero(dim_of(result, 0)))
+        return;
+    for (int axis = 0; axis < 2; axis++)
+        usual_size_is(dim_of(result, axis), input->dim[axis]);
+}
+
 void infer_reshape(Node *node)
 {
     Symbols *symbols = symbols_of(node);
@@ -66,6 +77,7 @@ void infer_reshape(Node *node)
     if (inferred >= 0)
         shape.dim[inferred] = sym_quotient(count, shape_span(symbols, &shape, 0, shape.rank));
     set_shape(node, shape);
+    estimate_regrouped(&input, &shape, node->outputs[0]);
     assume_same_count(symbols, input, shape_of(node->outputs[0]));
 }
 
@@ -159,4 +171,6 @@ void infer_range(Node *node)
         length = sym_floor_div(sym_plus(sym_times(span, step < 0 ? -1 : 1), stride - 1), stride);
     }
     set_shape(node, SHAPE(sym_max(length, number(node, 0))));
+    if (!length)
+        usual_size_is(dim_of(node->outputs[0], 0), span);
 }

@@ -16,7 +16,7 @@ typedef struct {
     const Sym *replacement;
     Number low, high;
     Presumption presumption;
-    bool is_usually_zero;
+    const Sym *usual; /* what estimates take it for, or NULL */
 } Atom;
 
 typedef struct {

@@ -11,6 +11,8 @@ static double evaluate(UsualSizes *sizes, const Sym *sym, int depth);
 
 static double derive(UsualSizes *sizes, const Atom *atom, int depth)
 {
+    if (atom->usual)
+        return evaluate(sizes, atom->usual, depth);
     double a = evaluate(sizes, atom->operands[0], depth);
     double b = evaluate(sizes, atom->operands[1], depth);
     switch (atom->kind) {
@@ -23,14 +25,12 @@ static double derive(UsualSizes *sizes, const Atom *atom, int depth)
 static double evaluate_atom(UsualSizes *sizes, const Symbols *symbols, uint32_t id, int depth)
 {
     const Atom atom = symbols->atoms.at[id];
-    if (atom.is_usually_zero)
-        return 0;
-    if (atom.kind == ATOM_FREE || depth == MAX_DEPTH)
+    if ((atom.kind == ATOM_FREE && !atom.usual) || depth == MAX_DEPTH)
         return atom.presumption == PRESUMED_BATCH ? sizes->batch : sizes->length;
     void **known = map_pointer_slot(symbols->job, &sizes->derived, atom.self);
     if (!*known) {
-        double number = derive(sizes, &atom, depth + 1);
-        *known = CLONE(symbols->job, &number);
+        double *number = *known = CLONE(symbols->job, &sizes->length); /* which ends a cycle */
+        *number = derive(sizes, &atom, depth + 1);
     }
     return *(const double *)*known;
 }
@@ -50,10 +50,10 @@ static double evaluate(UsualSizes *sizes, const Sym *sym, int depth)
     return MAX(-LARGEST, MIN(sum, LARGEST));
 }
 
-void usual_size_is_zero(const Sym *size)
+void usual_size_is(const Sym *size, const Sym *usual)
 {
-    if (sym_lone_atom(size))
-        atom_edit(size->symbols, sym_lone_atom(size))->is_usually_zero = true;
+    if (sym_lone_atom(size) && usual && size != usual)
+        atom_edit(size->symbols, sym_lone_atom(size))->usual = usual;
 }
 
 double usual_size(UsualSizes *sizes, const Sym *size)

@@ -10,8 +10,8 @@ typedef struct {
     Map derived;   /* an atom that follows from others, to its number */
 } UsualSizes;
 
-/* For a size that is one atom, and counts something rare. */
-void usual_size_is_zero(const Sym *size);
+/* For a size that is one atom: estimates take it for another, such as 0 for a rare thing. */
+void usual_size_is(const Sym *size, const Sym *usual);
 
 /* NULL counts as a length. */
 double usual_size(UsualSizes *sizes, const Sym *size);

@@ -168,7 +168,7 @@ static bool decline_tradeoff(Match *m, const Tradeoff *tradeoff)
                        "the %s provider would wait in each run for a value that the device has",
                        m->target->provider->name);
     return decline(m, WHY_NOT_PROFITABLE,
-                   "it would save too little for the %.1f%% that it adds where nothing is padded",
+                   "it would save too little for the %.1f%% that it adds where it saves nothing",
                    100 * tradeoff_burden(m->target, tradeoff));
 }
 

@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
+import oracle
 from builder import Case, Graph, awkward_mask, below, element_type
 from onnx import helper
 
@@ -181,3 +182,8 @@ def random_branches(dice):
     case = g.case(*g.If(switch, outputs=1 + n_outputs, then_branch=branch(), else_branch=branch()))
     case.feeds = [feed | {switch.name: np.array([on])} for feed in case.feeds for on in (False, True)]
     return case
+
+
+def check_random(seed):
+    dice = random.Random(seed)
+    return oracle.check(dice.choice([random_decoder, random_branches])(dice), *FORCED)

@@ -11,6 +11,7 @@ from collections import Counter
 import attention_graphs
 import attention_layouts
 import corners
+import decoder_graphs
 import numpy as np
 import onnx
 import oracle
@@ -325,6 +326,8 @@ def rounding_decides(model, feed, outputs):
 
 def check(seed):
     """The result, or None for a graph that ONNX Runtime itself does not run."""
+    if seed % 25 == 13:
+        return decoder_graphs.check_random(seed)
     generator = Generator(seed)
     try:
         case = generator.case()

@@ -139,7 +139,7 @@ def test_a_decoder_copies_its_cache_once_and_shares_its_mask(name):
 def test_caches_of_unrelated_lengths_are_not_repeated_either():
     result = oracle.check(exports.load("llama.t517-dynamo20"))
     assert forms_of(result) == ["folded_cached", "folded"]
-    assert result.ops["Transpose"] == 7
+    assert result.ops["Transpose"] == 5
 
 
 def test_a_mask_whose_batch_has_another_name_costs_no_transposes():

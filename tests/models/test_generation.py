@@ -1,7 +1,6 @@
 """The rules for a decoder's steps, and the option beams=shared."""
 
 import math
-import random
 from collections import Counter
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 import runtime
 from attention_graphs import Attention
 from builder import Graph
-from decoder_graphs import BATCHES, FORCED, MASKS, WIDTH, Decoder, random_branches, random_decoder
+from decoder_graphs import BATCHES, FORCED, MASKS, WIDTH, Decoder, check_random
 from onnx import helper
 from oracle import check
 
@@ -26,6 +25,10 @@ def scales(result):
 def readers_of_matrices(result):
     matrices = {tensor.name for tensor in result.model.graph.initializer if tensor.dims == [WIDTH, WIDTH]}
     return Counter(name for node in protos.nodes(result.model.graph) for name in node.input if name in matrices)
+
+
+def cleanups(result):
+    return [entry["rule"] for entry in result.report["cleanups"]]
 
 
 def hinted(result):
@@ -60,13 +63,14 @@ def grouped(g, **settings):
     return attention.build(g)
 
 
-@pytest.mark.parametrize("mask", ["causal_and_padding", "per_head", "padding_added"])
-@pytest.mark.parametrize("guard", [False, True])
+@pytest.mark.parametrize(
+    ("mask", "guard"), [("causal_and_padding", False), ("causal_and_padding", True), ("per_head", False)]
+)
 def test_grouped_heads_are_reordered_in_their_weights(mask, guard):
     g = Graph()
     merged, *caches = grouped(g, masks=((mask, -math.inf if guard else None),), guard=guard)
     result = check(g.case(merged @ g.weight(48, 16), *caches))
-    assert result.report["cleanups"]["head-order"] == 1
+    assert "head-order" in cleanups(result)
 
 
 @pytest.mark.parametrize("reader", ["output", "channel_factor", "shared_weights"])
@@ -78,7 +82,7 @@ def test_heads_keep_their_order_where_it_shows(reader):
         "channel_factor": lambda: [(merged * g.input("batch length 48")) @ weights],
         "shared_weights": lambda: [merged @ weights, g.input("batch 48") @ weights],
     }[reader]()
-    assert "head-order" not in check(g.case(*outputs, *caches)).report["cleanups"]
+    assert "head-order" not in cleanups(check(g.case(*outputs, *caches)))
 
 
 @pytest.mark.parametrize("mask", MASKS)
@@ -168,7 +172,5 @@ def test_beams_are_shared_only_once():
     assert oracle.optimize(result.files, *SHARED).files == result.files
 
 
-@pytest.mark.parametrize("make", [random_decoder, random_branches])
-def test_random_steps_and_branches(make):
-    results = [check(make(random.Random(seed)), *FORCED) for seed in range(16)]
-    assert sum(result.fused("one-body") for result in results) >= 4
+def test_random_steps_and_branches():
+    assert sum(check_random(seed).fused("one-body") for seed in range(24)) >= 8

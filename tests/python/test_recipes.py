@@ -11,6 +11,11 @@ from onnxfuse import program
 STAND_INS = {
     "reranker": {"model.onnx": "bert.t457-sdpa"},
     "chat": {"model.onnx": "llama.t517-sdpa"},
+    "summarizer": {
+        "encoder_model.onnx": "bart-encoder.t457-sdpa",
+        "decoder_with_past_model.onnx": "bart-past.t457-sdpa",
+    },
+    "transcriber": {"encoder_model.onnx": "whisper-encoder.t433-eager"},
     "diffusion": {
         "text_encoder/model.onnx": "clip-text.t517-sdpa",
         "unet/model.onnx": "unet.t457-dynamo18",

@@ -12,7 +12,8 @@ static Value *before_split(const Value *cache)
         return NULL;
     const Node *reshape = made_by(input_of(transpose, 0), OP_Reshape);
     Value *merged = reshape ? input_of(reshape, 0) : NULL;
-    bool splits = merged && rank_of(merged) == 3 && sym_equal(dim_of(merged, 0), dim_of(cache, 0)) &&
+    bool splits = merged && rank_of(merged) == 3 &&
+                  sym_equal(dim_of(merged, 0), dim_of(cache, 0)) &&
                   sym_equal(dim_of(merged, 1), dim_of(cache, 2));
     return splits ? merged : NULL;
 }
@@ -147,7 +148,8 @@ Runs emit_runs(Match *m, Value *states)
                                  INT_ATTR("keepdims", 0));
     misfit = emit_binary(m, OP_Add, misfit, emit_binary(m, OP_Mod, batch, lengths));
     Value *fits = emit_binary(m, OP_Equal, misfit, zero);
-    Value *length = emit_total(m, OP_ReduceMax, emit(m, OP_Where, IN(fits, lengths, one), NO_ATTRS));
+    Value *length =
+        emit_total(m, OP_ReduceMax, emit(m, OP_Where, IN(fits, lengths, one), NO_ATTRS));
     Value *firsts = emit(m, OP_Range, IN(zero, batch, length), NO_ATTRS);
     return (Runs){rows, length, emit_binary(m, OP_Gather, states, firsts)};
 }

@@ -31,7 +31,8 @@ static bool read_regrouping(Node *transpose, const int wanted[SPLIT_RANK], Regro
 
 static bool has_tokens(const Value *value, const Groups *groups)
 {
-    return sym_equal(dim_of(value, 0), groups->batch) && sym_equal(dim_of(value, 1), groups->length);
+    return sym_equal(dim_of(value, 0), groups->batch) &&
+           sym_equal(dim_of(value, 1), groups->length);
 }
 
 /* From [batch, length, key heads, group, size] to [batch, group * length, key heads * size]. */
@@ -43,7 +44,8 @@ static bool read_fold(const Node *node, Regrouping *fold, Groups *groups)
         !read_regrouping(input_of(last, 0)->producer, (int[]){0, 3, 1, 2, 4}, fold))
         return false;
     const Value *split = fold->first->outputs[0];
-    *groups = (Groups){dim_of(split, 0), dim_of(split, 1), static_dim(split, 2), static_dim(split, 3)};
+    *groups =
+        (Groups){dim_of(split, 0), dim_of(split, 1), static_dim(split, 2), static_dim(split, 3)};
     return groups->group > 0 && groups->key_heads > 0 && static_dim(split, 4) > 0 &&
            groups->key_heads == attr_int(node, "num_heads", 0) &&
            has_tokens(input_of(fold->first, 0), groups) &&
@@ -137,7 +139,8 @@ static bool rewrite(Match *m)
     Value *queries = input_of(fold.first, 0), *results = unfold.last->outputs[0];
     if (!reorder_queries(m, queries, &groups) || !reorder_results(m, results, &groups))
         return false;
-    replace_input(m, node, MHA_QUERY, emit_reshape(m, queries, shape_of(input_of(node, MHA_QUERY))));
+    replace_input(m, node, MHA_QUERY,
+                  emit_reshape(m, queries, shape_of(input_of(node, MHA_QUERY))));
     if (bias)
         replace_input(m, node, MHA_SCORE_BIAS, reorder_bias(m, bias, &groups));
     return replace(m, results, emit_reshape(m, node->outputs[0], shape_of(results)));

@@ -3,6 +3,7 @@
  * A merged decoder has a branch for its first step and one for the later ones. The runtime packs a
  * weight once for each node that reads it, so it would hold every weight twice. */
 #include "rewrite/branches.h"
+#include "rewrite/forms.h"
 #include "rules/generation/alignment.h"
 #include "rules/rules.h"
 
@@ -182,20 +183,14 @@ static bool can_export(const Alignment *alignment)
     return can;
 }
 
-static bool rewrite(Match *m)
+static bool emit_aligned(Match *m, const void *context)
 {
+    const Alignment *alignment = context;
     Graph *branches[N_SIDES];
-    if (m->target->provider->is_standard || m->target->provider->has_device_memory ||
-        !read_branches(m->root, branches) || !can_copy(m->root))
-        return false;
-    Alignment alignment = align_branches(m->job, branches);
-    if (!alignment.shared_bytes)
-        return false;
-    if (alignment.copies_result || !can_export(&alignment))
-        return decline(m, WHY_STRUCTURE, "a result of one branch would have to be copied");
     Memo copies = {0};
-    for (size_t i = 0; i < alignment.stretches.count; i++) {
-        const Stretch *stretch = alignment.stretches.at[i];
+    read_branches(m->root, branches);
+    for (size_t i = 0; i < alignment->stretches.count; i++) {
+        const Stretch *stretch = alignment->stretches.at[i];
         (stretch->is_fork ? emit_fork : emit_shared)(m, &copies, stretch);
     }
     for (int i = 0; i < m->root->n_outputs; i++) {
@@ -203,8 +198,28 @@ static bool rewrite(Match *m)
         if (m->root->outputs[i])
             replace(m, m->root->outputs[i], copy_of_pair(&(Copier){&copies, NULL, NULL}, pair));
     }
-    note(m, (Note){"shared_bytes", .number = (int64_t)alignment.shared_bytes});
     return true;
+}
+
+static const Form forms[] = {{"aligned", .emit = emit_aligned}};
+
+static bool rewrite(Match *m)
+{
+    Graph *branches[N_SIDES];
+    if (m->target->provider->is_standard || !target_has_rates(m->target) ||
+        !read_branches(m->root, branches) || !can_copy(m->root))
+        return false;
+    Alignment alignment = align_branches(m->job, branches);
+    if (!alignment.shared_bytes)
+        return false;
+    if (alignment.copies_result || !can_export(&alignment))
+        return decline(m, WHY_STRUCTURE, "the branches make their results in different orders");
+    /* A step reads its weights, if nothing else; and the first one read a second copy. */
+    Cost reading = work_cost((Work){.of[UNIT_STREAMED_BYTE] = (double)alignment.shared_bytes});
+    Cost forks = work_cost((Work){.of[UNIT_BRANCH] = (double)alignment.n_forks});
+    Tradeoff tradeoff = {.whole = reading, .overhead = forks, .saving = reading};
+    note(m, (Note){"shared_bytes", .number = (int64_t)alignment.shared_bytes});
+    return take_form(m, (FormChoice){&alignment, .tradeoff = &tradeoff});
 }
 
 const Rule rule_one_body = {
@@ -213,4 +228,5 @@ const Rule rule_one_body = {
     .stage = STAGE_BODIES,
     .starts = {OP_If},
     .rewrite = rewrite,
+    FORMS(forms),
 };

@@ -113,7 +113,7 @@ void add_stand_in_keys(Match *m, Attention *attention)
                          NO_ATTRS);
     Value *keys = emit_keys_that_count(m, kept, filled);
     shared_work_end(m, begun);
-    usual_size_is_zero(dim_of(keys, 0));
+    usual_size_is(dim_of(keys, 0), size_of(m, 0));
     offer_sizes(m, keys);
     attention->operand[KEY] = lengthened(m, attention, KEY, emit_view(m, &key.view), keys);
     attention->operand[VALUE] = lengthened(m, attention, VALUE, emit_view(m, &value.view), keys);
