@@ -186,15 +186,25 @@ static void count_work_after(const Model *model, const Target *target, WorkDone 
     work->after = after.all;
 }
 
-static void run_once(Driver *driver, Stage stage)
+static void run_branches(Driver *driver)
 {
     uint64_t own_sweep = driver->staging.sweep + 1;
-    bool changed = sweep(driver, stage);
-    if (has_work(driver, stage))
+    bool changed = sweep(driver, STAGE_BRANCHES);
+    if (has_work(driver, STAGE_BRANCHES))
         outcome_gather_declines(driver->staging.outcome, driver->model, driver->rule_set->target,
                                 own_sweep);
     if (changed)
         normalize(driver);
+}
+
+/* What one sweep leaves under an If may have something in common still. */
+static void run_bodies(Driver *driver)
+{
+    for (int sweeps = 0; sweeps < MAX_ROUNDS && sweep(driver, STAGE_BODIES); sweeps++)
+        normalize(driver);
+    if (has_work(driver, STAGE_BODIES))
+        outcome_gather_declines(driver->staging.outcome, driver->model, driver->rule_set->target,
+                                driver->staging.sweep);
 }
 
 /* The last round starts from fresh facts and changes nothing. It is what a second run would do,
@@ -224,8 +234,8 @@ Outcome rewrite_model(Model *model, const RuleSet *rule_set)
                    MAX_ROUNDS);
     outcome_gather_declines(&outcome, model, rule_set->target, driver->staging.round);
     count_work_after(model, rule_set->target, &outcome.work);
-    for (Stage stage = STAGE_BRANCHES; stage < STAGE_COUNT; stage++)
-        run_once(driver, stage);
+    run_branches(driver);
+    run_bodies(driver);
     groups_list(&driver->staging, model, rule_set->target, driver->staging.round);
     driver->staging.outcome = NULL;
     return outcome;

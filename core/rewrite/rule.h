@@ -32,7 +32,7 @@ typedef enum {
     STAGE_PADDING,
     STAGE_PRECISION, /* the lossy rules */
     STAGE_BRANCHES, /* once, at the very end: other rules cannot see through a choice at run time */
-    STAGE_BODIES,   /* once, after that, for the same reason */
+    STAGE_BODIES,   /* after that, for the same reason */
     STAGE_COUNT
 } Stage;
 
