@@ -1,10 +1,12 @@
 """The steps of an encoder-decoder's decoder, alone and merged under an If, and Ifs whose branches nearly agree."""
 
+import math
 import random
 from dataclasses import dataclass
 
 import numpy as np
 import oracle
+import runtime
 from builder import Case, Graph, awkward_mask, below, element_type
 from onnx import helper
 
@@ -125,10 +127,30 @@ class Decoder:
             feed |= {x.name: feed[x.name][:, :1] if is_later else feed[x.name][:, :, :1] for x in unread}
         return feed
 
-    def case(self):
+    def _runs(self):
         kinds = {"merged": (False, True), "first": (False,), "later": (True,)}[self.steps]
-        feeds = [self.feed(sources, later, 1 + i % 3) for i, sources in enumerate(BATCHES) for later in kinds]
-        return Case(self.model, feeds + [self.feed([0, 0], later, keys=0) for later in kinds if self.mask == "none"])
+        for is_later in kinds:
+            for i, sources in enumerate(BATCHES):
+                yield sources, is_later, self.feed(sources, is_later, length=1 + i % 3)
+            if self.mask == "none":
+                yield [0], is_later, self.feed([0], is_later, keys=0)
+
+    def case(self):
+        return Case(self.model, [feed for _, _, feed in self._runs()])
+
+    def shared_runs(self):
+        """The feeds and the outputs of a result under beams=shared."""
+        original, feeds, runs = runtime.session(self.model), [], []
+        for sources, is_later, feed in self._runs():
+            beams = math.gcd(len(sources), *(i for i in range(1, len(sources)) if sources[i] != sources[i - 1]))
+            outputs, made = original.run(None, feed), slice(-2 * self.layers, None)
+            if is_later:
+                feed |= {cache.name: feed[cache.name][::beams] for cache in self.stored}
+            else:
+                outputs[made] = [cache[::beams] for cache in outputs[made]]
+            feeds.append(feed)
+            runs.append(outputs)
+        return feeds, runs
 
 
 def random_decoder(dice):

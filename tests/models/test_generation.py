@@ -10,7 +10,7 @@ import pytest
 import runtime
 from attention_graphs import Attention
 from builder import Graph
-from decoder_graphs import BATCHES, FORCED, MASKS, WIDTH, Decoder, check_random
+from decoder_graphs import FORCED, MASKS, WIDTH, Decoder, check_random
 from onnx import helper
 from oracle import check
 
@@ -129,10 +129,6 @@ def test_int8_layers_are_merged_too():
     oracle.assert_same_outputs(apart.model, result.model, Decoder().case().feeds)
 
 
-def run_length(sources):
-    return math.gcd(len(sources), *(i for i in range(1, len(sources)) if sources[i] != sources[i - 1]))
-
-
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("steps", ["first", "later", "merged"])
 def test_beams_share_a_row_of_the_cache(steps, mask):
@@ -140,17 +136,8 @@ def test_beams_share_a_row_of_the_cache(steps, mask):
     result = oracle.optimize(decoder.model, *SHARED)
     oracle.assert_valid(result.model)
     assert result.fused("shared-beams") == (2 if steps == "merged" else 1) and not hinted(result)
-    original, shared = runtime.session(decoder.model), runtime.session(result.model, optimized=True)
-    for i, sources in enumerate(BATCHES):
-        beams = run_length(sources)
-        for is_later in {"first": [False], "later": [True], "merged": [False, True]}[steps]:
-            feed = decoder.feed(sources, is_later, length=1 + i % 3)
-            expected = original.run(None, feed)
-            if is_later:
-                feed |= {cache.name: feed[cache.name][::beams] for cache in decoder.stored}
-            else:
-                expected[-2 * decoder.layers :] = [cache[::beams] for cache in expected[-2 * decoder.layers :]]
-            runtime.assert_same_runs([expected], [shared.run(None, feed)], None)
+    feeds, expected = decoder.shared_runs()
+    runtime.assert_same_runs(expected, runtime.run(result.model, feeds, optimized=True))
 
 
 def test_rows_that_differ_in_one_bit_are_two_sources():

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import corners
+import decoder_graphs
 import exports
 import numpy as np
 import onnx
@@ -192,3 +193,21 @@ def test_a_default_result_is_right_in_openvino_or_does_not_load(guest, name):
     fair = fair_feeds(guest, name)
     with contextlib.suppress(DoesNotLoad):
         assert_right(guest, oracle.optimize(exports.load(name).model).model, *fair)
+
+
+@each_of(RELEASES)
+@pytest.mark.parametrize("mask", decoder_graphs.MASKS)
+def test_the_steps_of_a_decoder(guest, mask):
+    decoder = decoder_graphs.Decoder(mask=mask)
+    decoder.model.ir_version = 8
+    flags = ("--runtime", guest.name, *decoder_graphs.FORCED)
+    case = decoder.case()
+    result = oracle.optimize(case.model, *flags)
+    is_recent = release(guest.name) >= (1, 22, 0)
+    assert result.fused("one-body") or not is_recent
+    assert_right(guest, result.model, case.feeds, runtime.run(case.model, case.feeds), None)
+
+    result = oracle.optimize(case.model, *flags, "--beams", "shared")
+    feeds, expected = decoder.shared_runs() if result.fused("shared-beams") else (case.feeds, None)
+    assert result.fused("shared-beams") == (2 if is_recent else 0)
+    assert_right(guest, result.model, feeds, expected or runtime.run(case.model, feeds), None)

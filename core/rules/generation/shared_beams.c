@@ -3,10 +3,14 @@
  * step, and not once for each beam. Masks stay as they are, so a run's masks may differ. */
 #include "rules/generation/cross_attention.h"
 #include "rules/rules.h"
+#include "target/needs.h"
 
 /* A first step's stand-in for the cache need not have as many rows as the cache that it makes. */
 #define STORED_ROWS "past_sources"
 #define MADE_ROWS "sources"
+
+/* So that the release declines no step after another has been changed. */
+#define SINCE_FOLDED_MASKS MAX(SINCE_CROSS_PADDING, MAX(SINCE_BIAS_PER_BATCH, SINCE_BROADCAST_BIAS))
 
 typedef struct {
     bool is_made;
@@ -107,6 +111,9 @@ static const BeamSurvey *survey_of(Match *m)
         survey->obstacle = "not all attention to the encoder's states is fused in both steps";
     if (survey->n_reading && has_size_named(m->model, STORED_ROWS))
         survey->obstacle = "an input has the dimension '" STORED_ROWS "' already";
+    if (m->target->runtime < SINCE_FOLDED_MASKS)
+        survey->obstacle = job_format(m->job, "the masks that it makes need ONNX Runtime %s",
+                                      release_name(SINCE_FOLDED_MASKS).text);
     if (m->target->provider->has_device_memory)
         survey->obstacle = "the provider's kernels need a row of keys for each beam";
     if (!m->target->shares_beams && !survey->obstacle && survey->n_projecting + survey->n_reading)
