@@ -89,7 +89,9 @@ def with_ctranslate2(model: Model, folder: Path, tokenizer: Any, precision: str)
 
     def summarize(beams: int) -> list[int]:
         words = tokenizer.convert_ids_to_tokens(source["input_ids"][0])
-        (found,) = loaded.translate_batch([words], beam_size=beams, min_decoding_length=STEPS, max_decoding_length=STEPS)
+        (found,) = loaded.translate_batch(
+            [words], beam_size=beams, min_decoding_length=STEPS, max_decoding_length=STEPS
+        )
         return list(tokenizer.convert_tokens_to_ids(found.hypotheses[0]))
 
     return transcribe if model.hears else summarize

@@ -176,7 +176,9 @@ def random_branches(dice):
 
     def nested(b, x, y):
         bodies = b.body(), b.body()
-        return b.If(inner, then_branch=bodies[0].returning(bodies[0].Neg(x)), else_branch=bodies[1].returning(bodies[1].Abs(y)))
+        return b.If(
+            inner, then_branch=bodies[0].returning(bodies[0].Neg(x)), else_branch=bodies[1].returning(bodies[1].Abs(y))
+        )
 
     def branch():
         b, shared = g.body(), random.Random(seed)
