@@ -1,5 +1,6 @@
 #include "pipeline/runner/comparison.h"
 
+#include "pipeline/runner/beams.h"
 #include "pipeline/runner/reply.h"
 #include "support/clock.h"
 
@@ -106,6 +107,17 @@ static const char *run_original(Comparison *comparison, const OnnxfuseFeed *feed
     return NULL;
 }
 
+static void add_difference(const Comparison *comparison, size_t output, Difference *difference)
+{
+    Runtime *runtime = comparison->runtime;
+    OrtValue *wanted = comparison->outputs[ORIGINAL].values[output],
+             *got = comparison->outputs[RESULT].values[output];
+    OrtValue *unshared = comparison->shares_beams ? beams_unshare(runtime, got, wanted) : NULL;
+
+    difference_add(difference, runtime, wanted, unshared ? unshared : got);
+    runtime->api.ReleaseValue(unshared);
+}
+
 /* What a query without keys gets is an accident of the mask's fill value, which a lower precision
  * changes. There the result need only be finite and of the right shape. */
 static void gather(Comparison *comparison, const OnnxfuseFeed *feed, const char *label)
@@ -114,8 +126,7 @@ static void gather(Comparison *comparison, const OnnxfuseFeed *feed, const char 
 
     for (size_t i = 0; comparison->task != TASK_RACE && i < outputs[ORIGINAL].count; i++) {
         Difference *whole = &comparison->differences[i], part = {.kind = whole->kind};
-        difference_add(&part, comparison->runtime, outputs[ORIGINAL].values[i],
-                       outputs[RESULT].values[i]);
+        add_difference(comparison, i, &part);
         if (feed->blind_rows && !comparison->exact)
             part = (Difference){.fault = part.fault};
         difference_merge(whole, &part, label);

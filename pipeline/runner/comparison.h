@@ -25,6 +25,7 @@ typedef struct {
     bool exact;         /* both models round to float32 or finer */
     bool made;          /* the feeds are made ones, so that a plainer one can follow */
     bool narrow;        /* an optimized model takes int32 where the original takes int64 */
+    bool shares_beams;  /* an optimized model may hold a run of equal rows once */
     OrtSession *sessions[MODEL_COUNT];
     Values outputs[MODEL_COUNT]; /* once paired, of the same names */
     Difference *differences;     /* one for each output */

@@ -1,6 +1,7 @@
 #include "pipeline/runner/outputs.h"
 
 #include "base/list.h"
+#include "pipeline/options.h"
 #include "pipeline/runner/reply.h"
 
 #include <stdlib.h>
@@ -69,6 +70,7 @@ void outputs_pair(Comparison *comparison, const OnnxfuseJob *original)
         if (!runtime_name_outputs(comparison->runtime, comparison->sessions[model],
                                   &outputs[model]))
             reply_last(OBSTACLE, "%s", comparison->runtime->error);
+    comparison->shares_beams = option_is(original->options, "beams", "shared");
     if (comparison->task == TASK_TRACE)
         keep_those_in_common(&outputs[ORIGINAL], &outputs[RESULT]);
     for (int model = 0; model < MODEL_COUNT && comparison->task != TASK_TRACE; model++)

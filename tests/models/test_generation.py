@@ -4,14 +4,16 @@ import math
 from collections import Counter
 
 import numpy as np
+import onnx
 import oracle
 import protos
 import pytest
 import runtime
+import verifying
 from attention_graphs import Attention
 from builder import Graph
 from decoder_graphs import FORCED, MASKS, WIDTH, Decoder, check_random
-from onnx import helper
+from onnx import helper, numpy_helper
 from oracle import check
 
 SHARED = ("--beams", "shared", *FORCED)
@@ -161,3 +163,15 @@ def test_beams_are_shared_only_once():
 
 def test_random_steps_and_branches():
     assert sum(check_random(seed).fused("one-body") for seed in range(24)) >= 8
+
+
+def test_verification_repeats_the_rows_that_beams_share(tmp_path):
+    decoder = Decoder("first")
+    onnx.save(decoder.model, tmp_path / "model.onnx")
+    (tmp_path / "test_data_set_0").mkdir()
+    for i, (name, array) in enumerate(decoder.feed([0, 0, 1, 1], is_later=False).items()):
+        onnx.save_tensor(numpy_helper.from_array(array, name), tmp_path / f"test_data_set_0/input_{i}.pb")
+    result = oracle.optimize(tmp_path / "model.onnx", *SHARED, *verifying.WITH_LIBRARY)
+    verification = result.report["verification"]
+    assert result.fused("shared-beams") and verification["status"] == "passed"
+    assert [4, 5, WIDTH] in verification["inputs"][0]["shapes"].values()

@@ -13,6 +13,12 @@ typedef struct {
     bool is_open; /* it will be shared, once its operands are there */
 } Place;
 
+/* Of a value. Its own list of uses may be long with those of other graphs. */
+typedef struct {
+    NodeList in[N_SIDES];
+    size_t n_placed; /* of the first ones in ELSE, which no search need look at again */
+} Readers;
+
 typedef bool Forked;   /* of a Pair: it is a fork's result */
 typedef bool Exported; /* of a value: likewise, with or without a counterpart */
 
@@ -132,7 +138,7 @@ static void need_value(Aligner *aligner, Stretch *fork, int side, Value *value)
     if (is_free(aligner, value, side))
         put(aligner, fork, side, value->producer);
     else if (!place->stretch)
-        aligner->alignment.copies_result = true; /* only a later fork could read it */
+        aligner->alignment.is_out_of_order = true; /* only a later fork could read it */
     else if (place->stretch != fork && place->stretch->is_fork)
         export_from(aligner, place->stretch, side, value);
 }
@@ -197,11 +203,6 @@ static void add_fork(Aligner *aligner, Pair pair)
         nodes_sort(&fork->nodes[side]);
 }
 
-static bool is_large(const Value *value)
-{
-    return value && value->tensor && value->tensor->bytes > SMALL_TENSOR_BYTES;
-}
-
 /* The large constant that an operand is, or that one node makes it of with constants alone. */
 static const Tensor *weight_in(const Value *value)
 {
@@ -211,7 +212,8 @@ static const Tensor *weight_in(const Value *value)
             return NULL;
     }
     value = producer ? input_of(producer, 0) : value;
-    return is_large(value) ? value->tensor : NULL;
+    const Tensor *tensor = value ? value->tensor : NULL;
+    return tensor && tensor->bytes > SMALL_TENSOR_BYTES ? tensor : NULL;
 }
 
 static void make_common(Aligner *aligner, Pair pair, int depth);
@@ -245,20 +247,26 @@ static void make_common(Aligner *aligner, Pair pair, int depth)
         add_fork(aligner, pair);
 }
 
+static Readers *readers_of(Aligner *aligner, const Value *value)
+{
+    return MEMO(aligner->job, &aligner->memo, Readers, value);
+}
+
+static void list_readers(Aligner *aligner, int side)
+{
+    FOR_NODES (node, aligner->branches[side]) {
+        for (int i = 0; i < node->n_inputs; i++) {
+            Readers *readers = readers_of(aligner, input_of(node, i));
+            PUSH(aligner->job, &readers->in[side], node);
+        }
+    }
+}
+
 /* A weight that one branch reads more often than the other does not tell which readers to pair. */
 static bool is_telling(Aligner *aligner, Value *value)
 {
-    if (!weight_in(value))
-        return false;
-    size_t readers[N_SIDES] = {0};
-    const Value *sides[] = {value, counterpart(aligner, value)};
-    for (int side = 0; side < N_SIDES; side++) {
-        FOR_USES (use, sides[side]) {
-            job_tick(aligner->job);
-            readers[side] += use->user->graph == aligner->branches[side];
-        }
-    }
-    return readers[THEN] == readers[ELSE];
+    return weight_in(value) && readers_of(aligner, value)->in[THEN].count ==
+                                   readers_of(aligner, counterpart(aligner, value))->in[ELSE].count;
 }
 
 /* The operand by whose readers a twin is found: a telling weight if there is one. */
@@ -280,20 +288,25 @@ static void seek_twin(Aligner *aligner, Node *node)
 {
     Leeway leeway;
     const Value *clue = clue_of(aligner, node, &leeway);
-    Node *first = NULL;
-    for (const Use *use = clue ? clue->uses : NULL; use; use = use->next) {
+    if (!clue)
+        return;
+    Readers *readers = readers_of(aligner, clue);
+    for (size_t i = readers->n_placed; i < readers->in[ELSE].count; i++) {
+        Node *nodes[] = {node, readers->in[ELSE].at[i]};
         job_tick(aligner->job);
-        if (are_alike(aligner, (Node *[]){node, use->user}, leeway) &&
-            (!first || use->user->position < first->position))
-            first = use->user;
+        readers->n_placed += i == readers->n_placed && place_of(aligner, nodes[ELSE])->stretch;
+        if (are_alike(aligner, nodes, leeway)) {
+            share(aligner, nodes, 0);
+            return;
+        }
     }
-    if (first)
-        share(aligner, (Node *[]){node, first}, 0);
 }
 
 Alignment align_branches(Job *job, Graph *const branches[N_SIDES])
 {
     Aligner aligner = {.job = job, .branches = branches};
+    for (int side = 0; side < N_SIDES; side++)
+        list_readers(&aligner, side);
     FOR_NODES (node, branches[THEN])
         seek_twin(&aligner, node);
     for (int i = 0; i < branches[THEN]->exit->n_inputs; i++)

@@ -25,7 +25,7 @@ typedef struct {
     VEC(Stretch *) stretches; /* in order */
     size_t n_forks;
     uint64_t shared_bytes; /* of the weights that shared nodes multiply by */
-    bool copies_result;    /* a result is made in a fork that cannot make its counterpart */
+    bool is_out_of_order;  /* a result is made in a fork that cannot make its counterpart */
 } Alignment;
 
 Alignment align_branches(Job *job, Graph *const branches[N_SIDES]);

@@ -212,7 +212,7 @@ static bool rewrite(Match *m)
     Alignment alignment = align_branches(m->job, branches);
     if (!alignment.shared_bytes)
         return false;
-    if (alignment.copies_result || !can_export(&alignment))
+    if (alignment.is_out_of_order || !can_export(&alignment))
         return decline(m, WHY_STRUCTURE, "the branches make their results in different orders");
     /* A step reads its weights, if nothing else; and the first one read a second copy. */
     Cost reading = work_cost((Work){.of[UNIT_STREAMED_BYTE] = (double)alignment.shared_bytes});

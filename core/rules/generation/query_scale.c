@@ -16,26 +16,36 @@ static bool reads_cache(const Node *node)
     return input_of(node, MHA_PAST_KEY) || (keys && rank_of(keys) == 4 && !keys->producer);
 }
 
-static bool has_cache(const Graph *graph)
+static bool has_cache(const Graph *graph);
+
+static bool bodies_have_cache(const Node *node)
 {
     bool found = false;
-    FOR_NODES (node, graph) {
-        if (node->op == OP_MultiHeadAttention)
-            found = found || reads_cache(node) || returned_cache(node, MHA_KEY);
-        for (int i = 0; i < node->n_bodies; i++)
-            found = found || has_cache(node->bodies[i]);
-    }
+    for (int i = 0; i < node->n_bodies; i++)
+        found = found || has_cache(node->bodies[i]);
     return found;
 }
 
+static bool has_cache(const Graph *graph)
+{
+    FOR_NODES (node, graph) {
+        if (node->op == OP_MultiHeadAttention ? reads_cache(node) || returned_cache(node, MHA_KEY)
+                                              : bodies_have_cache(node))
+            return true;
+    }
+    return false;
+}
+
+/* The graph, or the If that it is a branch of. */
 static bool is_decoder(Match *m)
 {
     typedef struct {
         bool is_known, has_cache;
     } Decoder;
-    Decoder *decoder = MEMO(m->job, m->memo, Decoder, m->model);
+    Decoder *decoder = MEMO(m->job, m->memo, Decoder, m->root->graph);
+    const Node *owner = m->root->graph->owner;
     if (!decoder->is_known)
-        *decoder = (Decoder){true, has_cache(m->model->graph)};
+        *decoder = (Decoder){true, owner ? bodies_have_cache(owner) : has_cache(m->root->graph)};
     return decoder->has_cache;
 }
 
