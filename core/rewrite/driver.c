@@ -197,6 +197,16 @@ static void run_branches(Driver *driver)
         normalize(driver);
 }
 
+/* What one sweep leaves under an If may have something in common still. */
+static void run_bodies(Driver *driver)
+{
+    for (int sweeps = 0; sweeps < MAX_ROUNDS && sweep(driver, STAGE_BODIES); sweeps++)
+        normalize(driver);
+    if (has_work(driver, STAGE_BODIES))
+        outcome_gather_declines(driver->staging.outcome, driver->model, driver->rule_set->target,
+                                driver->staging.sweep);
+}
+
 /* The last round starts from fresh facts and changes nothing. It is what a second run would do,
  * which is why optimizing a result again changes nothing. */
 Outcome rewrite_model(Model *model, const RuleSet *rule_set)
@@ -225,6 +235,7 @@ Outcome rewrite_model(Model *model, const RuleSet *rule_set)
     outcome_gather_declines(&outcome, model, rule_set->target, driver->staging.round);
     count_work_after(model, rule_set->target, &outcome.work);
     run_branches(driver);
+    run_bodies(driver);
     groups_list(&driver->staging, model, rule_set->target, driver->staging.round);
     driver->staging.outcome = NULL;
     return outcome;
