@@ -12,7 +12,8 @@ static bool optimize(const ModelRun *run, const Progress *progress, Draft *draft
     job.options = draft->options;
     job.data_files = run->pipeline->data_names.at;
     job.n_data_files = run->pipeline->data_names.count;
-    return onnxfuse_optimize_by_plan(&job, &draft->plan, &draft->outcome, &error) == ONNXFUSE_OK ||
+    return onnxfuse_optimize_by_plan(&job, &draft->plan, run->pipeline->shared, &draft->outcome,
+                                     &error) == ONNXFUSE_OK ||
            pipeline_job_failed(&relay, &error, run->problem);
 }
 
@@ -20,7 +21,7 @@ static Release release_of(const ModelRun *run, const Draft *draft)
 {
     return (Release){.settings = run->pipeline->settings,
                      .draft = draft->path.text,
-                     .has_data = draft->outcome.external_data,
+                     .has_data = draft->outcome.external_data && !run->pipeline->shared,
                      .output = run->output,
                      .original = run->input,
                      .problem = run->problem};

@@ -1,193 +1,243 @@
 #include "pipeline/folder.h"
 
+#include "pipeline/bits.h"
+#include "pipeline/chains.h"
+#include "pipeline/contents.h"
 #include "pipeline/links.h"
+#include "pipeline/options.h"
 #include "pipeline/sequence.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum { COPY_STEP = 16 << 20 };
+enum {
+    MODELS_PER_CHAIN = 8
+}; /* on the progress bar, the models take this many times the chains' share */
 
 typedef struct {
     const Pipeline *pipeline;
     const char *input, *output;
-    FileList files;
-    FileList models; /* each with the size of its external data included */
-    FileList data;
-    Links links;
+    Contents contents;
+    Program program;
+    Bits bits;
+    json_t **options;     /* of each model */
     uint64_t done, total; /* bytes, for progress */
-    uint64_t written;
-    bool refused; /* a model, by verification: the others are still run, for the report */
+    uint64_t written;     /* but for the shared data files */
+    bool refused;         /* a model, by verification: the others are still run, for the report */
     Problem *problem;
 } Folder;
 
-typedef struct {
-    Path base;
-    FileList *data;
-    const Progress *progress;
-    Problem *problem;
-    bool ok;
-} DataSearch;
-
-bool folder_is_model_name(const char *path)
+static Path original_of(const Folder *folder, size_t model)
 {
-    return text_ends_with_any_case(path, ".onnx");
+    return path_format("%s/%s", folder->input, folder->contents.models.entries[model].path);
 }
 
-static void note_data_file(void *context, const char *location)
+/* The folder's, with one model's options. It does not move the progress bar. */
+static Pipeline pipeline_of(const Folder *folder, size_t model)
 {
-    DataSearch *search = context;
-    Path path;
+    Pipeline pipeline = *folder->pipeline;
+    double done = progress_fraction(folder->done, folder->total);
 
-    if (path_normalize(PATH("%s%s", search->base.text, location), &path))
-        search->ok &= file_list_add(search->data, path.text, 0) || FAIL_MEMORY(search->problem);
+    pipeline.progress = progress_part(&pipeline.progress, done, done);
+    pipeline.options = folder->options[model];
+    pipeline.path = folder->contents.models.entries[model].path;
+    return pipeline;
 }
 
-static bool may_go_on(void *context, const char *stage, double fraction)
+/* With those of its plan. NULL on failure. */
+static OnnxfuseOptions *parse_options(const Folder *folder, size_t model)
 {
-    DataSearch *search = context;
+    Pipeline pipeline = pipeline_of(folder, model);
+    OnnxfuseOptions *options =
+        pipeline_options_for(&pipeline, original_of(folder, model).text, folder->problem);
 
-    (void)fraction;
-    search->ok = search->ok && progress_report(search->progress, stage, 0, search->problem);
-    return search->ok;
+    if (!options)
+        problem_prefix(folder->problem, pipeline.path);
+    return options;
 }
 
-bool folder_add_data_files(const JobSettings *settings, const Progress *progress,
-                           const char *folder, const char *path, FileList *data, Problem *problem)
+static bool link_models(Folder *folder)
 {
-    DataSearch search = {path_folder(path), data, progress, problem, .ok = true};
-    Path model = path_format("%s/%s", folder, path);
-    OnnxfuseError error;
-    OnnxfuseJob job = {.input = model.text,
-                       .max_memory = settings->max_job_memory,
-                       .max_nodes = settings->max_nodes,
-                       .on_progress = may_go_on,
-                       .context = &search};
+    Pipeline pipeline = *folder->pipeline;
 
-    if (onnxfuse_job_data_files(&job, note_data_file, &search, &error) && search.ok) {
-        problem_set_core(problem, &error);
-        problem_prefix(problem, path);
+    pipeline.progress = progress_part(&pipeline.progress, 0, 0);
+    if (!program_read(&pipeline, folder->input, &folder->contents.models, &folder->program,
+                      folder->problem))
         return false;
-    }
-    return search.ok;
+    bool ok =
+        (folder->options = calloc(folder->contents.models.count, sizeof *folder->options)) != NULL;
+    for (size_t i = 0; ok && i < folder->contents.models.count; i++)
+        ok = (folder->options[i] = program_options_for(&folder->program, i, pipeline.options)) !=
+             NULL;
+    return ok || FAIL_MEMORY(folder->problem);
 }
 
-static bool add_model(Folder *folder, const FileEntry *file)
+/* A plan has the bits already. */
+static bool settle_bits(Folder *folder)
 {
-    size_t first = folder->data.count;
-    uint64_t size = file->size;
-
-    if (!folder_add_data_files(folder->pipeline->settings, &folder->pipeline->progress,
-                               folder->input, file->path, &folder->data, folder->problem))
-        return false;
-    for (size_t i = first; i < folder->data.count; i++) {
-        const FileEntry *data = file_list_find(&folder->files, folder->data.entries[i].path);
-        size += data ? data->size : 0;
-    }
-    return file_list_add(&folder->models, file->path, size) || FAIL_MEMORY(folder->problem);
-}
-
-static bool fail_without_model(const Folder *folder)
-{
-    static const char *const checkpoints[] = {".safetensors", ".pt", ".pth", ".pkl", "_model.bin"};
-    const FileList *files = &folder->files;
-
-    for (size_t i = 0; i < files->count; i++)
-        for (size_t kind = 0; kind < COUNT(checkpoints); kind++)
-            if (text_ends_with_any_case(files->entries[i].path, checkpoints[kind]))
-                return FAIL(folder->problem, PROBLEM_NO_MODEL,
-                            "there is no ONNX model, but a PyTorch or safetensors checkpoint "
-                            "('%s'); export it to ONNX first",
-                            files->entries[i].path);
-    return FAIL(folder->problem, PROBLEM_NO_MODEL,
-                "there is no ONNX model among the %zu files; include the .onnx file", files->count);
-}
-
-static bool is_limit(ProblemCode code)
-{
-    return code == PROBLEM_MODEL_LIMIT || code == PROBLEM_MEMORY_LIMIT ||
-           code == PROBLEM_TIME_LIMIT || code == PROBLEM_CANCELLED;
-}
-
-/* The models are the files named *.onnx or, where none is, the files that read as one. */
-static bool find_models(Folder *folder)
-{
-    const FileList *files = &folder->files;
-    bool named = false;
-
-    for (size_t i = 0; i < files->count; i++)
-        named |= folder_is_model_name(files->entries[i].path);
-    for (size_t i = 0; i < files->count; i++) {
-        if (named && !folder_is_model_name(files->entries[i].path))
-            continue;
-        if (!progress_report(&folder->pipeline->progress, "load", 0, folder->problem))
+    if (folder->contents.models.count == 1 || folder->pipeline->plans ||
+        !options_have(folder->pipeline->options, "precision", "int4"))
+        return true;
+    for (size_t i = 0; i < folder->contents.models.count; i++) {
+        Pipeline pipeline = pipeline_of(folder, i);
+        if (!bits_add_model(&folder->bits, &pipeline, i, original_of(folder, i).text,
+                            folder->problem)) {
+            problem_prefix(folder->problem, pipeline.path);
             return false;
-        if (!add_model(folder, &files->entries[i]) && (named || is_limit(folder->problem->code)))
-            return false;
+        }
     }
-    file_list_sort(&folder->data);
-    return folder->models.count > 0 || fail_without_model(folder);
+    bits_settle(&folder->bits);
+    for (size_t i = 0; i < folder->contents.models.count; i++)
+        if (!bits_add_options(&folder->bits, i, folder->options[i], folder->problem))
+            return false;
+    return true;
 }
 
-static bool is_companion(const Folder *folder, const FileEntry *file)
+static bool arrange_storage(Folder *folder)
 {
-    return !file_list_find(&folder->models, file->path) &&
-           !file_list_find(&folder->data, file->path);
+    OnnxfuseOptions *options = parse_options(folder, 0);
+    bool ok = options &&
+              storage_arrange(&folder->contents.storage, &folder->contents.models, folder->output,
+                              option_is(options, "storage", "shared"), folder->problem);
+
+    onnxfuse_options_free(options);
+    return ok;
+}
+
+static uint64_t size_of_file(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
 /* The core bounds each result by its own input. Many models over one data file multiply that. */
-static bool count_output(Folder *folder, const char *output, const DataNames *names)
+static bool count_output(Folder *folder, const char *output, const Pipeline *pipeline)
 {
     const uint64_t slack = (uint64_t)256 << 20, factor = 4;
-    struct stat status;
+    const DataNames *names = &pipeline->data_names;
 
-    folder->written += stat(output, &status) == 0 ? (uint64_t)status.st_size : 0;
-    folder->written += stat(PATH("%s.data", output), &status) == 0 ? (uint64_t)status.st_size : 0;
-    for (size_t i = 0; i < names->count; i++)
-        if (stat(PATH("%s%s", path_folder(output).text, names->at[i]), &status) == 0)
-            folder->written += (uint64_t)status.st_size;
-    return folder->written <= folder->pipeline->settings->max_unpacked ||
-           folder->written <= slack ||
-           (folder->written - slack) / factor <= folder->files.total_size ||
+    folder->written += size_of_file(output);
+    if (!pipeline->shared && !names->count)
+        folder->written += size_of_file(PATH("%s.data", output));
+    for (size_t i = 0; !pipeline->shared && i < names->count; i++)
+        folder->written += size_of_file(PATH("%s%s", path_folder(output).text, names->at[i]));
+
+    uint64_t written = folder->written + storage_bytes(&folder->contents.storage);
+    return written <= pipeline->settings->max_unpacked || written <= slack ||
+           (written - slack) / factor <= folder->contents.files.total_size ||
            FAIL(
                folder->problem, PROBLEM_UNPACK_LIMIT,
                "the results come to %s, from files of %s; send fewer models, or raise max_unpacked",
-               text_size(folder->written).text, text_size(folder->files.total_size).text);
+               text_size(written).text, text_size(folder->contents.files.total_size).text);
 }
 
-static bool optimize_model(Folder *folder, const FileEntry *model, JobResult *result)
+static bool copy_sharing(const Pipeline *pipeline, const char *from, const char *to,
+                         Problem *problem)
 {
-    Path output = path_format("%s/%s", folder->output, model->path);
-    Pipeline pipeline = *folder->pipeline;
-    double from = progress_fraction(folder->done, folder->total);
-    json_auto_t *options = links_options_for(
-        &folder->links, (size_t)(model - folder->models.entries), pipeline.options);
+    Progress progress = progress_part(&pipeline->progress, 1, 1);
+    ProgressRelay relay = {.progress = &progress};
+    OnnxfuseJob job = pipeline_job(pipeline, from, &relay);
+    OnnxfuseError error;
 
-    pipeline.options = options;
-    pipeline.path = model->path;
-    pipeline.data_names = data_names_to_keep(model->path, &folder->data);
-    folder->done += model->size;
-    pipeline.progress =
-        progress_part(&pipeline.progress, from, progress_fraction(folder->done, folder->total));
-    if (!files_make_parents(output.text))
-        return FAIL_ERRNO(folder->problem, "cannot create the folder of '%s'", model->path);
+    job.output = to;
+    job.data_files = pipeline->data_names.at;
+    job.n_data_files = pipeline->data_names.count;
+    return onnxfuse_copy_sharing(&job, pipeline->shared, &error) == ONNXFUSE_OK ||
+           pipeline_job_failed(&relay, &error, problem);
+}
+
+/* Nothing leaves a shared file again, so drafts have files of their own until one has passed. */
+static bool verify_then_share(const Pipeline *pipeline, const char *input, const char *output,
+                              JobResult *result, Problem *problem)
+{
+    Pipeline alone = *pipeline;
+    Path scratch;
+
+    alone.shared = NULL;
+    alone.data_names.count = 0;
+    if (!files_make_scratch(path_folder(output).text, &scratch))
+        return FAIL_ERRNO(problem, "cannot write '%s'", output);
+    Path passed = path_format("%s/%s", scratch.text, path_name(output));
+    bool ok = sequence_run(&alone, input, passed.text, result, problem) &&
+              copy_sharing(pipeline, passed.text, output, problem);
+    files_remove_tree(scratch.text);
+    return ok;
+}
+
+/* The next `size` bytes' part of the progress bar. */
+static Progress advance(Folder *folder, uint64_t size)
+{
+    double from = progress_fraction(folder->done, folder->total);
+
+    folder->done += size;
+    return progress_part(&folder->pipeline->progress, from,
+                         progress_fraction(folder->done, folder->total));
+}
+
+static bool optimize_model(Folder *folder, size_t model, JobResult *result)
+{
+    const char *path = folder->contents.models.entries[model].path;
+    Path output = path_format("%s/%s", folder->output, path);
+    Pipeline pipeline = pipeline_of(folder, model);
+    Store *store = folder->contents.storage.placements[model].store;
+
+    pipeline.progress = advance(folder, folder->contents.models.entries[model].size);
+    pipeline.data_names = storage_names(&folder->contents.storage, model);
+    pipeline.shared = store ? &store->data : NULL;
+    if (!files_make_parents(output.text) || (store && !files_make_parents(store->paths[0])))
+        return FAIL_ERRNO(folder->problem, "cannot create the folder of '%s'", path);
 
     Problem problem;
-    bool ok = sequence_run(&pipeline, PATH("%s/%s", folder->input, model->path), output.text,
-                           result, &problem);
+    bool ok = (store && pipeline_verifies(&pipeline) ? verify_then_share : sequence_run)(
+        &pipeline, original_of(folder, model).text, output.text, result, &problem);
     if (!ok && (!folder->refused || !pipeline_refused(&problem))) {
         *folder->problem = problem;
-        problem_prefix(folder->problem, model->path);
+        problem_prefix(folder->problem, path);
     }
     if (!ok && !pipeline_refused(&problem))
         return false;
     folder->refused |= !ok;
-    return count_output(folder, output.text, &pipeline.data_names);
+    storage_limit_permissions(&folder->contents.storage, model, folder->input);
+    return count_output(folder, output.text, &pipeline);
+}
+
+static uint64_t share_of_chains(const Folder *folder)
+{
+    bool runs = folder->program.n_links && pipeline_verifies(folder->pipeline);
+
+    return runs ? folder->contents.models.total_size / MODELS_PER_CHAIN + 1 : 0;
+}
+
+static bool run_chains(Folder *folder, OnnxfuseOptions **options, JobResult *result)
+{
+    Pipeline pipeline = *folder->pipeline;
+
+    for (size_t i = 0; i < folder->contents.models.count; i++)
+        if (!(options[i] = parse_options(folder, i)))
+            return false;
+    pipeline.progress = advance(folder, share_of_chains(folder));
+    return chains_verify(
+        &(ChainsRequest){&pipeline, &folder->program, options, folder->input, folder->output},
+        result, folder->problem);
+}
+
+static bool verify_chains(Folder *folder, JobResult *result)
+{
+    if (!share_of_chains(folder))
+        return true;
+
+    OnnxfuseOptions **options = calloc(folder->contents.models.count, sizeof *options);
+    bool ok = options ? run_chains(folder, options, result) : FAIL_MEMORY(folder->problem);
+    for (size_t i = 0; options && i < folder->contents.models.count; i++)
+        onnxfuse_options_free(options[i]);
+    free(options);
+    return ok;
 }
 
 static bool copy_content(Folder *folder, const char *path, int from, int to)
@@ -222,20 +272,36 @@ static bool copy_companion(Folder *folder, const char *path)
 
 static bool write_results(Folder *folder, JobResult *result)
 {
-    const FileList *files = &folder->files;
+    const FileList *files = &folder->contents.files;
 
-    folder->total = folder->models.total_size;
+    result->links = links_to_json(&folder->program);
+    result->chains = json_array();
+    folder->total = folder->contents.models.total_size + share_of_chains(folder);
     for (size_t i = 0; i < files->count; i++)
-        folder->total += is_companion(folder, &files->entries[i]) ? files->entries[i].size : 0;
+        folder->total += contents_is_companion(&folder->contents, &files->entries[i])
+                             ? files->entries[i].size
+                             : 0;
 
-    for (size_t i = 0; i < folder->models.count; i++)
-        if (!optimize_model(folder, &folder->models.entries[i], result))
+    for (size_t i = 0; i < folder->contents.models.count; i++)
+        if (!optimize_model(folder, i, result))
             return false;
-    for (size_t i = 0; !folder->refused && i < files->count; i++)
-        if (is_companion(folder, &files->entries[i]) &&
+    if (folder->refused || !verify_chains(folder, result))
+        return false;
+    for (size_t i = 0; i < files->count; i++)
+        if (contents_is_companion(&folder->contents, &files->entries[i]) &&
             !copy_companion(folder, files->entries[i].path))
             return false;
-    return !folder->refused;
+    return true;
+}
+
+static void free_folder(Folder *folder)
+{
+    for (size_t i = 0; folder->options && i < folder->contents.models.count; i++)
+        json_decref(folder->options[i]);
+    free(folder->options);
+    program_free(&folder->program);
+    bits_free(&folder->bits);
+    contents_free(&folder->contents);
 }
 
 bool folder_optimize(const Pipeline *pipeline, const char *input, const char *output,
@@ -243,12 +309,8 @@ bool folder_optimize(const Pipeline *pipeline, const char *input, const char *ou
 {
     Folder folder = {.pipeline = pipeline, .input = input, .output = output, .problem = problem};
 
-    bool ok = files_list(input, &folder.files, problem) && find_models(&folder) &&
-              links_find(pipeline, input, &folder.models, &folder.links, problem) &&
-              write_results(&folder, result);
-    links_free(&folder.links);
-    file_list_free(&folder.files);
-    file_list_free(&folder.models);
-    file_list_free(&folder.data);
+    bool ok = contents_read(pipeline, input, &folder.contents, problem) && link_models(&folder) &&
+              settle_bits(&folder) && arrange_storage(&folder) && write_results(&folder, result);
+    free_folder(&folder);
     return ok;
 }

@@ -50,12 +50,15 @@ static void count_verdicts(const JobResult *result, char *line, size_t size)
 static void summarize_verification(JobResult *result)
 {
     static const char heading[] = "; verification:";
-    char models[512] = "";
+    char models[512] = "", chain[32] = "";
 
+    if (json_array_size(result->chains))
+        text_append(chain, sizeof chain, "; run together: %s", verdict_name(result->chain_verdict));
     list_verdicts(result, models, sizeof models);
-    if (strlen(result->summary) + sizeof heading + strlen(models) >= sizeof result->summary)
+    if (strlen(result->summary) + sizeof heading + strlen(models) + strlen(chain) >=
+        sizeof result->summary)
         count_verdicts(result, models, sizeof models);
-    text_append(result->summary, sizeof result->summary, "%s %s", heading, models);
+    text_append(result->summary, sizeof result->summary, "%s %s%s", heading, models, chain);
 }
 
 static void summarize_folder(JobResult *result)
@@ -82,7 +85,8 @@ static json_t *folder_report(const JobResult *result)
             json_array_append(entries, entry) != 0)
             return NULL;
     }
-    return json_pack("{si sO}", "schema", 1, "models", entries);
+    return json_pack("{si sO sO sO}", "schema", 1, "models", entries, "links", result->links,
+                     "chains", result->chains);
 }
 
 bool result_finish(JobResult *result, Problem *problem)
@@ -117,6 +121,8 @@ void result_free(JobResult *result)
         onnxfuse_outcome_free(&result->models[i].outcome);
     }
     free(result->models);
+    json_decref(result->links);
+    json_decref(result->chains);
     free(result->report);
     *result = (JobResult){0};
 }

@@ -5,11 +5,14 @@
 #include "api/outcome.h"
 #include "probing.h"
 #include "request/plan.h"
+#include "request/shared_data.h"
 
 /* As onnxfuse_optimize, for a caller that itself sees to `plan` and to the options that run the
- * model. `plan` stands in for the choices that the options spell. On failure `outcome` is empty. */
+ * model. `plan` stands in for the choices that the options spell. `shared` is NULL, or takes the
+ * weights. On failure `outcome` is empty. */
 OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, const Plan *plan,
-                                         OnnxfuseOutcome *outcome, OnnxfuseError *error);
+                                         SharedData *shared, OnnxfuseOutcome *outcome,
+                                         OnnxfuseError *error);
 
 /* The choices that the options spell. */
 const Plan *onnxfuse_options_plan(const OnnxfuseOptions *options);
@@ -32,23 +35,5 @@ void plan_file_free(PlanFile *file);
  * file has no plan for this model, or if the job's options contradict that. */
 OnnxfuseOptions *plan_file_follow(const PlanFile *file, const OnnxfuseJob *job,
                                   OnnxfuseError *error);
-
-#define ONNXFUSE_PORT_RANK 10
-
-/* An input or an output of a model. */
-typedef struct {
-    const char *name;
-    bool is_output;
-    bool holds_floats;
-    int rank; /* -1 if it is unknown */
-    /* A size that is not fixed is negative, and the same number wherever the model has it. */
-    int64_t dims[ONNXFUSE_PORT_RANK];
-} OnnxfusePort;
-
-typedef void (*OnnxfuseVisitPort)(void *context, const OnnxfusePort *port);
-
-/* The sizes are those that the graph demands, which are often more than it declares. */
-OnnxfuseStatus onnxfuse_ports(const OnnxfuseJob *job, OnnxfuseVisitPort visit, void *context,
-                              OnnxfuseError *error);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "api/deployment.h"
 #include "api/internal.h"
+#include "api/program.h"
 #include "api/report.h"
 #include "base/text.h"
 #include "io/io.h"
@@ -79,10 +80,34 @@ static void rewrite(Model *model, Report *report)
     report->min_runtime = deployment_finish(model, options, &target);
 }
 
+typedef struct {
+    OnnxfuseVisitMatrix visit;
+    void *context;
+} MatrixListing;
+
+static void list_matrices(Job *job, void *context)
+{
+    const MatrixListing *listing = context;
+    Report report = {.options = job->request.options};
+    rewrite(model_load(job, job->request.input), &report);
+    for (size_t i = 0; i < report.outcome.matrices.count; i++) {
+        const ListedMatrix *matrix = report.outcome.matrices.at[i];
+        listing->visit(listing->context, &(OnnxfuseMatrix){matrix->name, matrix->bits,
+                                                           tensor_sample(matrix->tensor)});
+    }
+}
+
+OnnxfuseStatus onnxfuse_matrices(const OnnxfuseJob *job, OnnxfuseVisitMatrix visit, void *context,
+                                 OnnxfuseError *error)
+{
+    return job_run(job, error, list_matrices, &(MatrixListing){visit, context});
+}
+
 /* Where a job leaves what it did. */
 typedef struct {
     OnnxfuseOutcome *outcome;
     char **report_text; /* optional */
+    SharedData *shared; /* likewise */
 } Destination;
 
 static void run(Job *job, void *context)
@@ -100,7 +125,7 @@ static void run(Job *job, void *context)
     rewrite(model, &report);
     report.optimize_seconds = job_seconds(job) - report.load_seconds;
 
-    Written written = model_write(model, job->request.output);
+    Written written = model_write_sharing(model, job->request.output, destination->shared);
     report.after = census_take(model, written.bytes);
     report.write_seconds = job_seconds(job) - report.load_seconds - report.optimize_seconds;
 
@@ -112,7 +137,8 @@ static void run(Job *job, void *context)
 }
 
 OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, const Plan *plan,
-                                         OnnxfuseOutcome *outcome, OnnxfuseError *error)
+                                         SharedData *shared, OnnxfuseOutcome *outcome,
+                                         OnnxfuseError *error)
 {
     OnnxfuseOptions options = *job->options;
     OnnxfuseJob planned = *job;
@@ -120,7 +146,7 @@ OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, const Plan *pla
     planned.options = &options;
     *outcome = (OnnxfuseOutcome){0};
     if (onnxfuse_options_check(&options, error) != ONNXFUSE_OK ||
-        job_run(&planned, error, run, &(Destination){.outcome = outcome}) != ONNXFUSE_OK)
+        job_run(&planned, error, run, &(Destination){outcome, .shared = shared}) != ONNXFUSE_OK)
         onnxfuse_outcome_free(outcome);
     return error->status;
 }
@@ -131,7 +157,7 @@ static OnnxfuseStatus optimize_to_text(OnnxfuseJob job, const OnnxfuseOptions *o
     OnnxfuseOutcome outcome = {0};
     char *text = NULL;
     job.options = options;
-    if (job_run(&job, error, run, &(Destination){&outcome, &text}) == ONNXFUSE_OK) {
+    if (job_run(&job, error, run, &(Destination){&outcome, &text, NULL}) == ONNXFUSE_OK) {
         *result = (OnnxfuseResult){text, .external_data = outcome.external_data};
         memcpy(result->summary, outcome.summary, sizeof result->summary);
     } else {

@@ -2,6 +2,7 @@
 #ifndef PIPELINE_RUNNER_CHECK_H
 #define PIPELINE_RUNNER_CHECK_H
 
+#include "pipeline/runner/chain.h"
 #include "pipeline/runner/child.h"
 #include "pipeline/runner/findings.h"
 #include "pipeline/settings.h"
@@ -26,6 +27,7 @@ void baseline_free(Baseline *baseline);
 typedef struct {
     Baseline *baseline;
     const char *result;
+    const Chain *chain;      /* where set, it is run in place of the original and the result */
     const char *min_runtime; /* the result's; NULL or "" where that is unknown */
     const OnnxfuseOptions *options;
     bool timed;
@@ -37,6 +39,12 @@ typedef struct {
  * means that the job itself must end. */
 Findings *check_run(const Check *check, Task task, const char *first, const char *second,
                     Problem *problem);
+
+/* chain.c: the same for the check's chain. TASK_NOISE runs nudged copies as its results. */
+Findings *check_run_chain(const Check *check, Task task, Problem *problem);
+
+/* Sets `stands_in` of the check's baseline. False only where the job itself must end. */
+bool check_find_provider(const Check *check, Problem *problem);
 
 /* A job of the core under the check's limits, with no options. */
 OnnxfuseJob check_job(const Check *check, const char *input, const char *output);
