@@ -186,11 +186,11 @@ static void count_work_after(const Model *model, const Target *target, WorkDone 
     work->after = after.all;
 }
 
-static void run_branches(Driver *driver)
+static void run_once(Driver *driver, Stage stage)
 {
     uint64_t own_sweep = driver->staging.sweep + 1;
-    bool changed = sweep(driver, STAGE_BRANCHES);
-    if (has_work(driver, STAGE_BRANCHES))
+    bool changed = sweep(driver, stage);
+    if (has_work(driver, stage))
         outcome_gather_declines(driver->staging.outcome, driver->model, driver->rule_set->target,
                                 own_sweep);
     if (changed)
@@ -224,7 +224,8 @@ Outcome rewrite_model(Model *model, const RuleSet *rule_set)
                    MAX_ROUNDS);
     outcome_gather_declines(&outcome, model, rule_set->target, driver->staging.round);
     count_work_after(model, rule_set->target, &outcome.work);
-    run_branches(driver);
+    for (Stage stage = STAGE_BRANCHES; stage < STAGE_COUNT; stage++)
+        run_once(driver, stage);
     groups_list(&driver->staging, model, rule_set->target, driver->staging.round);
     driver->staging.outcome = NULL;
     return outcome;

@@ -8,6 +8,7 @@ const Provider providers[PROVIDER_COUNT] = {
                                    "the model would only get slower; use precision=int8",
         .max_heads = INT32_MAX,
         .widens_blocks = true,
+        .slows_scaled_query = true,
         .tiles_need_keys_until = RELEASE(1, 30, 0),
     },
     {
