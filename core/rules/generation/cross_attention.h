@@ -5,6 +5,11 @@
 
 #include "rewrite/rule.h"
 
+/* The cache's first axis under beams=shared. A first step's stand-in for the cache need not have as
+ * many rows as the cache that it makes. */
+#define STORED_ROWS "past_sources"
+#define MADE_ROWS "sources"
+
 enum { CACHE_KEYS, CACHE_VALUES, N_CACHES };
 
 typedef struct {

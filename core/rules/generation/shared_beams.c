@@ -4,10 +4,6 @@
 #include "rules/generation/cross_attention.h"
 #include "rules/rules.h"
 
-/* A first step's stand-in for the cache need not have as many rows as the cache that it makes. */
-#define STORED_ROWS "past_sources"
-#define MADE_ROWS "sources"
-
 typedef struct {
     bool is_made;
     size_t n_projecting, n_reading; /* sites */
@@ -161,14 +157,15 @@ static void fold_attention(Match *m, Node *node, const Folding *folding, Value *
     static const int swapped[] = {0, 2, 1, 3};
     Value *padding = input_of(node, MHA_PADDING), *bias = input_of(node, MHA_SCORE_BIAS);
     if (padding)
-        padding = fold_mask(m, folding, emit_on_axes(m, OP_Unsqueeze, padding, 1U << 1, (Attr){0}), 3);
+        padding =
+            fold_mask(m, folding, emit_on_axes(m, OP_Unsqueeze, padding, 1U << 1, (Attr){0}), 3);
     if (bias)
         bias = emit_transpose(m, fold_mask(m, folding, emit_transpose(m, bias, 4, swapped), 4), 4,
                               swapped);
     Value *query = emit_regrouped(m, input_of(node, MHA_QUERY), folding->folded, 3);
-    Value *result =
-        emit_like(m, OP_MultiHeadAttention, node,
-                  IN(query, caches[CACHE_KEYS], caches[CACHE_VALUES], NULL, padding, bias), NO_ATTRS);
+    Value *result = emit_like(
+        m, OP_MultiHeadAttention, node,
+        IN(query, caches[CACHE_KEYS], caches[CACHE_VALUES], NULL, padding, bias), NO_ATTRS);
     claim(m, node);
     replace(m, node->outputs[0], emit_regrouped(m, fused_as(m, result), folding->given, 3));
 }

@@ -1,0 +1,58 @@
+#include "api/generator.h"
+
+#include "api/deployment.h"
+#include "generator/generator.h"
+#include "io/io.h"
+#include "request/options.h"
+#include "target/stamp.h"
+#include "target/zero_points.h"
+
+typedef struct {
+    const GeneratorRequest *request;
+    OnnxfuseVisitGenerator visit;
+    void *context;
+    SharedData *shared;
+} Order;
+
+static void read_generator(Job *job, void *context)
+{
+    const Order *order = context;
+    order->visit(order->context, generator_read(job, order->request));
+}
+
+OnnxfuseStatus onnxfuse_read_generator(const OnnxfuseJob *job, const GeneratorRequest *request,
+                                       OnnxfuseVisitGenerator visit, void *context,
+                                       OnnxfuseError *error)
+{
+    return job_run(job, error, read_generator, &(Order){request, visit, context, NULL});
+}
+
+static void write_generator(Job *job, void *context)
+{
+    const Order *order = context;
+    const OnnxfuseOptions *options = job->request.options;
+    const Generator *generator = generator_read(job, order->request);
+    Model *parts[PART_COUNT];
+    parts_load_results(job, order->request, generator, parts);
+
+    Target target = deployment_prepare(parts[PART_LATER], options);
+    part_share_beams(parts[PART_LATER], target, &options->plan);
+    Release release = OLDEST_RELEASE;
+    for (Part part = 0; part < PART_COUNT; part++) {
+        Release needed = parts[part] ? min_runtime_of(parts[part], target.runtime) : release;
+        release = MAX(release, needed);
+    }
+
+    Model *model = generator_build(generator, parts);
+    zero_points_localize(model);
+    model_export(model);
+    stamp_min_runtime(model, release);
+    Written written = model_write_sharing(model, job->request.output, order->shared);
+    model_publish(&written);
+}
+
+OnnxfuseStatus onnxfuse_write_generator(const OnnxfuseJob *job, const GeneratorRequest *request,
+                                        SharedData *shared, OnnxfuseError *error)
+{
+    return job_run(job, error, write_generator, &(Order){request, .shared = shared});
+}

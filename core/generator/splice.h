@@ -1,0 +1,22 @@
+/* Copies a model's nodes into a graph of another. Weights stay where they are on disk. */
+#ifndef GENERATOR_SPLICE_H
+#define GENERATOR_SPLICE_H
+
+#include "ir/graph.h"
+
+typedef struct {
+    const Model *part;
+    Graph *graph; /* at whose end the copies go */
+    Map *weights; /* for all splices into one model: a sample to the weight that it has */
+    Map copies;   /* a value of the part to what stands for it */
+} Splice;
+
+void splice_bind(Splice *splice, const Value *input, Value *given);
+
+/* After each input without a default is bound. */
+void splice_nodes(Splice *splice);
+
+/* What stands for a value of the part. */
+Value *splice_value(Splice *splice, const Value *value);
+
+#endif
