@@ -3,6 +3,7 @@
 #include "pipeline/bits.h"
 #include "pipeline/chains.h"
 #include "pipeline/contents.h"
+#include "pipeline/generation.h"
 #include "pipeline/links.h"
 #include "pipeline/options.h"
 #include "pipeline/sequence.h"
@@ -25,6 +26,7 @@ typedef struct {
     Contents contents;
     Program program;
     Bits bits;
+    Generation generation;
     json_t **options;     /* of each model */
     uint64_t done, total; /* bytes, for progress */
     uint64_t written;     /* but for the shared data files */
@@ -240,6 +242,20 @@ static bool verify_chains(Folder *folder, JobResult *result)
     return ok;
 }
 
+static bool add_search(Folder *folder, JobResult *result)
+{
+    const Generation *generation = &folder->generation;
+
+    if (!generation->is_wanted)
+        return generation_suggest(&folder->program, &folder->contents, result, folder->problem);
+
+    Pipeline pipeline = pipeline_of(folder, generation->models[PART_LATER]);
+    OnnxfuseOptions *options = parse_options(folder, generation->models[PART_LATER]);
+    bool ok = options && generation_finish(&pipeline, generation, options, result, folder->problem);
+    onnxfuse_options_free(options);
+    return ok;
+}
+
 static bool copy_content(Folder *folder, const char *path, int from, int to)
 {
     for (ssize_t copied; (copied = sendfile(to, from, NULL, COPY_STEP)) != 0;) {
@@ -285,7 +301,7 @@ static bool write_results(Folder *folder, JobResult *result)
     for (size_t i = 0; i < folder->contents.models.count; i++)
         if (!optimize_model(folder, i, result))
             return false;
-    if (folder->refused || !verify_chains(folder, result))
+    if (folder->refused || !verify_chains(folder, result) || !add_search(folder, result))
         return false;
     for (size_t i = 0; i < files->count; i++)
         if (contents_is_companion(&folder->contents, &files->entries[i]) &&
@@ -300,6 +316,7 @@ static void free_folder(Folder *folder)
         json_decref(folder->options[i]);
     free(folder->options);
     program_free(&folder->program);
+    generation_free(&folder->generation);
     bits_free(&folder->bits);
     contents_free(&folder->contents);
 }
@@ -310,6 +327,8 @@ bool folder_optimize(const Pipeline *pipeline, const char *input, const char *ou
     Folder folder = {.pipeline = pipeline, .input = input, .output = output, .problem = problem};
 
     bool ok = contents_read(pipeline, input, &folder.contents, problem) && link_models(&folder) &&
+              generation_prepare(pipeline, &folder.contents, input, output, &folder.generation,
+                                 problem) &&
               settle_bits(&folder) && arrange_storage(&folder) && write_results(&folder, result);
     free_folder(&folder);
     return ok;

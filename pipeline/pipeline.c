@@ -72,9 +72,12 @@ bool pipeline_run(const Pipeline *pipeline, const char *input, const char *outpu
     struct stat status;
 
     *result = (JobResult){0};
-    bool ok = stat(input, &status) == 0 && S_ISDIR(status.st_mode)
-                  ? folder_optimize(pipeline, input, output, result, problem)
-                  : sequence_run(pipeline, input, output, result, problem);
+    bool is_folder = stat(input, &status) == 0 && S_ISDIR(status.st_mode);
+    if (!is_folder && options_have(pipeline->options, "search", "on"))
+        return FAIL(problem, PROBLEM_INVALID_OPTION,
+                    "search=on needs the model's whole folder, with its generation_config.json");
+    bool ok = is_folder ? folder_optimize(pipeline, input, output, result, problem)
+                        : sequence_run(pipeline, input, output, result, problem);
     if (!ok && !pipeline_refused(problem))
         return false;
     if (!result_finish(result, problem))

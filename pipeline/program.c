@@ -133,20 +133,27 @@ static bool check_named_outputs(const Program *program, const json_t *options, P
     return true;
 }
 
-bool program_read(const Pipeline *pipeline, const char *folder, const FileList *models,
+bool program_link(const Pipeline *pipeline, const char *folder, const FileList *models,
                   Program *program, Problem *problem)
 {
     Listing listing = {program, 0, problem, .ok = true};
 
     *program = (Program){.models = models};
-    if (models->count < 2)
-        return true;
     if (!(program->ports = malloc(MAX_PORTS * sizeof *program->ports)))
         return FAIL_MEMORY(problem);
     for (; listing.model < models->count; listing.model++)
         if (!list_ports(pipeline, folder, &listing))
             return false;
-    return links_find(program, &pipeline->progress, problem) &&
+    return links_find(program, &pipeline->progress, problem);
+}
+
+bool program_read(const Pipeline *pipeline, const char *folder, const FileList *models,
+                  Program *program, Problem *problem)
+{
+    *program = (Program){.models = models};
+    if (models->count < 2)
+        return true;
+    return program_link(pipeline, folder, models, program, problem) &&
            mark_read_outputs(program, &pipeline->progress, problem) &&
            check_named_outputs(program, pipeline->options, problem);
 }

@@ -33,6 +33,10 @@ typedef struct {
 bool program_read(const Pipeline *pipeline, const char *folder, const FileList *models,
                   Program *program, Problem *problem);
 
+/* The ports and the links alone, also of one model. */
+bool program_link(const Pipeline *pipeline, const char *folder, const FileList *models,
+                  Program *program, Problem *problem);
+
 /* The folder's options as they apply to one model: what is read of it is kept, and whole. */
 json_t *program_options_for(const Program *program, size_t model, const json_t *options);
 

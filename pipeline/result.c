@@ -1,5 +1,7 @@
 #include "pipeline/result.h"
 
+#include "support/files.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -89,6 +91,20 @@ static json_t *folder_report(const JobResult *result)
                      "chains", result->chains);
 }
 
+/* Its clause displaces the end of a summary that is too long. */
+static bool add_search(JobResult *result, json_t *report)
+{
+    bool verified = json_object_get(result->search, "verification");
+    Path clause =
+        path_format("; search.onnx %s", verified ? verdict_name(result->search_verdict) : "added");
+
+    if (!result->search)
+        return true;
+    result->summary[sizeof result->summary - 1 - strlen(clause.text)] = '\0';
+    text_append(result->summary, sizeof result->summary, "%s", clause.text);
+    return json_object_set(report, "search", result->search) == 0;
+}
+
 bool result_finish(JobResult *result, Problem *problem)
 {
     if (!result->n_models)
@@ -100,7 +116,8 @@ bool result_finish(JobResult *result, Problem *problem)
         summarize_folder(result);
     else
         text_copy(result->summary, sizeof result->summary, first->summary);
-    result->report = report ? text_from_json(report, JSON_INDENT(2)) : NULL;
+    result->report =
+        report && add_search(result, report) ? text_from_json(report, JSON_INDENT(2)) : NULL;
     return result->report || FAIL_MEMORY(problem);
 }
 
@@ -123,6 +140,7 @@ void result_free(JobResult *result)
     free(result->models);
     json_decref(result->links);
     json_decref(result->chains);
+    json_decref(result->search);
     free(result->report);
     *result = (JobResult){0};
 }

@@ -20,6 +20,8 @@ typedef struct {
     size_t n_models;
     json_t *links, *chains; /* of a folder, as its report has them */
     Verdict chain_verdict;  /* the worst among the chains */
+    json_t *search;         /* the report on search.onnx, or NULL */
+    Verdict search_verdict; /* if that has a verification */
     char *report; /* JSON text, or NULL. With several models: {"schema": 1, "models": [...], ...} */
     char summary[256];
 } JobResult;

@@ -200,6 +200,9 @@ OnnxfuseStatus onnxfuse_optimize(const OnnxfuseJob *job, OnnxfuseResult *result,
     static const OnnxfuseOptions defaults;
     const OnnxfuseOptions *options = job->options ? job->options : &defaults;
     *result = (OnnxfuseResult){0};
+    if (option_is_set(options, OPTION_SEARCH))
+        return error_set(error, ONNXFUSE_INVALID_OPTION,
+                         "search=on needs a folder, which only the onnxfuse program takes");
     if (refuse_to_run_model(options, error) != ONNXFUSE_OK ||
         onnxfuse_options_check(options, error) != ONNXFUSE_OK)
         return error->status;

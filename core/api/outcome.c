@@ -22,14 +22,22 @@ static _Noreturn void fail_memory(Job *job)
     job_fail(job, ONNXFUSE_MEMORY_LIMIT, "the machine is out of memory");
 }
 
-static void *allocate(const Copier *copier, size_t size)
+static void *add_piece(OnnxfuseOutcome *outcome, size_t size)
 {
     OutcomePiece *piece = calloc(1, sizeof *piece + size);
     if (!piece)
-        fail_memory(copier->job);
-    piece->next = copier->outcome->pieces;
-    copier->outcome->pieces = piece;
+        return NULL;
+    piece->next = outcome->pieces;
+    outcome->pieces = piece;
     return piece->bytes;
+}
+
+static void *allocate(const Copier *copier, size_t size)
+{
+    void *memory = add_piece(copier->outcome, size);
+    if (!memory)
+        fail_memory(copier->job);
+    return memory;
 }
 
 static const char *copy_text(const Copier *copier, const char *text)
@@ -105,6 +113,20 @@ void report_to_outcome(const Report *report, OnnxfuseOutcome *outcome)
     outcome->report = report_json(report, &outcome->warnings);
     if (!outcome->report)
         fail_memory(job);
+}
+
+bool onnxfuse_outcome_add_hint(OnnxfuseOutcome *outcome, OptionHint hint)
+{
+    OptionHint *hints = add_piece(outcome, (outcome->n_hints + 1) * sizeof *hints);
+    if (!hints)
+        return false;
+    for (size_t i = 0; i < outcome->n_hints; i++)
+        hints[i] = outcome->hints[i];
+    hints[outcome->n_hints++] = hint;
+    outcome->hints = hints;
+    return json_array_append_new(
+               json_object_get(outcome->report, "hints"),
+               json_pack("{ss ss}", "option", hint.option, "detail", hint.detail)) == 0;
 }
 
 void onnxfuse_outcome_free(OnnxfuseOutcome *outcome)

@@ -1,5 +1,6 @@
 #include "pipeline/options.h"
 #include "pipeline/runner/confine.h"
+#include "pipeline/runner/generations.h"
 #include "pipeline/runner/outputs.h"
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/reply.h"
@@ -174,6 +175,8 @@ int child_main(void)
     open_runtime(&child);
     if (json_object_get(request, "members"))
         steps_run(request, &child.runtime, child.comparison.task, child.stands_in);
+    else if (json_object_get(request, "generator"))
+        generations_run(request, &child.runtime, &child.job, child.stands_in);
     else if (child.comparison.task != TASK_PROBE)
         measure(&child);
     _exit(EXIT_SUCCESS); /* sparing the runtime its slow teardown */
