@@ -1,0 +1,250 @@
+"""The option search=on. `make test-hub` compares the same settings with transformers' generate()."""
+
+import json
+import shutil
+
+import decoder_graphs
+import exports
+import numpy as np
+import onnx
+import oracle
+import pytest
+import runtime
+import verifying
+from builder import Graph, awkward_mask, below
+from onnx import helper, numpy_helper
+
+VOCABULARY, WIDTH, END, PAD = 64, 32, 2, 1
+FOLDERS = {
+    "separate": ["bart-encoder.t457-sdpa", "bart-decoder.t457-sdpa", "bart-past.t457-sdpa"],
+    "eager": ["bart-encoder.t433-eager", "bart-decoder.t433-eager", "bart-past.t433-eager"],
+    "llama": ["llama.t517-dynamo20"],
+    "gpt2": ["gpt2.t433-eager"],
+}
+PLAIN = {"eos_token_id": END, "pad_token_id": PAD}
+SUMMARY = PLAIN | {
+    "decoder_start_token_id": END,
+    "forced_bos_token_id": 0,
+    "forced_eos_token_id": END,
+    "no_repeat_ngram_size": 2,
+    "length_penalty": 2.0,
+    "early_stopping": True,
+}
+MANY_ENDS = {"eos_token_id": list(range(2, 14)), "pad_token_id": PAD}
+
+
+def add_encoder_caches(graph):
+    """A first step's fixture does not return them."""
+    graph.initializer.append(numpy_helper.from_array(np.int64([0, 0, 4, 8]), "heads"))
+    for i, name in enumerate(f"present.{layer}.encoder.{kind}" for layer in "01" for kind in ("key", "value")):
+        weights = np.random.default_rng(i).normal(0, 0.3, (WIDTH, WIDTH)).astype(np.float32)
+        graph.initializer.append(numpy_helper.from_array(weights, f"w{i}"))
+        graph.node.append(helper.make_node("MatMul", ["encoder_hidden_states", f"w{i}"], [f"merged{i}"]))
+        graph.node.append(helper.make_node("Reshape", [f"merged{i}", "heads"], [f"split{i}"]))
+        graph.node.append(helper.make_node("Transpose", [f"split{i}"], [name], perm=[0, 2, 1, 3]))
+        graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", 4, "enc_seq", 8]))
+
+
+def merged_folder():
+    """An encoder, and a decoder with both steps under an If."""
+    g, decoder = Graph(17), decoder_graphs.Decoder()
+    ids, mask = g.input("batch keys", np.int64, below(30)), g.input("batch keys", np.int64, awkward_mask)
+    encoder = g.case(g.Gather(g.weight(30, decoder_graphs.WIDTH), ids) * mask.cast(np.float32).unsqueeze(2)).model
+    graph = decoder.model.graph
+    for cache, output in zip([*decoder.own, *decoder.stored], graph.output[1:], strict=True):
+        graph.node.append(helper.make_node("Identity", [output.name], [f"present_{cache.name}"]))
+        graph.node.insert(0, helper.make_node("Identity", [f"past_{cache.name}"], [cache.name]))
+        output.name = f"present_{cache.name}"
+        next(value for value in graph.input if value.name == cache.name).name = f"past_{cache.name}"
+    return {"encoder": encoder, "merged": decoder.model}
+
+
+def with_logits(name):
+    """The fixtures end in hidden states. Their other inputs and outputs but the caches get names that say nothing."""
+    model = onnx.load(exports.load(name).model)
+    if "encoder." in name:
+        return model
+    graph = model.graph
+    head = np.random.default_rng(0).normal(0, 0.4, (WIDTH, VOCABULARY)).astype(np.float32)
+    graph.initializer.append(numpy_helper.from_array(head, "head"))
+    graph.node.append(helper.make_node("MatMul", [graph.output[0].name, "head"], ["result"]))
+    graph.output[0].CopyFrom(helper.make_tensor_value_info("result", onnx.TensorProto.FLOAT, [None, None, VOCABULARY]))
+    if "decoder." in name:
+        add_encoder_caches(graph)
+    for i, value in enumerate(graph.input):
+        if "past" not in value.name:
+            kind = value.type.tensor_type.elem_type
+            graph.node.insert(0, helper.make_node("Cast", [f"x{i}"], [value.name], to=kind))
+            value.name = f"x{i}"
+    return model
+
+
+def make_folder(tmp_path, kind, config):
+    folder = tmp_path / "in"
+    folder.mkdir()
+    models = merged_folder() if kind == "merged" else {name.split(".")[0]: with_logits(name) for name in FOLDERS[kind]}
+    for name, model in models.items():
+        onnx.save(model, folder / f"{name}.onnx")
+    (folder / "generation_config.json").write_text(json.dumps(config))
+    return folder
+
+
+def optimize(folder, *flags):
+    done = oracle.command("optimize", folder, "-o", folder.with_name("out"), "--report", "-", *flags)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def refusal(source, *flags):
+    done = oracle.command("optimize", source, "-o", source.with_name("out"), "--search", "on", *flags)
+    assert done.returncode == 1 and not source.with_name("out").exists()
+    return done.stderr
+
+
+def searcher(tmp_path, kind, config, *flags):
+    optimize(make_folder(tmp_path, kind, config), "--search", "on", *flags)
+    session = runtime.session(onnx.load(tmp_path / "out/search.onnx"), optimized=True)
+
+    def generate(prompt, beams=3, longest=12, shortest=0, **inputs):
+        limits = {"max_length": [longest], "min_length": [shortest], "num_beams": [beams], "decoder_input_ids": prompt}
+        (sequences,) = session.run(None, inputs | {name: np.int32(value) for name, value in limits.items()})
+        assert sequences.dtype == np.int32 and sequences.shape[:2] == (len(prompt), 1)
+        return sequences[:, 0].tolist()
+
+    return generate
+
+
+def source(*rows):
+    longest = max(map(len, rows))
+    ids = np.array([[*row, *[PAD] * (longest - len(row))] for row in rows], np.int64)
+    return {"input_ids": ids, "attention_mask": (ids != PAD).astype(np.int64)}
+
+
+def padded(rows):
+    return [row + [PAD] * (max(map(len, rows)) - len(row)) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "flags"),
+    [
+        ("separate", SUMMARY, ()),
+        ("eager", MANY_ENDS | {"length_penalty": 0.5, "renormalize_logits": True, "bad_words_ids": [[30]]}, ()),
+        ("merged", MANY_ENDS | {"early_stopping": "never"}, ("--beams", "shared", "--storage", "shared")),
+        ("merged", SUMMARY, decoder_graphs.FORCED),
+        ("separate", SUMMARY, ("--precision", "int8", "--input-type", "int32", "--tolerance", "1")),
+        ("separate", SUMMARY, ("--precision", "int4", "--tolerance", "1")),
+        ("llama", MANY_ENDS | {"repetition_penalty": 1.5}, ("--tokens", "last")),
+        ("gpt2", {"no_repeat_ngram_size": 1}, ("--target", "onnx", "--opset", "23")),
+    ],
+)
+def test_it_gives_the_tokens_of_the_originals_loop(kind, config, flags, tmp_path):
+    report = optimize(make_folder(tmp_path, kind, config), "--search", "on", *verifying.WITH_LIBRARY, *flags)["search"]
+    assert report["verification"]["status"] == "passed", report
+    assert report["path"] == "search.onnx" and len(report["models"]) == len(list(tmp_path.glob("in/*.onnx")))
+    if "onnx" in flags:
+        onnx.checker.check_model(tmp_path / "out/search.onnx", full_check=True)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.parametrize("flags", [(), ("--beams", "shared")], ids=["separate", "shared"])
+def test_the_sources_of_a_batch_are_searched_each_by_itself(beams, flags, tmp_path):
+    generate = searcher(tmp_path, "separate", MANY_ENDS, *flags)
+    for texts in ([[5, 9, 33, 7], [40, 41], [8, 8, 8, 60, 3, 4]], [[5, 9], [5, 9], [5, 9]]):
+        prompts = [[23], [40], [57]]
+        alone = [generate([prompt], beams, **source(text))[0] for prompt, text in zip(prompts, texts, strict=True)]
+        assert generate(prompts, beams, **source(*texts)) == padded(alone)
+        assert len({tuple(row[1:]) for row in alone}) > 1
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_prompts_may_be_padded_on_the_left(kind, tmp_path):
+    generate = searcher(tmp_path, kind, PLAIN | {"suppress_tokens": [END]})
+    mask = np.int32([[0, 0, 1, 1], [1, 1, 1, 1]])
+    short, whole = generate([[PAD, PAD, 7, 9], [4, 5, 6, 7]], decoder_attention_mask=mask)
+    assert [short[2:], whole] == generate([[7, 9]], longest=10) + generate([[4, 5, 6, 7]])
+
+
+def test_tokens_are_forced_and_ruled_out(tmp_path):
+    allowed = {0, END, 10, 11, 12, 13, 14, 15}
+    config = SUMMARY | {"suppress_tokens": sorted(set(range(VOCABULARY)) - allowed)}
+    config |= {"forced_decoder_ids": [[2, None], [3, 50]], "begin_suppress_tokens": sorted(allowed - {13})}
+    generate = searcher(tmp_path, "separate", config)
+    for beams in (1, 4):
+        (tokens,) = generate([[END]], beams, 16, 16, **source([5, 6, 7]))
+        assert tokens[:2] == [END, 0] and tokens[3:5] == [50, 13] and tokens[15:] == [END]
+        assert set(tokens[5:15]) <= allowed - {END}
+        assert len(set(zip(tokens, tokens[1:], strict=False))) == 15
+    assert generate([[END, 0, 9]], longest=3, **source([5])) == [[END, 0, 9]]
+
+
+def test_a_step_reads_one_row_of_the_encoders_cache_for_all_beams(tmp_path):
+    optimize(make_folder(tmp_path, "separate", PLAIN), "--search", "on")
+    graph = onnx.load(tmp_path / "out/search.onnx").graph
+    (body,) = (node.attribute[0].g for node in graph.node if node.op_type == "Loop")
+    makers = {name: node.op_type for node in graph.node for name in node.output}
+    outer = [makers[node.input[1]] for node in body.node if "Attention" in node.op_type and node.input[1] in makers]
+    assert len(outer) == 2 and "Gather" not in outer
+
+
+def test_weights_are_stored_once(tmp_path):
+    folder = make_folder(tmp_path, "separate", PLAIN)
+    optimize(folder, "--storage", "shared")
+    size = (tmp_path / "out/shared.onnx_data").stat().st_size
+    shutil.rmtree(tmp_path / "out")
+    optimize(folder, "--storage", "shared", "--search", "on")
+    assert [(path.name, path.stat().st_size) for path in tmp_path.glob("out/*data")] == [("shared.onnx_data", size)]
+    assert (tmp_path / "out/search.onnx").stat().st_mode == (tmp_path / "out/bart-past.onnx").stat().st_mode
+    shutil.rmtree(tmp_path / "out")
+    optimize(folder, "--search", "on")
+    weights = [t.raw_data for t in onnx.load(tmp_path / "out/search.onnx").graph.initializer if len(t.dims) == 2]
+    assert len(weights) == len(set(weights)) > 10
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"do_sample": True},
+        {"num_beam_groups": 2},
+        {"num_return_sequences": 2},
+        {"return_timestamps": True},
+        {"bad_words_ids": [[4, 5]]},
+        {"suppress_tokens": [VOCABULARY]},
+        {"forced_decoder_ids": [[1]]},
+        {"eos_token_id": "2"},
+        {"no_repeat_ngram_size": -1},
+        {"a_setting_of_the_future": 3},
+    ],
+    ids=lambda setting: next(iter(setting)),
+)
+def test_a_setting_that_cannot_be_followed_is_named(setting, tmp_path):
+    (name,) = setting
+    assert f"{name} in generation_config.json cannot be followed" in refusal(make_folder(tmp_path, "gpt2", setting))
+
+
+def test_settings_without_effect_are_accepted(tmp_path):
+    config = {"do_sample": False, "temperature": 0.7, "num_beam_groups": 1, "stop_strings": None, "_from_model_config": True}
+    assert optimize(make_folder(tmp_path, "gpt2", config), "--search", "on")["search"]["models"] == ["gpt2.onnx"]
+
+
+def test_a_folder_that_cannot_generate_is_refused(tmp_path):
+    folder = make_folder(tmp_path, "separate", PLAIN)
+    assert "needs the model's whole folder" in refusal(folder / "bart-past.onnx")
+    assert "tokens=first" in refusal(folder, "--tokens", "first")
+    assert "fixed batch" in refusal(folder, "--dim", "batch=1")
+    (folder / "generation_config.json").write_text("{")
+    assert "is no JSON object" in refusal(folder)
+    (folder / "generation_config.json").unlink()
+    assert "needs the model's generation_config.json" in refusal(folder)
+    (folder / "generation_config.json").write_text("{}")
+    shutil.copyfile(exports.load("bart-past.t457-sdpa").model, folder / "bart-past.onnx")
+    assert "one output of logits" in refusal(folder)
+    (folder / "bart-past.onnx").unlink()
+    assert "needs a decoder that takes a key/value cache" in refusal(folder)
+
+
+@pytest.mark.parametrize(("kind", "hinted"), [("separate", ["bart-past.onnx"]), ("llama", [])])
+def test_it_is_hinted_at_where_there_is_an_encoder(kind, hinted, tmp_path):
+    report = optimize(make_folder(tmp_path, kind, PLAIN))
+    models = report.get("models", [report])
+    assert [m["path"] for m in models if any(hint["option"] == "search=on" for hint in m["hints"])] == hinted
+    assert "search" not in report and not (tmp_path / "out/search.onnx").exists()
