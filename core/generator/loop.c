@@ -68,7 +68,8 @@ static void add_search_inputs(Assembly *assembly)
                  DT_INT64);
     search->max_length = add_limit(g, GENERATOR_MAX_LENGTH);
     search->min_length = add_limit(g, GENERATOR_MIN_LENGTH);
-    search->beams = add_limit(g, GENERATOR_BEAMS);
+    /* Older runtimes crash where an integer is divided by 0. */
+    search->beams = PUT(g, Max, add_limit(g, GENERATOR_BEAMS), put_int(g, 1));
     search->sources = put_size(g, assembly->prompt, 0);
     search->prompt_length = put_size(g, assembly->prompt, 1);
     search->is_greedy = PUT(g, Equal, search->beams, put_int(g, 1));

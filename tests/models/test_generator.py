@@ -145,6 +145,20 @@ def test_it_gives_the_tokens_of_the_originals_loop(kind, config, flags, tmp_path
         onnx.checker.check_model(tmp_path / "out/search.onnx", full_check=True)
 
 
+def test_a_search_that_leaves_the_originals_loop_is_refused(tmp_path):
+    """This first step counts its rows. A caller's loop gives it one a beam, and the search one a source."""
+    folder = make_folder(tmp_path, "separate", PLAIN)
+    model = onnx.load(folder / "bart-decoder.onnx")
+    graph = model.graph
+    graph.initializer.append(numpy_helper.from_array(np.eye(16, VOCABULARY, 20, np.float32) * 50, "favoured"))
+    graph.node.append(helper.make_node("Shape", ["result"], ["rows"], end=1))
+    graph.node.append(helper.make_node("Gather", ["favoured", "rows"], ["bonus"]))
+    graph.node.append(helper.make_node("Add", ["result", "bonus"], ["skewed"]))
+    graph.output[0].name = "skewed"
+    onnx.save(model, folder / "bart-decoder.onnx")
+    assert "with num_beams 4 it gives other tokens" in refusal(folder, *verifying.WITH_LIBRARY)
+
+
 @pytest.mark.parametrize("beams", [1, 3])
 @pytest.mark.parametrize("flags", [(), ("--beams", "shared")], ids=["separate", "shared"])
 def test_the_sources_of_a_batch_are_searched_each_by_itself(beams, flags, tmp_path):
@@ -174,6 +188,7 @@ def test_tokens_are_forced_and_ruled_out(tmp_path):
         assert tokens[:2] == [END, 0] and tokens[3:5] == [50, 13] and tokens[15:] == [END]
         assert set(tokens[5:15]) <= allowed - {END}
         assert len(set(zip(tokens, tokens[1:], strict=False))) == 15
+    assert generate([[END]], 0, **source([5])) == generate([[END]], 1, **source([5]))
     assert generate([[END, 0, 9]], longest=3, **source([5])) == [[END, 0, 9]]
 
 
@@ -222,7 +237,13 @@ def test_a_setting_that_cannot_be_followed_is_named(setting, tmp_path):
 
 
 def test_settings_without_effect_are_accepted(tmp_path):
-    config = {"do_sample": False, "temperature": 0.7, "num_beam_groups": 1, "stop_strings": None, "_from_model_config": True}
+    config = {
+        "do_sample": False,
+        "temperature": 0.7,
+        "num_beam_groups": 1,
+        "stop_strings": None,
+        "_from_model_config": True,
+    }
     assert optimize(make_folder(tmp_path, "gpt2", config), "--search", "on")["search"]["models"] == ["gpt2.onnx"]
 
 
