@@ -5,10 +5,6 @@
 #include "rules/rules.h"
 #include "target/needs.h"
 
-/* A first step's stand-in for the cache need not have as many rows as the cache that it makes. */
-#define STORED_ROWS "past_sources"
-#define MADE_ROWS "sources"
-
 /* So that the release declines no step after another has been changed. */
 #define SINCE_FOLDED_MASKS MAX(SINCE_CROSS_PADDING, MAX(SINCE_BIAS_PER_BATCH, SINCE_BROADCAST_BIAS))
 
