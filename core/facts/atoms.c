@@ -149,9 +149,29 @@ bool sym_at_most(const Sym *sym, int64_t bound)
     return sym_high(sym) <= bound;
 }
 
+/* A lower bound, by d * floor(x / d) >= x - (d - 1) for the first term that has this form. It shows
+ * that whole tiles cover an axis. */
+static const Sym *without_floor(const Sym *sym)
+{
+    sym = sym_resolve(sym);
+    for (int i = 0; sym && i < sym->n_terms; i++) {
+        const Term *term = &sym->terms[i];
+        const Atom atom = sym->symbols->atoms.at[term->atoms[0]];
+        int64_t divisor;
+        if (atom.kind != ATOM_FLOOR_DIV || term->atoms[1] || term->coefficient < 0 ||
+            !sym_to_int(atom.operands[1], &divisor) || term->coefficient % divisor)
+            continue;
+        const Sym *least = sym_plus(atom.operands[0], 1 - divisor);
+        return sym_add(sym_sub(sym, sym_times(atom.self, term->coefficient)),
+                       sym_times(least, term->coefficient / divisor));
+    }
+    return NULL;
+}
+
 bool sym_no_larger(const Sym *a, const Sym *b)
 {
-    if (sym_at_least(sym_sub(b, a), 0))
+    const Sym *excess = sym_sub(b, a);
+    if (sym_at_least(excess, 0) || sym_at_least(without_floor(excess), 0))
         return true;
     const Atom *atom = a ? atom_of(a) : NULL;
     return atom && atom->kind == ATOM_MIN &&

@@ -2,38 +2,20 @@
 #include <math.h>
 
 #include "facts/infer.h"
+#include "facts/usual_sizes.h"
+#include "facts/window.h"
 
-typedef struct {
-    const Sym *reach; /* of the dilated kernel */
-    const Sym *padding;
-    int64_t stride;
-    bool same; /* padded so that the stride alone decides the size */
-} Window;
+#define PICTURE_CHANNELS 3
 
-static int64_t entry_or(const Node *node, const char *name, int index, int64_t absent)
+/* The least sizes that convolutions usually run at: frames of sound, the side of a latent or a
+ * spectrogram, and that of a picture. */
+enum { USUAL_FRAMES = 64, USUAL_SIDE = 32, USUAL_PICTURE_SIDE = 224 };
+
+static int least_usual_extent(const Value *weights, int channels)
 {
-    const Onnx__Attribute *list = attr_find(node, name);
-    return list && (size_t)index < list->n_ints ? list->ints[index] : absent;
-}
-
-static Window window_along(const Node *node, int axis, int n_axes, const Sym *kernel)
-{
-    Window window = {.stride = entry_or(node, "strides", axis, 1), .padding = number(node, 0)};
-    window.reach =
-        sym_plus(sym_times(sym_plus(kernel, -1), entry_or(node, "dilations", axis, 1)), 1);
-    if (attr_is(node, "auto_pad", "NOTSET", "NOTSET"))
-        window.padding = sym_plus(number(node, entry_or(node, "pads", axis, 0)),
-                                  entry_or(node, "pads", n_axes + axis, 0));
-    else
-        window.same = !attr_is(node, "auto_pad", "", "VALID");
-    return window;
-}
-
-static const Sym *window_count(Window window, const Sym *size)
-{
-    const Sym *room =
-        window.same ? sym_plus(size, -1) : sym_sub(sym_add(size, window.padding), window.reach);
-    return sym_plus(sym_floor_div(room, window.stride), 1);
+    if (rank_of(weights) == 3)
+        return USUAL_FRAMES;
+    return static_dim(weights, channels) == PICTURE_CHANNELS ? USUAL_PICTURE_SIDE : USUAL_SIDE;
 }
 
 void set_conv_shape(Node *node, const Value *weights)
@@ -52,6 +34,7 @@ void set_conv_shape(Node *node, const Value *weights)
         Window window = window_along(node, i, shape.rank - 2, dim_of(weights, first + i));
         shape.dim[first + i] = window_count(window, dim_of(x, first + i));
         sym_assume_positive(shape.dim[first + i]);
+        usual_size_is_at_least(dim_of(x, first + i), least_usual_extent(weights, channels));
     }
     set_shape(node, shape);
 }
@@ -74,9 +57,10 @@ void infer_conv_transpose(Node *node)
     for (int i = 0; i < shape.rank - 2 && !attr_find(node, "output_shape"); i++) {
         Window window = window_along(node, i, shape.rank - 2, dim_of(weights, 2 + i));
         const Sym *spread = sym_times(sym_plus(dim_of(x, 2 + i), -1), window.stride);
+        const Sym *padding = sym_plus(number(node, window.before), window.after);
         if (!window.same)
-            shape.dim[2 + i] = sym_plus(sym_sub(sym_add(spread, window.reach), window.padding),
-                                        entry_or(node, "output_padding", i, 0));
+            shape.dim[2 + i] = sym_plus(sym_sub(sym_add(spread, window.reach), padding),
+                                        attr_entry(node, "output_padding", i, 0));
     }
     set_shape(node, shape);
 }
@@ -85,12 +69,13 @@ void infer_pool(Node *node)
 {
     Shape shape = shape_of(input_of(node, 0));
     for (int i = 0; i < shape.rank - 2; i++) {
-        const Sym *kernel = number(node, entry_or(node, "kernel_shape", i, 1));
+        const Sym *kernel = number(node, attr_entry(node, "kernel_shape", i, 1));
         Window window = window_along(node, i, shape.rank - 2, kernel);
         const Sym **size = &shape.dim[2 + i];
+        const Sym *padded = sym_plus(sym_plus(*size, window.before), window.after);
         /* Runtimes differ on a last window that is cut, and on dilation under automatic padding. */
         bool fits = window.same ? window.reach == kernel
-                                : sym_no_larger(window.reach, sym_add(*size, window.padding));
+                                : sym_no_larger(window.reach, padded);
         *size = fits && !attr_int(node, "ceil_mode", 0) ? window_count(window, *size) : NULL;
     }
     set_shape(node, shape);

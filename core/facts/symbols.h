@@ -17,6 +17,7 @@ typedef struct {
     Number low, high;
     Presumption presumption;
     bool is_usually_zero;
+    int least_usual;
 } Atom;
 
 typedef struct {

@@ -26,7 +26,7 @@ static double evaluate_atom(UsualSizes *sizes, const Symbols *symbols, uint32_t 
     if (atom.is_usually_zero)
         return 0;
     if (atom.kind == ATOM_FREE || depth == MAX_DEPTH)
-        return atom.presumption == PRESUMED_BATCH ? sizes->batch : sizes->length;
+        return atom.presumption == PRESUMED_BATCH ? sizes->batch : fmax(sizes->length, atom.least_usual);
     void **known = map_pointer_slot(symbols->job, &sizes->derived, atom.self);
     if (!*known) {
         double number = derive(sizes, &atom, depth + 1);
@@ -54,6 +54,27 @@ void usual_size_is_zero(const Sym *size)
 {
     if (sym_lone_atom(size))
         atom_edit(size->symbols, sym_lone_atom(size))->is_usually_zero = true;
+}
+
+static void raise_least(const Sym *size, int least, int depth)
+{
+    size = depth < MAX_DEPTH ? sym_resolve(size) : NULL;
+    for (int i = 0; size && i < size->n_terms; i++) {
+        for (int k = 0; k < MAX_DEGREE && size->terms[i].atoms[k]; k++) {
+            uint32_t id = size->terms[i].atoms[k];
+            const Atom atom = size->symbols->atoms.at[id];
+            if (atom.least_usual >= least)
+                continue;
+            atom_edit(size->symbols, id)->least_usual = least;
+            raise_least(atom.operands[0], least, depth + 1);
+            raise_least(atom.operands[1], least, depth + 1);
+        }
+    }
+}
+
+void usual_size_is_at_least(const Sym *size, int least)
+{
+    raise_least(size, least, 0);
 }
 
 double usual_size(UsualSizes *sizes, const Sym *size)

@@ -141,7 +141,7 @@ static uint64_t move_to_external_data(Writer *writer, const char *path)
 /* Tensors may overlap in the input, which would let a small upload fill the disk. */
 static void refuse_swelling(const Model *model, uint64_t bytes)
 {
-    const uint64_t slack = (uint64_t)256 << 20, factor = 4;
+    const uint64_t slack = ((uint64_t)256 << 20) + model->growth, factor = 4;
     if (bytes > slack && (bytes - slack) / factor > model_input_bytes(model))
         job_fail(model->job, ONNXFUSE_MODEL_LIMIT,
                  "the result would be %llu bytes, over the limit of %llu times the input: its "

@@ -141,3 +141,9 @@ bool attrs_equal(const Node *a, const Node *b)
         equal = attribute_equal(a->attributes[i], b->attributes[i]);
     return equal;
 }
+
+int64_t attr_entry(const Node *node, const char *name, int index, int64_t absent)
+{
+    const Onnx__Attribute *list = attr_find(node, name);
+    return list && (size_t)index < list->n_ints ? list->ints[index] : absent;
+}

@@ -9,6 +9,7 @@ enum { ATTR_FLOAT = 1, ATTR_INT = 2, ATTR_TEXT = 3, ATTR_TENSOR = 4, ATTR_INTS =
 
 const Onnx__Attribute *attr_find(const Node *node, const char *name);
 int64_t attr_int(const Node *node, const char *name, int64_t absent);
+int64_t attr_entry(const Node *node, const char *name, int index, int64_t absent); /* of a list */
 float attr_float(const Node *node, const char *name, float absent);
 const Tensor *attr_tensor(const Node *node, const char *name);
 

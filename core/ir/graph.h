@@ -101,6 +101,7 @@ typedef struct Model {
     bool tests_dead_rows; /* a comparison reads a value that has a nan_origin */
     uint64_t n_nodes, n_nodes_of[OP_COUNT];
     uint64_t visits;
+    uint64_t growth; /* the bytes that transformed weights have added */
     VEC(const char *) warnings;
 } Model;
 

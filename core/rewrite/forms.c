@@ -41,6 +41,7 @@ static const Price *try_pricing(const Chooser *chooser, int index)
     Match *m = chooser->m;
     StagingMark mark = staging_mark(m);
     m->site = NULL; /* a trial reports no decline */
+    m->staging->hidden_cost = (Cost){0};
     bool fits = stage_form(chooser, index);
     Price price = fits ? price_staged(m) : (Price){0};
     staging_roll_back(m, &mark);

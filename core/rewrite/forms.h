@@ -48,4 +48,7 @@ bool take_form(Match *m, FormChoice choice);
 size_t shared_work_begin(const Match *m);
 void shared_work_end(Match *m, size_t begun);
 
+/* Adds to the price of the form that is being staged what none of its nodes shows. */
+void add_hidden_cost(Match *m, Cost cost);
+
 #endif

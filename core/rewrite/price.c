@@ -99,7 +99,7 @@ Price price_staged(Match *m)
 {
     const Staging *staging = m->staging;
     Pruning pruning = foresee_pruning(m);
-    Price price = {0};
+    Price price = {.emitted = staging->hidden_cost};
     for (size_t i = 0; i < staging->emitted.count; i++) {
         const Node *node = staging->emitted.at[i];
         void **dead = map_pointer_slot(m->job, &pruning.dead, node);
@@ -129,6 +129,11 @@ Cost price_beside(const Price *price, const Price *rival)
         cost.nanoseconds[class][size] += fmax(
             rival->removed.nanoseconds[class][size] - price->removed.nanoseconds[class][size], 0);
     return cost;
+}
+
+void add_hidden_cost(Match *m, Cost cost)
+{
+    m->staging->hidden_cost = cost_plus(m->staging->hidden_cost, 1, cost);
 }
 
 size_t shared_work_begin(const Match *m)

@@ -31,6 +31,7 @@ typedef enum {
     STAGE_ROWS, /* from here on, a stage waits until no earlier rule applies */
     STAGE_PADDING,
     STAGE_PRECISION, /* the lossy rules */
+    STAGE_CONVOLUTION,
     STAGE_BRANCHES, /* once, at the very end: other rules cannot see through a choice at run time */
     STAGE_COUNT
 } Stage;

@@ -3,6 +3,7 @@
 #define REWRITE_STAGING_H
 
 #include "rewrite/outcome.h"
+#include "target/cost.h"
 
 typedef struct {
     Value *value; /* all of its uses, or */
@@ -42,6 +43,7 @@ typedef struct Staging {
     VEC(const char *) assumptions;
     VEC(Move) moves;
     VEC(EmittedSpan) shared;
+    Cost hidden_cost; /* of the form that is being priced */
     struct Candidate *taken;
     Graph *hoisted;
     Node *cursor, *fused;

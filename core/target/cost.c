@@ -101,6 +101,18 @@ Cost work_cost(Work work)
     return cost;
 }
 
+Cost elementwise_cost(const Value *value, Work work)
+{
+    Cost cost = work_cost(work);
+    for (int size = 0; size < USUAL_SIZE_COUNT; size++) {
+        UsualSizes sizes = usual_sizes[size];
+        double count = usual_count(&sizes, value);
+        for (int class = 0; class < CLASS_COUNT; class ++)
+            cost.nanoseconds[class][size] *= count;
+    }
+    return cost;
+}
+
 Cost cost_plus(Cost a, double factor, Cost b)
 {
     FOR_CELLS (class, size)

@@ -6,6 +6,8 @@
 #include "ir/graph.h"
 #include "target/release.h"
 
+#define DEFAULT_MAX_GROWTH ((uint64_t)1 << 30)
+
 typedef enum { HARDWARE_CPU, HARDWARE_GPU } Hardware;
 
 typedef enum {
@@ -54,6 +56,9 @@ typedef struct {
 
     bool passes_checker;   /* no operator of ONNX Runtime's own in the default domain */
     bool multiplies_bytes; /* its products by weights will be integer ones */
+
+    bool transforms_filters; /* its float32 convolutions may take forms with fewer products */
+    uint64_t max_growth;     /* the bytes that such filters may add */
 } Target;
 
 Target target_new(const Provider *provider, Precision precision, int64_t opset);

@@ -13,6 +13,12 @@ typedef enum {
     UNIT_STREAMED_BYTE, /* read or written by a kernel that computes */
     UNIT_MOVED_BYTE,    /* by one that only copies */
     UNIT_BRANCH,        /* one run of a subgraph */
+
+    /* What a fast convolution takes beyond the work of its nodes. */
+    UNIT_TILE_BYTE,   /* of a transformed image */
+    UNIT_BLOCK_BYTE,  /* of a transformed signal */
+    UNIT_PHASE_BYTE,  /* of an image that is put together from its phases */
+    UNIT_FILTER_BYTE, /* of transformed weights, which come from memory in each run */
     UNIT_COUNT
 } Unit;
 

@@ -24,6 +24,7 @@ typedef enum {
     RECIPE_SCALE_ROWS,  /* row r of parts[0] times element r of parts[1] */
     RECIPE_NIBBLES,     /* two bytes of parts[0] in one, the first in the low half */
     RECIPE_BASIS,       /* basis.h */
+    RECIPE_MIX,         /* mix.h */
     RECIPE_QUANTIZE,    /* quantize.h */
     RECIPE_BLOCK_CODES, /* these three: blocks.h */
     RECIPE_BLOCK_SCALES,

@@ -1,0 +1,95 @@
+/* Choosing a convolution's form: by its cost, within the growth that is allowed, and where it keeps
+ * the promise. A site that would not gain is passed over without a word, as most are. */
+#include "rules/convolution/convolution.h"
+
+#include "rules/convolution/spread.h"
+#include "rules/precision/downstream.h"
+
+typedef struct Account {
+    Match *m;
+    uint64_t allowance;
+    uint64_t growth; /* of the form that was staged last */
+    bool overdrawn;  /* some form was over the allowance */
+} Account;
+
+void account_for(Match *m, const Convolution *conv, int n_nodes, int64_t planes)
+{
+    Account *account = conv->account;
+    double bytes = (double)conv->weights->bytes / (double)conv->n_taps * (double)planes;
+    /* Starting a node takes about as long as starting a branch. */
+    add_hidden_cost(m, work_cost((Work){.of[UNIT_BRANCH] = n_nodes, .of[UNIT_FILTER_BYTE] = bytes}));
+    account->growth = growth_of(conv, planes);
+    if (account->growth > account->allowance) {
+        account->overdrawn = true;
+        spoil(m);
+    }
+}
+
+/* What speaks against tiles here, as the end of a sentence; or NULL. */
+static const char *hazard_of(Match *m, const Convolution *conv)
+{
+    Spread spread = spread_at(m->job_memo, conv->node);
+    unsigned uses = downstream_use(m, conv->node->outputs[0]);
+    if (spread.hides_faults)
+        return "a NaN or an infinity of its input, which the model may crop or mask further on";
+    if (uses & DOWNSTREAM_LOGGED)
+        return "the rounding of loud values to quiet ones, which reach a Log";
+    if (uses & (DOWNSTREAM_ROUNDED | DOWNSTREAM_SIZES))
+        return "the rounding of loud values to quiet ones, which decide a whole number or a size";
+    if (spread.moves_phases)
+        return "the rounding of loud values to quiet ones, which become a phase";
+    if (spread.magnifies_silence)
+        return "the rounding of loud values to silent ones, which are normalized or compared";
+    return NULL;
+}
+
+bool may_spread(const Match *m, const void *site)
+{
+    (void)m;
+    const Convolution *conv = site;
+    return !hazard_of(conv->account->m, conv);
+}
+
+static bool take_quietly(Match *m, const Convolution *conv)
+{
+    Node *site = m->site;
+    const Value *y = result_of(m);
+    /* Sizes that only a run knows are letters in a group's key, but 8 * length is not length. */
+    const char *variant =
+        job_format(m->job, "dilation=%lld outputs=%.0f", (long long)conv->along[0].dilation,
+                   usual_count(&REPORTED_SIZES, y));
+    m->site = NULL;
+    bool taken = take_form(m, (FormChoice){conv, IN(conv->x, input_of(m->root, CONV_WEIGHTS)),
+                                           .variant = variant});
+    m->site = site;
+    return taken;
+}
+
+/* Stages the form once more without a limit, to speak up only if it would have been taken. */
+static bool decline_growth(Match *m, const Convolution *conv)
+{
+    conv->account->allowance = UINT64_MAX;
+    if (!take_quietly(m, conv) || hazard_of(m, conv))
+        return false;
+    decline(m, WHY_NOT_PROFITABLE, "its transformed weights do not fit into max_growth");
+    return advise(m, "raise max_growth, if the model may take more memory");
+}
+
+bool rewrite_convolution(Match *m, ConvolutionKind kind)
+{
+    Convolution conv = convolution_of(m->root);
+    /* Before opset 14 a Reshape cannot give an empty batch, and before 11 there is no Range. */
+    if (conv.kind != kind || !m->target->transforms_filters || m->model->opset < 11 ||
+        (m->model->opset < 14 && !sym_surely_nonzero(dim_of(conv.x, 0))))
+        return false;
+    Account account = {m, .allowance = growth_allowance(m)};
+    conv.account = &account;
+    if (!take_quietly(m, &conv))
+        return account.overdrawn && decline_growth(m, &conv);
+    const char *hazard = kind == KIND_UPSAMPLED ? NULL : hazard_of(m, &conv);
+    if (hazard)
+        return decline(m, WHY_INEXACT, "its faster form would spread %s", hazard) ||
+               advise(m, "nothing needs to change: this Conv runs as it did");
+    m->model->growth += account.growth;
+    return true;
+}

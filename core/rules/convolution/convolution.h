@@ -1,0 +1,90 @@
+/* A convolution that may take a form with fewer multiplications, and what such forms share. */
+#ifndef RULES_CONVOLUTION_CONVOLUTION_H
+#define RULES_CONVOLUTION_CONVOLUTION_H
+
+#include "facts/window.h"
+#include "rewrite/forms.h"
+#include "rules/convolution/transform.h"
+
+typedef enum {
+    KIND_OTHER,
+    KIND_SQUARE,    /* 3 by 3, without dilation */
+    KIND_UPSAMPLED, /* the same with pads of 1, after a Resize that repeats each pixel 2 by 2 */
+    KIND_LINE       /* 3 or more taps along one axis; any other axis has one element */
+} ConvolutionKind;
+
+/* It is float32, has constant weights, one group and no stride. */
+typedef struct {
+    ConvolutionKind kind;
+    const Node *node;
+    Value *x;     /* of KIND_UPSAMPLED: the image before the Resize */
+    Value *bias;  /* or NULL */
+    const Tensor *weights;
+    int64_t n_filters, n_channels, n_taps;
+    FixedWindow along[2]; /* KIND_LINE has only the first */
+    int axis;             /* of x, along which a KIND_LINE runs */
+    struct Account *account; /* kept by choose.c */
+} Convolution;
+
+/* The inputs of a block, in each form of a KIND_LINE. */
+#define BLOCK_LENGTHS(LENGTH) LENGTH(8) LENGTH(16) LENGTH(24) LENGTH(32)
+
+/* With fewer outputs than half its inputs, a block saves little and loses precision. */
+static inline bool block_suits(int64_t length, int64_t taps)
+{
+    return 2 * (length - taps + 1) >= length;
+}
+
+/* recognize.c */
+
+Convolution convolution_of(const Node *node);
+
+/* Whether it is a Resize that repeats each pixel 2 by 2. NULL is none. */
+bool repeats_pixels(const Node *node);
+
+/* choose.c */
+
+/* The whole of a rule whose forms are for this kind. Their site is the Convolution. */
+bool rewrite_convolution(Match *m, ConvolutionKind kind);
+
+/* Each form says how many nodes it runs and how many planes of weights it stores. They count
+ * toward its price, and spoil it if they are more than the site's allowance. */
+void account_for(Match *m, const Convolution *conv, int n_nodes, int64_t planes);
+
+/* A form's test: whether a tile or a block may share its NaNs and its rounding at this site. */
+bool may_spread(const Match *m, const void *site);
+
+/* growth.c */
+
+/* What this many planes of transformed weights, each [filters, channels], add to the model. */
+uint64_t growth_of(const Convolution *conv, int64_t planes);
+
+/* The root's share of the target's max_growth. */
+uint64_t growth_allowance(Match *m);
+
+/* tiles.c */
+
+/* An image in tiles that are `step` apart. The result may reach past the original's edges. */
+Value *emit_tiled(Match *m, const Convolution *conv, const Transform *along_axis, int64_t step);
+
+/* layout.c. A size is an int64 tensor of one element; later rules fold those that are known. */
+
+Value *size_constant(Match *m, int64_t size);
+Value *size_along(Match *m, Value *value, int axis);
+Value *size_times(Match *m, Value *size, int64_t factor);
+
+/* Of the convolution's result along an axis of x. */
+Value *size_after(Match *m, Value *x, int axis, const FixedWindow *window);
+
+Value *reshape_to(Match *m, Value *value, Inputs sizes);
+
+/* The whole numbers below the product of the sizes, in a tensor of those sizes. */
+Value *emit_places(Match *m, Inputs sizes);
+
+/* The first `sizes` elements along as many axes, from `first_axis` on. */
+Value *emit_crop(Match *m, Value *value, int first_axis, Inputs sizes);
+
+/* Adds the bias, if any, to a value that has `later_axes` after its channels. */
+Value *emit_bias(Match *m, const Convolution *conv, Value *value, int later_axes);
+
+#endif

@@ -1,0 +1,129 @@
+#include "rules/convolution/spread.h"
+
+#include "weights/survey.h"
+
+/* What a later node makes of an error. */
+enum {
+    BECOMES_ANGLE = 1 << 0,
+    BECOMES_PHASE = 1 << 1,
+    IS_MAGNIFIED = 1 << 2, /* where the value is near 0 */
+    ANY_SENSITIVITY = BECOMES_PHASE | IS_MAGNIFIED
+};
+
+typedef struct {
+    unsigned shown, sensitivity;
+} Fate;
+
+typedef struct {
+    Job *job;
+    Memo *spreads;
+    Memo traced;
+} Tracer;
+
+static Fate fate_of(const Tracer *tracer, const Value *value)
+{
+    const Fate *fate = MEMO_FIND(&tracer->traced, Fate, value);
+    return fate ? *fate : (Fate){0};
+}
+
+static bool is_bias(const Value *value)
+{
+    const Tensor *tensor = value ? value->tensor : NULL;
+    return tensor && tensor->type == DT_FLOAT && tensor->count > 1 && tensor_magnitude(tensor) > 0;
+}
+
+/* After a bias no position is silent. */
+static bool adds_bias(const Node *node)
+{
+    if (node->op == OP_Add)
+        return is_bias(input_of(node, 0)) || is_bias(input_of(node, 1));
+    return (node->op == OP_Conv || node->op == OP_ConvTranspose || node->op == OP_Gemm) &&
+           is_bias(input_of(node, CONV_BIAS));
+}
+
+static bool magnifies(const Node *node, int input)
+{
+    const Value *result = output_of(node, 0);
+    bool decides = result && result->type == DT_BOOL;
+    bool is_steep = op_table[node->op].domain && (node->op != OP_Div || input == DIV_DIVISOR);
+    return decides || is_steep || input_with(node, INPUT_GAIN) || node->op == OP_Sign ||
+           node->op == OP_LpNormalization || node->op == OP_Unknown;
+}
+
+static unsigned sensitivity_through(const Node *node, int input, unsigned later)
+{
+    if (node->op == OP_Shape || node->op == OP_Size)
+        return 0;
+    if (node->n_bodies)
+        return ANY_SENSITIVITY;
+    if (op_has(node->op, MULTIPLIES))
+        later &= ~(unsigned)BECOMES_ANGLE;
+    if (later & IS_MAGNIFIED && (op_has(node->op, CENTRES | EXPONENTIAL) || adds_bias(node) ||
+                                 node->op == OP_Sigmoid || node->op == OP_Softmax))
+        later &= ~(unsigned)IS_MAGNIFIED;
+    bool makes_phase = node->op == OP_Atan || (node->op == OP_CumSum && later & BECOMES_ANGLE);
+    return later | (makes_phase ? BECOMES_PHASE : 0) | (magnifies(node, input) ? IS_MAGNIFIED : 0) |
+           (node->op == OP_Sin || node->op == OP_Cos ? BECOMES_ANGLE : 0);
+}
+
+/* What a loop's body returns may go anywhere. */
+static Fate fate_of_returned(const Tracer *tracer, const Node *owner, int index)
+{
+    if (!owner)
+        return (Fate){.shown = SHOWS_ALL};
+    return owner->op == OP_If ? fate_of(tracer, output_of(owner, index))
+                              : (Fate){.sensitivity = ANY_SENSITIVITY};
+}
+
+static Fate fate_through(const Tracer *tracer, const Node *node, int input)
+{
+    if (node->op == OP_Return)
+        return fate_of_returned(tracer, node->graph->owner, input);
+    unsigned later = 0;
+    for (int i = 0; i < node->n_outputs; i++)
+        later |= fate_of(tracer, node->outputs[i]).sensitivity;
+    return (Fate){shown_through(&node->inputs[input], fate_of(tracer, output_of(node, 0)).shown),
+                  sensitivity_through(node, input, later)};
+}
+
+static void judge(Tracer *tracer, const Node *conv)
+{
+    Fate fate = fate_of(tracer, conv->outputs[0]);
+    Faults faults = faults_of(tracer->job, &tracer->traced, input_of(conv, CONV_X));
+    *MEMO(tracer->job, tracer->spreads, Spread, conv) = (Spread){
+        .hides_faults =
+            faults == FAULTS_ANYWHERE && shown_through_weights(conv, fate.shown) != SHOWS_ALL,
+        .moves_phases = fate.sensitivity & BECOMES_PHASE,
+        .magnifies_silence = fate.sensitivity & IS_MAGNIFIED && !adds_bias(conv)};
+}
+
+static void trace_fates(Tracer *tracer, const Graph *graph)
+{
+    for (const Node *node = graph->exit; node; node = node->previous) {
+        job_tick(tracer->job);
+        if (node->op == OP_Conv)
+            judge(tracer, node);
+        for (int i = 0; i < node->n_bodies; i++)
+            trace_fates(tracer, node->bodies[i]);
+        for (int i = 0; i < node->n_inputs; i++) {
+            const Value *input = input_of(node, i);
+            if (!input || input->tensor || (input->type && !dtype_is_float(input->type)))
+                continue;
+            Fate through = fate_through(tracer, node, i);
+            Fate *fate = MEMO(tracer->job, &tracer->traced, Fate, input);
+            fate->shown |= input->graph == graph ? through.shown : 0; /* a body may not run */
+            fate->sensitivity |= through.sensitivity;
+        }
+    }
+}
+
+Spread spread_at(Memo *memo, const Node *conv)
+{
+    const Model *model = conv->graph->model;
+    if (!MEMO_FIND(memo, Spread, conv)) {
+        Tracer tracer = {model->job, .spreads = memo};
+        trace_faults(&tracer.traced, model->graph);
+        trace_fates(&tracer, model->graph);
+    }
+    return *MEMO(model->job, memo, Spread, conv);
+}

@@ -1,0 +1,93 @@
+#include "weights/mix.h"
+
+#include "weights/recipe.h"
+
+/* Each read passes over all the filters, so it should yield several planes. */
+#define TILE_BYTES ((size_t)16 << 20)
+#define BAND 16384 /* filters that are read together */
+#define CHUNK 256  /* those that are mixed together, in the first-level cache */
+
+/* The elements [first, end) of the result, to be written to `out`. */
+typedef struct {
+    uint64_t first, end;
+    float *out;
+    uint64_t n_filters, n_taps;
+    const double *matrix;
+} Reading;
+
+typedef struct {
+    double tap[MAX_MIXED_TAPS][CHUNK];
+} Chunk;
+
+const Tensor *tensor_mix_taps(const Tensor *filters, const Tensor *matrix)
+{
+    const int64_t dims[] = {matrix->dims[0], filters->dims[0], filters->dims[1]};
+    Recipe recipe = {.kind = RECIPE_MIX,
+                     .n_parts = 2,
+                     .parts = {filters, matrix},
+                     .rows = (uint64_t)(dims[1] * dims[2]),
+                     .columns = (uint64_t)matrix->dims[1]};
+    return tensor_from_recipe((TensorType){DT_FLOAT, COUNT_OF(dims), dims}, recipe);
+}
+
+static void weigh_taps(const Chunk *chunk, const double *row, size_t n_taps, double *restrict sums)
+{
+    for (size_t tap = 0; tap < n_taps; tap++) {
+        const double factor = row[tap];
+        if (factor == 0)
+            continue;
+        for (size_t i = 0; i < CHUNK; i++)
+            sums[i] += factor * chunk->tap[tap][i];
+    }
+}
+
+/* Writes what `count` filters, from number `start` on, give to each plane of the range. */
+static void mix_chunk(const Reading *reading, const float *filters, uint64_t start, size_t count)
+{
+    Chunk chunk;
+    for (size_t tap = 0; tap < reading->n_taps; tap++) {
+        for (size_t i = 0; i < CHUNK; i++)
+            chunk.tap[tap][i] = i < count ? filters[i * reading->n_taps + tap] : 0;
+    }
+    for (uint64_t plane = reading->first / reading->n_filters;
+         plane * reading->n_filters < reading->end; plane++) {
+        uint64_t origin = plane * reading->n_filters + start;
+        uint64_t first = MAX(origin, reading->first), end = MIN(origin + count, reading->end);
+        double sums[CHUNK] = {0};
+        if (first < end)
+            weigh_taps(&chunk, reading->matrix + plane * reading->n_taps, reading->n_taps, sums);
+        for (uint64_t at = first; at < end; at++)
+            reading->out[at - reading->first] = (float)sums[at - origin];
+    }
+}
+
+void mix_read(const Tensor *tensor, uint64_t offset, size_t size, float *out)
+{
+    const Recipe *recipe = &tensor->recipe;
+    Reading reading = {.first = offset / sizeof *out,
+                       .end = (offset + size) / sizeof *out,
+                       .n_filters = recipe->rows,
+                       .n_taps = recipe->columns,
+                       .matrix = tensor_bytes(recipe->parts[1])};
+    reading.out = out;
+    uint64_t start = reading.first % reading.n_filters, end = start + size / sizeof *out;
+    if (end > reading.n_filters) {
+        start = 0;
+        end = reading.n_filters;
+    }
+    size_t filter_bytes = reading.n_taps * sizeof *out;
+    float *band = recipe_scratch(tensor, MIN(end - start, BAND) * filter_bytes);
+    for (; start < end; start += BAND) {
+        size_t count = MIN(end - start, BAND);
+        tensor_read(recipe->parts[0], start * filter_bytes, count * filter_bytes, band);
+        for (size_t done = 0; done < count; done += CHUNK)
+            mix_chunk(&reading, band + done * reading.n_taps, start + done,
+                      MIN(count - done, CHUNK));
+    }
+}
+
+size_t mix_tile_bytes(const Tensor *tensor)
+{
+    size_t plane = tensor->recipe.rows * sizeof(float);
+    return plane <= TILE_BYTES ? TILE_BYTES - TILE_BYTES % plane : TILE_BYTES;
+}
