@@ -17,7 +17,7 @@ typedef enum {
     /* What a fast convolution takes beyond the work of its nodes. */
     UNIT_TILE_BYTE,   /* of a transformed image */
     UNIT_BLOCK_BYTE,  /* of a transformed signal */
-    UNIT_PHASE_BYTE,  /* of an image that is put together from its phases */
+    UNIT_REORDERED_BYTE,  /* of an image that changes its layout */
     UNIT_FILTER_BYTE, /* of transformed weights, which come from memory in each run */
     UNIT_COUNT
 } Unit;

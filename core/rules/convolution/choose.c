@@ -56,7 +56,7 @@ static bool take_quietly(Match *m, const Convolution *conv)
     const Value *y = result_of(m);
     /* Sizes that only a run knows are letters in a group's key, but 8 * length is not length. */
     const char *variant =
-        job_format(m->job, "dilation=%lld outputs=%.0f", (long long)conv->along[0].dilation,
+        job_format(m->job, "dilation=%lld blocked=%d outputs=%.0f", (long long)conv->along[0].dilation, conv->comes_blocked + conv->stays_blocked,
                    usual_count(&REPORTED_SIZES, y));
     m->site = NULL;
     bool taken = take_form(m, (FormChoice){conv, IN(conv->x, input_of(m->root, CONV_WEIGHTS)),

@@ -23,6 +23,7 @@ typedef struct {
     int64_t n_filters, n_channels, n_taps;
     FixedWindow along[2]; /* KIND_LINE has only the first */
     int axis;             /* of x, along which a KIND_LINE runs */
+    bool comes_blocked, stays_blocked; /* the runtime would not reorder its x; its result */
     struct Account *account; /* kept by choose.c */
 } Convolution;
 

@@ -92,6 +92,7 @@ static bool is_no_mask(const Value *factor)
 
 static unsigned shown_through_data(const Node *node, int input, unsigned shown)
 {
+    const unsigned rectified = shown & ~(unsigned)SHOWS_MINUS_INFINITY;
     switch (node->op) {
     case OP_Add:
     case OP_Sum:
@@ -107,15 +108,17 @@ static unsigned shown_through_data(const Node *node, int input, unsigned shown)
     case OP_BatchNormalization: return with_either_sign(shown);
     case OP_Mul: return is_no_mask(input_of(node, !input)) ? with_either_sign(shown) : 0;
     case OP_Div: return is_no_mask(input_of(node, DIV_DIVISOR)) ? with_either_sign(shown) : 0;
+    case OP_LeakyRelu: return attr_float(node, "alpha", 1) > 0 ? shown : rectified;
     case OP_Relu:
-    case OP_LeakyRelu:
     case OP_PRelu:
     case OP_Elu:
+    case OP_HardSwish:
     case OP_Gelu:
     case OP_ContribGelu:
     case OP_BiasGelu:
     case OP_FastGelu:
-    case OP_QuickGelu: return input ? 0 : shown & ~(unsigned)SHOWS_MINUS_INFINITY;
+    case OP_QuickGelu: return input ? 0 : rectified;
+    case OP_Clip:
     case OP_Tanh:
     case OP_Sigmoid: return shown & SHOWS_NAN;
     case OP_InstanceNormalization:

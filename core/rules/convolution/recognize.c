@@ -3,6 +3,8 @@
 
 #include "weights/mix.h"
 
+#define MAX_JOINS 3
+
 /* Whether element i of a doubled axis is element i / 2 of the input. */
 static bool repeats_elements(const Node *resize)
 {
@@ -47,6 +49,33 @@ bool repeats_pixels(const Node *node)
            doubles_sides(node);
 }
 
+/* Between 2-D Convs, ONNX Runtime keeps an image in a blocked layout, and does the sums and
+ * rectifiers inside their kernels. */
+static bool joins_convs(const Node *node)
+{
+    return node->op == OP_Relu || node->op == OP_LeakyRelu || node->op == OP_Add ||
+           node->op == OP_Clip || node->op == OP_MaxPool;
+}
+
+static bool comes_blocked(const Value *x)
+{
+    const Node *node = x->producer;
+    for (int i = 0; i < MAX_JOINS && node && joins_convs(node); i++)
+        node = input_of(node, 0)->producer;
+    return node && node->op == OP_Conv;
+}
+
+static bool stays_blocked(const Value *y)
+{
+    for (int i = 0; i < MAX_JOINS && sole_user(y) && joins_convs(sole_user(y)); i++)
+        y = sole_user(y)->outputs[0];
+    FOR_USES (use, y) {
+        if (use->user->op == OP_Conv)
+            return true;
+    }
+    return false;
+}
+
 static void recognize_square(Convolution *conv)
 {
     const Node *resize = conv->x->producer;
@@ -61,6 +90,8 @@ static void recognize_square(Convolution *conv)
         conv->kind = KIND_UPSAMPLED;
         conv->x = input_of(resize, RESIZE_X);
     }
+    conv->comes_blocked = comes_blocked(conv->x);
+    conv->stays_blocked = stays_blocked(conv->node->outputs[0]);
 }
 
 /* Converters from TensorFlow write a 1-D convolution as a 2-D one with an idle axis. */

@@ -64,6 +64,15 @@ static Value *emit_image(Match *m, const Convolution *conv, Value *tiles, Inputs
                       IN(batch, filters, size_times(m, down, side), size_times(m, across, side)));
 }
 
+static void price_lost_layout(Match *m, const Convolution *conv)
+{
+    const Work reordering = {.of[UNIT_REORDERED_BYTE] = sizeof(float)};
+    if (conv->comes_blocked)
+        add_hidden_cost(m, elementwise_cost(conv->x, reordering));
+    if (conv->stays_blocked)
+        add_hidden_cost(m, elementwise_cost(conv->node->outputs[0], reordering));
+}
+
 Value *emit_tiled(Match *m, const Convolution *conv, const Transform *along_axis, int64_t step)
 {
     Transform tile = transform_squared(m->job, along_axis);
@@ -74,6 +83,7 @@ Value *emit_tiled(Match *m, const Convolution *conv, const Transform *along_axis
     const Work passes = {.of[UNIT_TILE_BYTE] = sizeof(float)};
     add_hidden_cost(m, elementwise_cost(tiles, passes));
     add_hidden_cost(m, elementwise_cost(products, passes));
+    price_lost_layout(m, conv);
     account_for(m, conv, TILED_NODES, tile.filter.rows);
     return emit_image(m, conv, emit_transform_back(m, conv, &tile, products, n_tiles),
                       IN(down, across), along_axis->outputs.rows);
