@@ -104,6 +104,15 @@ static double filter_products(const Node *node, UsualSizes *sizes, const Value *
            per(usual_count(sizes, filters), dim_size(sizes, filters, 0));
 }
 
+/* ONNX Runtime copies the input of a 1-D Conv once for each tap. */
+static double unfolded_bytes(const Node *node, UsualSizes *sizes)
+{
+    const Value *filters = weights_of(node);
+    double taps = dim_size(sizes, filters, -1);
+    bool unfolds = node->op == OP_Conv && rank_of(filters) == 3 && taps > 1;
+    return unfolds ? taps * bytes_of(sizes, input_of(node, CONV_X)) : 0;
+}
+
 /* One for each choice of the labels. */
 static double equation_products(const Node *node, UsualSizes *sizes)
 {
@@ -161,7 +170,10 @@ static void add_products(const Node *node, UsualSizes *sizes, Work *work)
     double *products = &work->of[is_integer ? UNIT_INTEGER_PRODUCT : UNIT_FLOAT_PRODUCT];
     double *filtered = is_integer ? products : &work->of[UNIT_CONVOLUTION];
     switch (op_table[node->op].work) {
-    case WORK_OF_FILTERS: *filtered = filter_products(node, sizes, output_of(node, 0)); break;
+    case WORK_OF_FILTERS:
+        *filtered = filter_products(node, sizes, output_of(node, 0));
+        work->of[UNIT_MOVED_BYTE] = 2 * unfolded_bytes(node, sizes);
+        break;
     case WORK_OF_SPREADING: *filtered = filter_products(node, sizes, input_of(node, 0)); break;
     case WORK_OF_EQUATION: *products = equation_products(node, sizes); break;
     case WORK_OF_STEPS: *products = recurrent_products(node, sizes); break;

@@ -209,6 +209,7 @@ void tensor_read(const Tensor *tensor, uint64_t offset, size_t size, void *out)
     case RECIPE_NIBBLES: read_nibbles(tensor, offset, size, out); break;
     case RECIPE_BASIS: basis_read(tensor, offset, size, out); break;
     case RECIPE_MIX: mix_read(tensor, offset, size, out); break;
+    case RECIPE_UNSIGNED: unsigned_read(tensor, offset, size, out); break;
     case RECIPE_QUANTIZE: quantize_read(tensor, offset, size, out); break;
     case RECIPE_BLOCK_CODES:
     case RECIPE_BLOCK_SCALES:

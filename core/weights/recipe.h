@@ -19,6 +19,8 @@ size_t basis_tile_bytes(const Tensor *tensor);
 void mix_read(const Tensor *tensor, uint64_t offset, size_t size, float *out);
 size_t mix_tile_bytes(const Tensor *tensor);
 
+void unsigned_read(const Tensor *tensor, uint64_t offset, size_t size, uint8_t *out);
+
 void quantize_read(const Tensor *tensor, uint64_t offset, size_t size, int8_t *out);
 
 void blocks_read(const Tensor *tensor, uint64_t offset, size_t size, char *out);

@@ -25,6 +25,7 @@ typedef enum {
     RECIPE_NIBBLES,     /* two bytes of parts[0] in one, the first in the low half */
     RECIPE_BASIS,       /* basis.h */
     RECIPE_MIX,         /* mix.h */
+    RECIPE_UNSIGNED,    /* signs.h */
     RECIPE_QUANTIZE,    /* quantize.h */
     RECIPE_BLOCK_CODES, /* these three: blocks.h */
     RECIPE_BLOCK_SCALES,

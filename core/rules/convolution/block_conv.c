@@ -74,8 +74,7 @@ static Blocks cut_into_blocks(Match *m, const Convolution *conv, int64_t block_l
                      .batch = size_along(m, conv->x, 0)};
     blocks.span = blocks.transform.outputs.rows * window->dilation;
     blocks.length = size_after(m, conv->x, conv->axis, window);
-    Value *rounded_up = emit_binary(m, OP_Add, blocks.length, size_constant(m, blocks.span - 1));
-    blocks.n_spans = emit_binary(m, OP_Div, rounded_up, size_constant(m, blocks.span));
+    blocks.n_spans = size_shared(m, blocks.length, blocks.span);
     blocks.n_rows =
         emit_binary(m, OP_Mul, size_times(m, blocks.n_spans, window->dilation), blocks.batch);
     return blocks;

@@ -50,19 +50,31 @@ bool may_spread(const Match *m, const void *site)
     return !hazard_of(conv->account->m, conv);
 }
 
+bool can_reshape_convolution(const Match *m, int64_t least_opset)
+{
+    /* Before opset 14 a Reshape cannot give an empty batch. */
+    return m->target->transforms_filters && m->model->opset >= least_opset &&
+           (m->model->opset >= 14 || sym_surely_nonzero(dim_of(input_of(m->root, CONV_X), 0)));
+}
+
+bool take_form_quietly(Match *m, const void *site, const char *variant)
+{
+    Node *named = m->site;
+    /* Sizes that only a run knows are letters in a group's key, but 8 * length is not length. */
+    double n_outputs = usual_count(&REPORTED_SIZES, result_of(m));
+    FormChoice choice = {site, IN(input_of(m->root, CONV_X), input_of(m->root, CONV_WEIGHTS)),
+                         .variant = job_format(m->job, "%soutputs=%.0f", variant, n_outputs)};
+    m->site = NULL;
+    bool taken = take_form(m, choice);
+    m->site = named;
+    return taken;
+}
+
 static bool take_quietly(Match *m, const Convolution *conv)
 {
-    Node *site = m->site;
-    const Value *y = result_of(m);
-    /* Sizes that only a run knows are letters in a group's key, but 8 * length is not length. */
-    const char *variant =
-        job_format(m->job, "dilation=%lld blocked=%d outputs=%.0f", (long long)conv->along[0].dilation, conv->comes_blocked + conv->stays_blocked,
-                   usual_count(&REPORTED_SIZES, y));
-    m->site = NULL;
-    bool taken = take_form(m, (FormChoice){conv, IN(conv->x, input_of(m->root, CONV_WEIGHTS)),
-                                           .variant = variant});
-    m->site = site;
-    return taken;
+    const char *variant = job_format(m->job, "dilation=%lld blocked=%d ", (long long)conv->along[0].dilation,
+                   conv->comes_blocked + conv->stays_blocked);
+    return take_form_quietly(m, conv, variant);
 }
 
 /* Stages the form once more without a limit, to speak up only if it would have been taken. */
@@ -78,9 +90,7 @@ static bool decline_growth(Match *m, const Convolution *conv)
 bool rewrite_convolution(Match *m, ConvolutionKind kind)
 {
     Convolution conv = convolution_of(m->root);
-    /* Before opset 14 a Reshape cannot give an empty batch, and before 11 there is no Range. */
-    if (conv.kind != kind || !m->target->transforms_filters || m->model->opset < 11 ||
-        (m->model->opset < 14 && !sym_surely_nonzero(dim_of(conv.x, 0))))
+    if (conv.kind != kind || !can_reshape_convolution(m, op_table[OP_Range].since))
         return false;
     Account account = {m, .allowance = growth_allowance(m)};
     conv.account = &account;

@@ -45,6 +45,12 @@ bool repeats_pixels(const Node *node);
 
 /* choose.c */
 
+/* Whether the target wants other forms of the root, and the model's opset has what they need. */
+bool can_reshape_convolution(const Match *m, int64_t least_opset);
+
+/* take_form for the root, with no decline in the report. */
+bool take_form_quietly(Match *m, const void *site, const char *variant);
+
 /* The whole of a rule whose forms are for this kind. Their site is the Convolution. */
 bool rewrite_convolution(Match *m, ConvolutionKind kind);
 
@@ -72,7 +78,9 @@ Value *emit_tiled(Match *m, const Convolution *conv, const Transform *along_axis
 
 Value *size_constant(Match *m, int64_t size);
 Value *size_along(Match *m, Value *value, int axis);
+Value *size_plus(Match *m, Value *size, int64_t term);
 Value *size_times(Match *m, Value *size, int64_t factor);
+Value *size_shared(Match *m, Value *size, int64_t divisor); /* rounded up */
 
 /* Of the convolution's result along an axis of x. */
 Value *size_after(Match *m, Value *x, int axis, const FixedWindow *window);

@@ -14,15 +14,25 @@ Value *size_along(Match *m, Value *value, int axis)
     return emit_binary(m, OP_Gather, emit_unary(m, OP_Shape, value), size_constant(m, axis));
 }
 
+Value *size_plus(Match *m, Value *size, int64_t term)
+{
+    return emit_binary(m, OP_Add, size, size_constant(m, term));
+}
+
 Value *size_times(Match *m, Value *size, int64_t factor)
 {
     return emit_binary(m, OP_Mul, size, size_constant(m, factor));
 }
 
+Value *size_shared(Match *m, Value *size, int64_t divisor)
+{
+    return emit_binary(m, OP_Div, size_plus(m, size, divisor - 1), size_constant(m, divisor));
+}
+
 Value *size_after(Match *m, Value *x, int axis, const FixedWindow *window)
 {
     int64_t change = window->before + window->after - (window->reach - 1);
-    return emit_binary(m, OP_Add, size_along(m, x, axis), size_constant(m, change));
+    return size_plus(m, size_along(m, x, axis), change);
 }
 
 static Value *emit_list(Match *m, Inputs sizes)
