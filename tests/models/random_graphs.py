@@ -10,6 +10,7 @@ from collections import Counter
 
 import attention_graphs
 import attention_layouts
+import convolution_graphs
 import corners
 import numpy as np
 import onnx
@@ -34,6 +35,7 @@ class Generator:
         self.half = self.chance(0.1)
         self.g = Graph(self.pick(11, 13, 14, 17, 18, 20, 23), np.float16 if self.half else np.float32, seed)
         self.outputs = []
+        self.forced = ["padded-tokens", "idle-mask"]
         self.later_dice = random.Random(f"added {seed}")  # so that a new block leaves most seeds their graphs
         self.guard_share = self.pick(0, 0, 0.5, 1)
 
@@ -224,6 +226,9 @@ class Generator:
 
     def image_model(self):
         g = self.g
+        if not self.half and self.later_dice.random() < 0.4:
+            self.forced.append(self.later_dice.choice([convolution_graphs.RULES] * 2 + ["lifted-convs,winograd"]))
+            return convolution_graphs.random_model(g, self.later_dice)
         x = g.input("batch 8 height width")
         norms = [build for name, build in spellings.GROUP_NORMS.items() if g.opset >= 21 or name != "standard"]
         blocks = [
@@ -343,7 +348,7 @@ def check(seed):
     flags += generator.pick((), (), ("--runtime", "1.17"), ("--opset", max(23, generator.g.opset)))
     if generator.chance(0.5 if "--opset" in flags else 0.1):
         settings["target"] = "onnx"
-    return oracle.check(case, *flags, "--force", "padded-tokens,idle-mask", **settings) if case.feeds else None
+    return oracle.check(case, *flags, "--force", ",".join(generator.forced), **settings) if case.feeds else None
 
 
 def main(first, count):

@@ -1,9 +1,9 @@
-"""conv-batch-norm, nhwc-conv, group-norm, skip-group-norm and layout."""
+"""What folds into a Conv, the channels-last rules, unsigned-activations and one-hot-product."""
 
 import numpy as np
 import onnx
 import pytest
-from builder import Graph
+from builder import Graph, below
 from oracle import check, command
 from spellings import BETWEEN_CONVS, GROUP_NORMS, batch_norm, conv, group_norm, instance_groups
 
@@ -201,3 +201,64 @@ def test_the_summary_does_not_count_what_only_another_target_could_fuse(tmp_path
     (tmp_path / "model.onnx").write_bytes(g.case(x * gate, gate).model.SerializeToString())
     done = command("optimize", tmp_path / "model.onnx", "-o", tmp_path / "out.onnx")
     assert "; 1 declined" in done.stderr
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("shape", [(), (8, 1, 1), (1, 8, 1, 1)])
+def test_constants_fold_into_conv(shape, bias):
+    g = Graph()
+    y = g.weight(*shape) * conv(g, g.input(IMAGE), bias=bias) + g.weight(*shape)
+    assert check(g.case(y * g.weight(*shape))).ops == {"Conv": 1}
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g, y: [y * g.weight(8)],
+        lambda g, y: [y * g.weight(8, 1, 1, 1)],
+        lambda g, y: [y * g.weight(1, 1, 1, 1, 1)],
+        lambda g, y: [y * np.inf],
+        lambda g, y: [y * 2, y],
+    ],
+)
+def test_constants_that_do_not_fold_into_conv(build):
+    g = Graph()
+    assert check(g.case(*build(g, conv(g, g.input("8 8 8 8"))))).ops["Mul"] == 1
+
+
+def quantized_block(g, largest):
+    """A residual block in QDQ form with int8 activations, whose input has two readers."""
+
+    def requantized(x):
+        parameters = np.float32(1 / 16), np.int8(-3)
+        return g.DequantizeLinear(g.QuantizeLinear(x, *parameters), *parameters)
+
+    codes = g.rng.integers(-largest, largest + 1, (16, 16, 3, 3)).astype(np.int8)
+    weights = g.DequantizeLinear(codes, np.full(16, 2**-11, np.float32), np.zeros(16, np.int8), axis=0)
+    x = requantized(g.input("batch 16 height width") * 4)
+    return requantized(x + requantized(g.Conv(x, weights, pads=[1] * 4)))
+
+
+@pytest.mark.parametrize(("largest", "stored"), [(64, onnx.TensorProto.INT8), (127, onnx.TensorProto.UINT8)])
+def test_shared_int8_activations_become_uint8_and_do_not_saturate(largest, stored):
+    g = Graph()
+    result = check(g.case(quantized_block(g, largest)))
+    assert result.fused("unsigned-activations") == 1
+    assert [tensor.data_type for tensor in result.model.graph.initializer if len(tensor.dims) == 4] == [stored]
+
+
+@pytest.mark.parametrize("target", ["cuda", "onnx"])
+def test_other_targets_keep_int8_activations(target):
+    g = Graph()
+    assert check(g.case(quantized_block(g, 64)), target=target).fused("unsigned-activations") == 0
+
+
+@pytest.mark.parametrize(
+    ("dtype", "numbers", "products"),
+    [(np.int32, range(9), 0), (np.int64, range(9), 0), (np.int64, range(1, 10), 1)],
+)
+def test_a_one_hot_product_is_a_lookup(dtype, numbers, products):
+    g = Graph(11)
+    ids = g.input("batch length 1", dtype, below(12, -3))
+    one_hot = g.Equal(np.array(numbers, dtype), ids).cast(np.float32)
+    assert check(g.case(one_hot @ g.weight(9, 40))).ops["MatMul"] == products

@@ -53,7 +53,6 @@ static bool fold_into(Match *m, Node *conv, const Value *operand)
             constant(m, tensor_scale_rows(weights->tensor, tensor_from_numbers(pool, vector, given)));
     if (bias || !scales)
         bias = constant(m, tensor_from_numbers(pool, vector, shift));
-    claim(m, conv);
     Value *folded = emit_like(m, OP_Conv, conv, IN(input_of(conv, CONV_X), weights, bias), NO_ATTRS);
     return replace(m, result_of(m), fused_as(m, folded));
 }

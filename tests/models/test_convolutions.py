@@ -1,0 +1,288 @@
+"""upsampled-conv, winograd, block-conv and lifted-convs."""
+
+import numpy as np
+import pytest
+import runtime
+from builder import Graph, below, ints
+from convolution_graphs import (
+    COORDINATES,
+    FORCED,
+    ROUNDINGS,
+    RULES,
+    layer,
+    line,
+    residual_blocks,
+    square,
+    upsample,
+)
+from oracle import check, optimize
+from spellings import instance_groups
+
+IMAGE, SIGNAL = "batch 8 height width", "batch 16 length"
+SIZES = (
+    {"batch": 2, "height": 9, "width": 14, "length": 700},
+    {"batch": 1, "height": 3, "width": 3, "length": 41},
+    {"batch": 3, "height": 8, "width": 7, "length": 97},
+)
+EXACT = 1e-5
+
+
+def forms(result):
+    """Of all the sites, by rule."""
+    return [site.get("form", rule) for rule in RULES.split(",") for site in result.sites(rule)]
+
+
+def forced(g, *outputs, rules=RULES, sizes=SIZES, flags=(), target="cpu"):
+    return check(g.case(*outputs, sizes=sizes), "--force", rules, *flags, tolerance=EXACT, target=target)
+
+
+def chosen(g, y, *flags):
+    """The forms of a model that is too large to run for this."""
+    return forms(optimize(g.model(y), *flags))
+
+
+@pytest.mark.parametrize(
+    ("opset", "shape", "attributes"),
+    [
+        (11, IMAGE, {"pads": [1, 1, 1, 1]}),
+        (13, "batch 8 ?height ?width", {"bias": False}),
+        (18, IMAGE, {"pads": [0, 2, 1, 0]}),
+        (17, "2 8 8 6", {"auto_pad": "SAME_LOWER"}),
+    ],
+)
+def test_winograd(opset, shape, attributes):
+    g = Graph(opset)
+    result = forced(g, layer(g, g.input(shape), 5, 8, 3, 3, **attributes), target="onnx")
+    assert forms(result) == ["tiles-4"]
+
+
+def test_sizes_stay_known_behind_the_tiles():
+    g = Graph()
+    x = g.input(IMAGE)
+    y = square(g, square(g, x))
+    result = forced(g, g.Equal(y.size(2), x.size(2)), y)
+    assert forms(result) == ["tiles-4"] * 2 and "Equal" not in result.ops
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("coordinates", COORDINATES)
+def test_only_a_resize_that_repeats_pixels_is_folded(coordinates, rounding):
+    g = Graph()
+    result = forced(g, square(g, upsample(g, g.input(IMAGE), coordinates, rounding)), rules="upsampled-conv")
+    repeats = rounding.endswith("floor") if coordinates == "asymmetric" else "half" in coordinates and "_" in rounding
+    assert (forms(result), result.ops["Resize"]) == ((["nine-products"], 0) if repeats else ([], 1))
+
+
+def test_a_resize_by_sizes_is_folded_and_a_scale_that_only_rounds_to_them_is_not():
+    g = Graph()
+    x = g.input("2 8 4 4")
+    by_sizes = g.Resize(x, None, None, ints(2, 8, 8, 8))
+    stretched = upsample(g, x, scales=np.array([1, 1, 2.2, 2.2], np.float32))
+    result = forced(g, square(g, by_sizes), square(g, stretched), rules="upsampled-conv")
+    assert (forms(result), result.ops["Resize"]) == (["nine-products"], 1)
+
+
+@pytest.mark.parametrize(
+    ("taps", "dilation", "pads", "form"),
+    [
+        (3, 1, [1, 1], "blocks-8"),
+        (5, 3, [12, 0], "blocks-8"),
+        (7, 5, [0, 0], "blocks-16"),
+        (11, 2, [3, 17], "blocks-24"),
+        (16, 1, [7, 8], "blocks-32"),
+    ],
+)
+def test_blocks(taps, dilation, pads, form):
+    g = Graph(11 if taps == 3 else 17)
+    y = layer(g, g.input(SIGNAL), 5, 16, taps, bias=taps != 5, dilations=[dilation], pads=pads)
+    assert forms(forced(g, y, target="onnx")) == [form]
+
+
+@pytest.mark.parametrize(("shape", "kernel"), [("batch 8 length 1", (5, 1)), ("batch 8 1 length", (1, 5))])
+def test_blocks_along_one_axis_of_an_image(shape, kernel):
+    g = Graph()
+    assert forms(forced(g, layer(g, g.input(shape), 6, 8, *kernel))) == ["blocks-8"]
+
+
+@pytest.mark.parametrize("opset", [12, 17])
+def test_lifted_convs_are_right_at_every_length(opset):
+    g = Graph(opset)
+    x = g.input(SIGNAL)
+    inner = residual_blocks(g, x, 16, [(3, 1), (4, 3)])
+    y = (inner + residual_blocks(g, x, 16, [(7, 2)])) / 2
+    sizes = [{"batch": 1 + length % 2, "length": length} for length in (*range(1, 90), 1000)]
+    result = forced(g, y, inner, rules="lifted-convs", sizes=sizes)
+    assert [site["convs"] for site in result.sites("lifted-convs")] == [3]
+    assert all(len(node.attribute[0].ints) == 2 for node in result.nodes("Conv"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "build", "rule"),
+    [
+        (IMAGE, square, "winograd"),
+        (IMAGE, lambda g, x: square(g, upsample(g, x)), "upsampled-conv"),
+        (SIGNAL, lambda g, x: line(g, x, 16, 7), "block-conv"),
+        (SIGNAL, lambda g, x: line(g, x, 16, 7), "lifted-convs"),
+    ],
+)
+def test_a_batch_that_the_model_empties(shape, build, rule):
+    g = Graph()
+    x = g.input(shape)
+    y = build(g, g.Compress(x, g.input("batch", bool, lambda rng, shape: np.arange(shape[0]) > 0), axis=0))
+    assert forced(g, y, rules=rule).fused(rule) == 1
+
+
+def test_a_conv_in_a_branch():
+    g = Graph()
+    x, then, otherwise = g.input(IMAGE), g.body(), g.body()
+    branches = {"then_branch": then.returning(square(then, x)), "else_branch": otherwise.returning(otherwise.Neg(x))}
+    assert forms(forced(g, g.If(g.Greater(x.size(0), np.int64(1)), **branches))) == ["tiles-4"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "build"),
+    [
+        (np.float32, lambda g, x: square(g, x, strides=[1, 2])),
+        (np.float32, lambda g, x: square(g, x, dilations=[2, 1])),
+        (np.float32, lambda g, x: square(g, x, pads=[3, 1, 1, 1])),
+        (np.float32, lambda g, x: layer(g, x, 8, 4, 3, 3, group=2)),
+        (np.float32, lambda g, x: layer(g, x, 8, 8, 3, 1)),
+        (np.float32, lambda g, x: g.Conv(x, g.input("8 8 3 3"))),
+        (np.float16, square),
+    ],
+)
+def test_other_convs_stay(dtype, build):
+    g = Graph(dtype=dtype)
+    assert forced(g, build(g, g.input(IMAGE))).ops == {"Conv": 1}
+
+
+def spoilt(fault):
+    """A fill with one fault in the last row."""
+
+    def fill(rng, shape):
+        values = rng.normal(size=shape)
+        values[:, 0, -1, 1] = fault
+        return values
+
+    return fill
+
+
+def early_rows(rng, shape):
+    return np.broadcast_to(np.arange(shape[2])[:, None] < shape[2] - 2, shape)
+
+
+HIDDEN = {
+    "crop": (np.nan, lambda g, y: y.slice(2, 0, -2)),
+    "where": (np.inf, lambda g, y: g.Where(g.input("batch 1 height width", bool, early_rows), y, 0)),
+    "mask": (1e30, lambda g, y: y * g.input("batch 1 height width", fill=early_rows)),
+    "saturation": (np.inf, lambda g, y: g.Tanh(y)),
+    "rectifiers": (np.inf, lambda g, y: g.Relu(-g.Relu(y))),
+    "stride": (np.nan, lambda g, y: layer(g, y, 8, 8, 1, 1, strides=[6, 1])),
+}
+
+
+@pytest.mark.parametrize("way", HIDDEN)
+@pytest.mark.parametrize("upsampled", [False, True])
+def test_no_tile_spreads_what_the_model_hides(way, upsampled):
+    g, (fault, hide) = Graph(), HIDDEN[way]
+    x = g.input("batch 8 half half" if upsampled else IMAGE, fill=spoilt(1 if upsampled else fault))
+    case = g.case(
+        hide(g, square(g, upsample(g, x) if upsampled else x)),
+        sizes=[{"batch": 2, "half": 5, "height": 10, "width": 10, "length": 1}],
+    )
+    assert np.isfinite(runtime.run(case.model, case.feeds)[0][0]).all()
+    result = check(case, *FORCED)
+    assert (forms(result), result.reasons("winograd")) == ((["phases"], []) if upsampled else ([], ["inexact"]))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda g: g.Relu(instance_groups(g, g.input(IMAGE)) * g.weight(8, 1, 1)),
+        lambda g: g.input(IMAGE, np.uint8, below(256)).cast(np.float32) / 255,
+    ],
+)
+def test_a_crop_is_no_obstacle_where_no_single_position_can_be_spoilt(source):
+    g = Graph()
+    assert forms(forced(g, square(g, source(g)).slice(2, 0, -2))) == ["tiles-4"]
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda g, x: 1 / x,
+        lambda g, x: g.Where(g.Greater(x, 0), x, -1e9),
+        lambda g, x: instance_groups(g, x) + g.input(IMAGE),
+    ],
+)
+def test_a_fault_may_come_from_within(between):
+    g = Graph()
+    x = between(g, g.input(IMAGE, np.uint8, below(9, 1)).cast(np.float32))
+    assert forced(g, square(g, x).slice(2, 0, -2)).reasons("winograd") == ["inexact"]
+
+
+@pytest.mark.parametrize(
+    ("bias", "use", "words"),
+    [
+        (True, lambda g, y: g.Log(y * y + 1e-9), "a Log"),
+        (True, lambda g, y: g.Ceil(g.Exp(y)), "a whole number"),
+        (True, lambda g, y: g.Sin(g.CumSum(y, np.int64(2))), "a phase"),
+        (False, lambda g, y: g.LayerNormalization(y.transpose(0, 2, 1), g.weight(16)), "silent"),
+        (False, lambda g, y: g.Equal(y, 0), "silent"),
+    ],
+)
+def test_no_block_shares_its_rounding_with_a_quiet_value_that_matters(bias, use, words):
+    g = Graph()
+    x = g.input(SIGNAL, np.int32, lambda rng, shape: rng.integers(-9, 9, shape) * (np.arange(shape[2]) < 20))
+    result = forced(g, use(g, line(g, x.cast(np.float32), 16, 7, bias=bias)), rules="block-conv")
+    (declined,) = [entry for entry in result.report["declined"] if entry["rule"] == "block-conv"]
+    assert words in declined["detail"]
+
+
+def test_a_sine_as_an_activation_is_no_phase():
+    g = Graph()
+    y = line(g, g.input(SIGNAL), 16, 7)
+    assert forms(forced(g, y + g.Sin(y) ** 2, rules="block-conv")) == ["blocks-16"]
+
+
+def stretched(g, channels):
+    """A signal that the graph itself makes 8 times as long."""
+    return g.ConvTranspose(g.input("batch 1 frames"), g.weight(1, channels, 16), strides=[8], pads=[4, 4])
+
+
+def small_map(g):
+    """A 32nd of a picture of unknown size."""
+    return g.Sigmoid(layer(g, g.input("batch 3 height width"), 256, 3, 1, 1, strides=[32, 32]))
+
+
+def rectified_chain(g):
+    x = g.Relu(layer(g, g.input("1 8 28 28"), 128, 8, 1, 1))
+    return layer(g, g.Relu(square(g, x, 128)), 8, 128, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda g: square(g, g.input("batch 256 height width"), 256), ["tiles-4"]),
+        (lambda g: square(g, g.input("batch 64 height width"), 64), []),
+        (lambda g: square(g, g.input("1 256 4 4"), 256), []),
+        (lambda g: square(g, small_map(g), 256), []),
+        (rectified_chain, []),
+        (lambda g: square(g, upsample(g, g.input("batch 256 height width")), 256), ["nine-products"]),
+        (lambda g: square(g, upsample(g, g.input("batch 64 height width")), 64), ["phases"]),
+        (lambda g: square(g, upsample(g, g.input(IMAGE))), []),
+        (lambda g: line(g, stretched(g, 128), 128, 11), ["blocks-32"]),
+        (lambda g: line(g, g.input("batch 128 length"), 128, 11), []),
+        (lambda g: residual_blocks(g, stretched(g, 32), 32, [(3, 1)]), []),
+        (lambda g: residual_blocks(g, g.input("1 32 30000"), 32, [(7, 1), (7, 3)]), ["lifted-convs"]),
+    ],
+)
+def test_a_form_is_taken_where_it_pays(build, expected):
+    g = Graph()
+    assert chosen(g, build(g)) == expected
+
+
+@pytest.mark.parametrize("flags", [("--target", "cuda"), ("--precision", "int8"), ("--dim", "side=4")])
+def test_options_that_leave_a_wide_conv_alone(flags):
+    g = Graph()
+    assert chosen(g, square(g, g.input("1 256 side side"), 256), *flags) == []
