@@ -18,7 +18,7 @@ typedef struct {
 /* A node that was there already, and was moved up to be reused. */
 typedef struct {
     Node *node, *old_successor;
-} Move;
+} MovedTwin;
 
 typedef struct Staging {
     /* For the whole job. */
@@ -41,7 +41,7 @@ typedef struct Staging {
     NodeList claimed, emitted;
     VEC(Replacement) replacements;
     VEC(const char *) assumptions;
-    VEC(Move) moves;
+    VEC(MovedTwin) moves;
     VEC(EmittedSpan) shared;
     Cost hidden_cost; /* of the form that is being priced */
     struct Candidate *taken;
