@@ -1,6 +1,7 @@
 #include "server/settings.h"
 
 #include "pipeline/runner/probe.h"
+#include "request/size.h"
 #include "server/base/log.h"
 #include "server/settings_file.h"
 #include "server/settings_text.h"
@@ -102,10 +103,7 @@ static const struct {
     const char *suffix;
     double factor;
 } units[] = {
-    {NUMBER, "", 1},       {SIZE, "", 1},         {SIZE, "B", 1},        {SIZE, "kB", 1e3},
-    {SIZE, "MB", 1e6},     {SIZE, "GB", 1e9},     {SIZE, "TB", 1e12},    {SIZE, "KiB", 0x1p10},
-    {SIZE, "MiB", 0x1p20}, {SIZE, "GiB", 0x1p30}, {SIZE, "TiB", 0x1p40}, {SIZE, "K", 0x1p10},
-    {SIZE, "M", 0x1p20},   {SIZE, "G", 0x1p30},   {SIZE, "T", 0x1p40},   {TIME, "", 1},
+    {NUMBER, "", 1},       {TIME, "", 1},
     {TIME, "ms", 1e-3},    {TIME, "s", 1},        {TIME, "m", 60},       {TIME, "min", 60},
     {TIME, "h", 3600},     {TIME, "d", 86400},
 };
@@ -136,6 +134,8 @@ static bool parse_amount(Kind kind, const char *text, double *amount)
 {
     char *suffix;
 
+    if (kind == SIZE)
+        return size_parse(text, amount);
     *amount = strtod(text, &suffix);
     if (suffix == text ||
         suffix != text + strspn(text, kind == NUMBER ? "0123456789" : "0123456789."))

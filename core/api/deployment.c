@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "io/io.h"
+#include "request/size.h"
 #include "target/opset/opset.h"
 #include "target/stamp.h"
 
@@ -42,6 +43,24 @@ OnnxfuseStatus check_opset(const char *value, OnnxfuseError *error)
                      value, OLDEST_OPSET, NEWEST_OPSET);
 }
 
+/* False where the text is no size, or is beyond any disk. */
+static bool parse_growth(const char *text, uint64_t *growth)
+{
+    const double largest = 0x1p50;
+    double bytes;
+    bool is_size = size_parse(text, &bytes) && bytes <= largest;
+    *growth = is_size ? (uint64_t)bytes : 0;
+    return is_size;
+}
+
+OnnxfuseStatus check_growth(const char *value, OnnxfuseError *error)
+{
+    if (parse_growth(value, &(uint64_t){0}))
+        return ONNXFUSE_OK;
+    return error_set(error, ONNXFUSE_INVALID_OPTION,
+                     "max_growth '%.100s' is not a size such as 0, 500MB or 2GiB", value);
+}
+
 OnnxfuseStatus deployment_check(const OnnxfuseOptions *options, OnnxfuseError *error)
 {
     Release runtime = runtime_of(options);
@@ -65,6 +84,7 @@ Target deployment_prepare(Model *model, const OnnxfuseOptions *options)
     Release loads = release_that_loads(model->opset, model->proto->ir_version);
     target.runtime = MAX(runtime_of(options), loads);
     target.passes_checker = option_is_set(options, OPTION_CHECKER);
+    parse_growth(option_value(options, OPTION_MAX_GROWTH), &target.max_growth);
     return target;
 }
 

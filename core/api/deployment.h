@@ -9,6 +9,7 @@
 /* For the table of options: each value alone, and then the two together. */
 OnnxfuseStatus check_runtime(const char *value, OnnxfuseError *error);
 OnnxfuseStatus check_opset(const char *value, OnnxfuseError *error);
+OnnxfuseStatus check_growth(const char *value, OnnxfuseError *error);
 OnnxfuseStatus deployment_check(const OnnxfuseOptions *options, OnnxfuseError *error);
 
 /* Raises an imported model's opset, if the options ask for it. */

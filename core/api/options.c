@@ -14,7 +14,7 @@
 #define MAX_PINS 256
 
 typedef struct {
-    char text[640];
+    char text[768];
 } NameList;
 
 static void list_name(NameList *list, const char *name)

@@ -236,6 +236,7 @@ json_t *report_json(const Report *report, json_t **warnings)
     document = with(document, "before", census_json(&report->before));
     document = with(document, "after", census_json(&report->after));
     document = with(document, "work", work_json(&outcome->work));
+    document = with(document, "growth", json_integer((json_int_t)model->growth));
     document = with(document, "fusions", tallies_json(outcome, false));
     document = with(document, "cleanups", tallies_json(outcome, true));
     document = with(document, "declined", declined_json(outcome));

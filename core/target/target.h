@@ -6,8 +6,6 @@
 #include "ir/graph.h"
 #include "target/release.h"
 
-#define DEFAULT_MAX_GROWTH ((uint64_t)1 << 30)
-
 typedef enum { HARDWARE_CPU, HARDWARE_GPU } Hardware;
 
 typedef enum {

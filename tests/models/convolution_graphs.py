@@ -3,8 +3,9 @@
 import math
 
 import numpy as np
+from oracle import FAST_CONVS
 
-RULES = "upsampled-conv,winograd,block-conv,lifted-convs"
+RULES = ",".join(FAST_CONVS)
 FORCED = ("--force", RULES)
 DOUBLED = np.array([1, 1, 2, 2], np.float32)
 NOTHING = np.zeros(0, np.float32)

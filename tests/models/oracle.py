@@ -23,6 +23,8 @@ EVERY_FUSION = (
     "--force",
     "attention,skip-layer-norm,embed-layer-norm,bias-gelu",
 )  # also those that the CPU runs slowly
+FAST_CONVS = ("upsampled-conv", "winograd", "block-conv", "lifted-convs")
+BYTES_PER_FORM = 16384  # of their nodes and small matrices, which the report does not count as growth
 
 
 @dataclass
@@ -82,8 +84,7 @@ def check(case, *flags, target="cpu", tolerance=None):
     assert_valid(result.model)
     if "--dim" not in flags:
         assert_same_interface(original, result.model, same_opset="--opset" not in flags)
-    if not any(map(result.fused, ("upsampled-conv", "winograd", "block-conv", "lifted-convs"))):
-        assert_not_swollen(original, result.model)
+    assert_not_swollen(original, result.model, result.report["growth"] + BYTES_PER_FORM * sum(map(result.fused, FAST_CONVS)))
     assert_same_outputs(original, runnable(result.model, target), case.feeds, tolerance)
     again = optimize(result.files, *flags, program=ONNXFUSE_AGAIN)
     assert again.files == result.files, f"a second run changes the result: {again.report['cleanups']}"
@@ -128,9 +129,9 @@ def assert_same_interface(original, optimized, same_opset=True):
     assert not same_opset or protos.opset_of(original) in (0, protos.opset_of(optimized))
 
 
-def assert_not_swollen(original, optimized):
+def assert_not_swollen(original, optimized, growth=0):
     size = max(original.ByteSize(), inline_local_functions(original).ByteSize() if original.functions else 0)
-    assert optimized.ByteSize() <= 1.05 * size + 4096, f"{size} bytes became {optimized.ByteSize()}"
+    assert optimized.ByteSize() <= 1.05 * size + 4096 + growth, f"{size} bytes became {optimized.ByteSize()}"
 
 
 def _inputs(model):

@@ -15,7 +15,7 @@ from convolution_graphs import (
     square,
     upsample,
 )
-from oracle import check, optimize
+from oracle import check, command, optimize
 from spellings import instance_groups
 
 IMAGE, SIGNAL = "batch 8 height width", "batch 16 length"
@@ -286,3 +286,39 @@ def test_a_form_is_taken_where_it_pays(build, expected):
 def test_options_that_leave_a_wide_conv_alone(flags):
     g = Graph()
     assert chosen(g, square(g, g.input("1 256 side side"), 256), *flags) == []
+
+
+PLANE = 32 * 32 * 4
+
+
+@pytest.mark.parametrize(
+    ("planes", "expected", "added"),
+    [
+        (54, ["tiles-4", "tiles-4"], 54),
+        (53, ["tiles-2", "tiles-4"], 34),
+        (14, ["tiles-2", "tiles-2"], 14),
+        (13, ["tiles-2"], 7),
+        (0, [], 0),
+    ],
+)
+def test_growth_goes_first_to_the_larger_image(planes, expected, added):
+    g = Graph()
+    small, large = (square(g, g.input(f"batch 32 {side} {side}"), 32) for side in (9, 15))
+    result = forced(g, small, large, flags=("--max_growth", planes * PLANE))
+    assert (forms(result), result.report["growth"]) == (expected, added * PLANE)
+    assert result.reasons("winograd") == ["not_profitable"] * (2 - len(expected))
+    if len(expected) == 1:
+        assert result.nodes("Conv")[0].output == [small.name]
+
+
+def test_a_weight_that_stays_counts_in_full():
+    g = Graph()
+    x, weights = g.input("batch 32 height width"), g.weight(32, 32, 3, 3)
+    result = forced(g, g.Conv(x, weights), g.Conv(x, weights, strides=[2, 2]))
+    assert result.report["growth"] == 36 * PLANE
+
+
+@pytest.mark.parametrize("size", ["", "-1", "much", "1e3", "9999TiB"])
+def test_max_growth_is_a_size(size, tmp_path):
+    done = command("optimize", tmp_path / "model.onnx", "-o", tmp_path / "out.onnx", f"--max_growth={size}")
+    assert done.returncode and "such as 0, 500MB or 2GiB" in done.stderr
