@@ -103,9 +103,8 @@ static const struct {
     const char *suffix;
     double factor;
 } units[] = {
-    {NUMBER, "", 1},       {TIME, "", 1},
-    {TIME, "ms", 1e-3},    {TIME, "s", 1},        {TIME, "m", 60},       {TIME, "min", 60},
-    {TIME, "h", 3600},     {TIME, "d", 86400},
+    {NUMBER, "", 1}, {TIME, "", 1},     {TIME, "ms", 1e-3}, {TIME, "s", 1},
+    {TIME, "m", 60}, {TIME, "min", 60}, {TIME, "h", 3600},  {TIME, "d", 86400},
 };
 
 static ShortName file_name_of(const Setting *secret)

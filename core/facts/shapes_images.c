@@ -74,8 +74,7 @@ void infer_pool(Node *node)
         const Sym **size = &shape.dim[2 + i];
         const Sym *padded = sym_plus(sym_plus(*size, window.before), window.after);
         /* Runtimes differ on a last window that is cut, and on dilation under automatic padding. */
-        bool fits = window.same ? window.reach == kernel
-                                : sym_no_larger(window.reach, padded);
+        bool fits = window.same ? window.reach == kernel : sym_no_larger(window.reach, padded);
         *size = fits && !attr_int(node, "ceil_mode", 0) ? window_count(window, *size) : NULL;
     }
     set_shape(node, shape);

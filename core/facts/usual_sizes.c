@@ -26,7 +26,8 @@ static double evaluate_atom(UsualSizes *sizes, const Symbols *symbols, uint32_t 
     if (atom.is_usually_zero)
         return 0;
     if (atom.kind == ATOM_FREE || depth == MAX_DEPTH)
-        return atom.presumption == PRESUMED_BATCH ? sizes->batch : fmax(sizes->length, atom.least_usual);
+        return atom.presumption == PRESUMED_BATCH ? sizes->batch
+                                                  : fmax(sizes->length, atom.least_usual);
     void **known = map_pointer_slot(symbols->job, &sizes->derived, atom.self);
     if (!*known) {
         double number = derive(sizes, &atom, depth + 1);

@@ -32,9 +32,9 @@ bool fixed_window(const Node *conv, int axis, FixedWindow *fixed)
 {
     const Value *weights = input_of(conv, CONV_WEIGHTS);
     Window window = window_along(conv, axis, rank_of(weights) - 2, dim_of(weights, 2 + axis));
-    *fixed = (FixedWindow){static_dim(weights, 2 + axis), .stride = window.stride,
-                           .dilation = window.dilation, .before = window.before,
-                           .after = window.after};
+    *fixed =
+        (FixedWindow){static_dim(weights, 2 + axis), .stride = window.stride,
+                      .dilation = window.dilation, .before = window.before, .after = window.after};
     if (!sym_to_int(window.reach, &fixed->reach) || !is_within(fixed->taps, 1) ||
         !is_within(fixed->stride, 1) || !is_within(fixed->dilation, 1))
         return false;

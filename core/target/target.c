@@ -43,9 +43,13 @@ const Provider providers[PROVIDER_COUNT] = {
 Target target_new(const Provider *provider, Precision precision, int64_t opset)
 {
     bool integer_products = precision == PRECISION_INT8 && !provider->is_standard;
-    return (Target){provider, precision, opset, OLDEST_RELEASE,
+    return (Target){provider,
+                    precision,
+                    opset,
+                    OLDEST_RELEASE,
                     .multiplies_bytes = integer_products,
-.transforms_filters = provider->hardware == HARDWARE_CPU && precision == PRECISION_KEEP};
+                    .transforms_filters =
+                        provider->hardware == HARDWARE_CPU && precision == PRECISION_KEEP};
 }
 
 static uint32_t kernels_of(const Provider *provider, Op op)

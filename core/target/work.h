@@ -15,10 +15,10 @@ typedef enum {
     UNIT_BRANCH,        /* one run of a subgraph */
 
     /* What a fast convolution takes beyond the work of its nodes. */
-    UNIT_TILE_BYTE,   /* of a transformed image */
-    UNIT_BLOCK_BYTE,  /* of a transformed signal */
-    UNIT_REORDERED_BYTE,  /* of an image that changes its layout */
-    UNIT_FILTER_BYTE, /* of transformed weights, which come from memory in each run */
+    UNIT_TILE_BYTE,      /* of a transformed image */
+    UNIT_BLOCK_BYTE,     /* of a transformed signal */
+    UNIT_REORDERED_BYTE, /* of an image that changes its layout */
+    UNIT_FILTER_BYTE,    /* of transformed weights, which come from memory in each run */
     UNIT_COUNT
 } Unit;
 

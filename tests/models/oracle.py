@@ -84,7 +84,9 @@ def check(case, *flags, target="cpu", tolerance=None):
     assert_valid(result.model)
     if "--dim" not in flags:
         assert_same_interface(original, result.model, same_opset="--opset" not in flags)
-    assert_not_swollen(original, result.model, result.report["growth"] + BYTES_PER_FORM * sum(map(result.fused, FAST_CONVS)))
+    assert_not_swollen(
+        original, result.model, result.report["growth"] + BYTES_PER_FORM * sum(map(result.fused, FAST_CONVS))
+    )
     assert_same_outputs(original, runnable(result.model, target), case.feeds, tolerance)
     again = optimize(result.files, *flags, program=ONNXFUSE_AGAIN)
     assert again.files == result.files, f"a second run changes the result: {again.report['cleanups']}"

@@ -26,8 +26,8 @@ static Value *emit_matrix(Match *m, Coefficients matrix)
 static Value *emit_padded(Match *m, const Blocks *blocks)
 {
     const Convolution *conv = blocks->conv;
-    const int64_t pads[] = {blocks->window->before, 0, 0, blocks->window->after + blocks->span - 1,
-                            0, 0};
+    const int64_t pads[] = {
+        blocks->window->before, 0, 0, blocks->window->after + blocks->span - 1, 0, 0};
     Value *x = conv->x;
     if (rank_of(x) == 4)
         x = emit_on_axes(m, OP_Squeeze, x, 1U << (5 - conv->axis), (Attr){0});
@@ -42,8 +42,8 @@ static Value *emit_block_transform(Match *m, const Blocks *blocks)
     Value *one = size_constant(m, 1), *inputs = size_constant(m, matrix.columns);
     Value *starts = size_times(m, emit_places(m, IN(blocks->n_spans, one)), blocks->span);
     Value *offsets = emit_places(m, IN(inputs, one, size_constant(m, blocks->window->dilation)));
-    Value *cut = emit_binary(m, OP_Gather, emit_padded(m, blocks),
-                             emit_binary(m, OP_Add, starts, offsets));
+    Value *cut =
+        emit_binary(m, OP_Gather, emit_padded(m, blocks), emit_binary(m, OP_Add, starts, offsets));
     Value *columns =
         reshape_to(m, cut, IN(inputs, size_times(m, blocks->n_rows, blocks->conv->n_channels)));
     return reshape_to(m, emit_binary(m, OP_MatMul, emit_matrix(m, matrix), columns),
@@ -56,8 +56,9 @@ static Value *emit_signal(Match *m, const Blocks *blocks, Value *products)
 {
     Coefficients matrix = blocks->transform.outputs;
     int64_t n_filters = blocks->conv->n_filters;
-    Value *columns = reshape_to(
-        m, products, IN(size_constant(m, matrix.columns), size_times(m, blocks->n_rows, n_filters)));
+    Value *columns =
+        reshape_to(m, products,
+                   IN(size_constant(m, matrix.columns), size_times(m, blocks->n_rows, n_filters)));
     Value *n_positions = size_times(m, blocks->n_spans, blocks->span);
     Value *rows = reshape_to(m, emit_binary(m, OP_MatMul, emit_matrix(m, matrix), columns),
                              IN(n_positions, blocks->batch, size_constant(m, n_filters)));

@@ -17,7 +17,8 @@ void account_for(Match *m, const Convolution *conv, int n_nodes, int64_t planes)
     Account *account = conv->account;
     double bytes = (double)conv->weights->bytes / (double)conv->n_taps * (double)planes;
     /* Starting a node takes about as long as starting a branch. */
-    add_hidden_cost(m, work_cost((Work){.of[UNIT_BRANCH] = n_nodes, .of[UNIT_FILTER_BYTE] = bytes}));
+    add_hidden_cost(m,
+                    work_cost((Work){.of[UNIT_BRANCH] = n_nodes, .of[UNIT_FILTER_BYTE] = bytes}));
     account->growth = growth_of(conv, planes);
     if (account->growth > account->allowance) {
         account->overdrawn = true;
@@ -72,7 +73,8 @@ bool take_form_quietly(Match *m, const void *site, const char *variant)
 
 static bool take_quietly(Match *m, const Convolution *conv)
 {
-    const char *variant = job_format(m->job, "dilation=%lld blocked=%d ", (long long)conv->along[0].dilation,
+    const char *variant =
+        job_format(m->job, "dilation=%lld blocked=%d ", (long long)conv->along[0].dilation,
                    conv->comes_blocked + conv->stays_blocked);
     return take_form_quietly(m, conv, variant);
 }

@@ -17,14 +17,14 @@ typedef enum {
 typedef struct {
     ConvolutionKind kind;
     const Node *node;
-    Value *x;     /* of KIND_UPSAMPLED: the image before the Resize */
-    Value *bias;  /* or NULL */
+    Value *x;    /* of KIND_UPSAMPLED: the image before the Resize */
+    Value *bias; /* or NULL */
     const Tensor *weights;
     int64_t n_filters, n_channels, n_taps;
-    FixedWindow along[2]; /* KIND_LINE has only the first */
-    int axis;             /* of x, along which a KIND_LINE runs */
+    FixedWindow along[2];              /* KIND_LINE has only the first */
+    int axis;                          /* of x, along which a KIND_LINE runs */
     bool comes_blocked, stays_blocked; /* the runtime would not reorder its x; its result */
-    struct Account *account; /* kept by choose.c */
+    struct Account *account;           /* kept by choose.c */
 } Convolution;
 
 /* The inputs of a block, in each form of a KIND_LINE. */

@@ -35,7 +35,8 @@ static bool has_both_signs(const Tensor *weights)
 unsigned shown_through_weights(const Node *product, unsigned shown)
 {
     bool mixes = has_both_signs(input_of(product, 1)->tensor);
-    return mixes && shown & SHOWS_NAN && shown & SHOWS_INFINITY ? SHOWS_ALL : with_either_sign(shown);
+    return mixes && shown & SHOWS_NAN && shown & SHOWS_INFINITY ? SHOWS_ALL
+                                                                : with_either_sign(shown);
 }
 
 static bool reads_whole_axis(const Node *conv, int axis)
@@ -87,7 +88,8 @@ static bool is_gate(const Value *factor)
 static bool is_no_mask(const Value *factor)
 {
     const Tensor *tensor = factor->tensor;
-    return tensor ? tensor->type == DT_FLOAT && tensor_least_magnitude(tensor) > 0 : is_gate(factor);
+    return tensor ? tensor->type == DT_FLOAT && tensor_least_magnitude(tensor) > 0
+                  : is_gate(factor);
 }
 
 static unsigned shown_through_data(const Node *node, int input, unsigned shown)

@@ -97,7 +97,8 @@ static Faults faults_of_result(Memo *traced, const Node *node)
     bool keeps_planes = op_has(node->op, ELEMENTWISE) && node->op != OP_Where;
     for (int i = 0; keeps_planes && i < node->n_inputs; i++) {
         const Value *operand = input_of(node, i); /* of a lower rank, its planes lie otherwise */
-        keeps_planes = !operand || operand->tensor || rank_of(operand) == rank_of(node->outputs[0]) ||
+        keeps_planes = !operand || operand->tensor ||
+                       rank_of(operand) == rank_of(node->outputs[0]) ||
                        has_one_position(operand, rank_of(node->outputs[0]));
     }
     return worst && !keeps_planes ? FAULTS_ANYWHERE : worst;

@@ -51,11 +51,11 @@ Value *emit_places(Match *m, Inputs sizes)
     Value *count = sizes.at[0];
     for (int i = 1; i < sizes.count; i++)
         count = emit_binary(m, OP_Mul, count, sizes.at[i]);
-    Value *places = emit(m, OP_Range,
-                         IN(constant_scalar(m, DT_INT64, 0),
-                            emit_on_axes(m, OP_Squeeze, count, 1U, (Attr){0}),
-                            constant_scalar(m, DT_INT64, 1)),
-                         NO_ATTRS);
+    Value *places =
+        emit(m, OP_Range,
+             IN(constant_scalar(m, DT_INT64, 0), emit_on_axes(m, OP_Squeeze, count, 1U, (Attr){0}),
+                constant_scalar(m, DT_INT64, 1)),
+             NO_ATTRS);
     return reshape_to(m, places, sizes);
 }
 

@@ -31,8 +31,7 @@ static bool is_narrow_conv(const Node *node)
 {
     Convolution conv = convolution_of(node);
     return conv.kind == KIND_LINE && rank_of(conv.x) == 3 && conv.n_channels == conv.n_filters &&
-           conv.n_channels % CHANNEL_BLOCK == 0 &&
-           conv.n_channels < BREAK_EVEN_UNFOLDED_CHANNELS &&
+           conv.n_channels % CHANNEL_BLOCK == 0 && conv.n_channels < BREAK_EVEN_UNFOLDED_CHANNELS &&
            conv.along[0].before + conv.along[0].after == conv.along[0].reach - 1;
 }
 
@@ -191,7 +190,8 @@ static bool emit_region(Match *m, const void *site)
     Value *x = region->entry, *batch = size_along(m, x, 0);
     Value *channels = size_constant(m, static_dim(input_of(m->root, CONV_WEIGHTS), 1));
     Rows rows = emit_rows(m, region);
-    Value *cut = emit_cut(m, region, x, rows.starts, emit_binary(m, OP_Add, rows.starts, rows.width));
+    Value *cut =
+        emit_cut(m, region, x, rows.starts, emit_binary(m, OP_Add, rows.starts, rows.width));
     Map lifted = {0};
     *map_pointer_slot(m->job, &lifted, x) =
         reshape_to(m, cut, IN(batch, channels, size_constant(m, N_ROWS), rows.width));

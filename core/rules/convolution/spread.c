@@ -90,11 +90,11 @@ static void judge(Tracer *tracer, const Node *conv)
 {
     Fate fate = fate_of(tracer, conv->outputs[0]);
     Faults faults = faults_of(tracer->job, &tracer->traced, input_of(conv, CONV_X));
-    *MEMO(tracer->job, tracer->spreads, Spread, conv) = (Spread){
-        .hides_faults =
-            faults == FAULTS_ANYWHERE && shown_through_weights(conv, fate.shown) != SHOWS_ALL,
-        .moves_phases = fate.sensitivity & BECOMES_PHASE,
-        .magnifies_silence = fate.sensitivity & IS_MAGNIFIED && !adds_bias(conv)};
+    *MEMO(tracer->job, tracer->spreads, Spread, conv) =
+        (Spread){.hides_faults = faults == FAULTS_ANYWHERE &&
+                                 shown_through_weights(conv, fate.shown) != SHOWS_ALL,
+                 .moves_phases = fate.sensitivity & BECOMES_PHASE,
+                 .magnifies_silence = fate.sensitivity & IS_MAGNIFIED && !adds_bias(conv)};
 }
 
 static void trace_fates(Tracer *tracer, const Graph *graph)

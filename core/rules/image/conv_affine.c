@@ -10,8 +10,9 @@ static bool is_by_channel(const Value *operand, const Tensor *weights)
     int channel_axis = tensor ? tensor->rank - weights->rank + 1 : 0;
     if (!tensor || tensor->type != DT_FLOAT || tensor->rank > weights->rank)
         return false;
-    return tensor->count == 1 || (channel_axis >= 0 && tensor->count == (uint64_t)weights->dims[0] &&
-                                  tensor->dims[channel_axis] == weights->dims[0]);
+    return tensor->count == 1 ||
+           (channel_axis >= 0 && tensor->count == (uint64_t)weights->dims[0] &&
+            tensor->dims[channel_axis] == weights->dims[0]);
 }
 
 /* Scaled weights that another node reads too would be stored twice. */
@@ -41,7 +42,8 @@ static bool fold_into(Match *m, Node *conv, const Value *operand)
     const TensorType vector = {DT_FLOAT, 1, weights->tensor->dims};
     const bool scales = m->root->op == OP_Mul;
     size_t channels = (size_t)vector.dims[0];
-    Number *given = channel_numbers(m, operand, channels), *shift = channel_numbers(m, bias, channels);
+    Number *given = channel_numbers(m, operand, channels),
+           *shift = channel_numbers(m, bias, channels);
     for (size_t c = 0; c < channels; c++) {
         shift[c] = scales ? shift[c] * given[c] : shift[c] + given[c];
         if (!isfinite((float)shift[c]))
@@ -49,11 +51,12 @@ static bool fold_into(Match *m, Node *conv, const Value *operand)
     }
     TensorPool *pool = &m->model->tensors;
     if (scales)
-        weights =
-            constant(m, tensor_scale_rows(weights->tensor, tensor_from_numbers(pool, vector, given)));
+        weights = constant(
+            m, tensor_scale_rows(weights->tensor, tensor_from_numbers(pool, vector, given)));
     if (bias || !scales)
         bias = constant(m, tensor_from_numbers(pool, vector, shift));
-    Value *folded = emit_like(m, OP_Conv, conv, IN(input_of(conv, CONV_X), weights, bias), NO_ATTRS);
+    Value *folded =
+        emit_like(m, OP_Conv, conv, IN(input_of(conv, CONV_X), weights, bias), NO_ATTRS);
     return replace(m, result_of(m), fused_as(m, folded));
 }
 

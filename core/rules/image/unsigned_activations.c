@@ -38,14 +38,16 @@ static bool keep_from_saturating(Match *m, Node *layer)
         weights->outputs[0]->n_uses > 1 || input_of(weights, QUANTIZE_X)->n_uses > 1)
         return false;
     emit_before(m, layer);
-    return replace_input(m, layer, 1, emit_unsigned(m, weights, constant(m, tensor_unsigned(codes))));
+    return replace_input(m, layer, 1,
+                         emit_unsigned(m, weights, constant(m, tensor_unsigned(codes))));
 }
 
 /* The layer whose result this is, perhaps after an activation that the runtime drops. */
 static Node *layer_before(const Value *x)
 {
     Node *node = x->producer;
-    return node && (node->op == OP_Relu || node->op == OP_Clip) ? input_of(node, 0)->producer : node;
+    return node && (node->op == OP_Relu || node->op == OP_Clip) ? input_of(node, 0)->producer
+                                                                : node;
 }
 
 /* The DequantizeLinears of the root; none if anything else reads it, or if it has one reader. */
@@ -89,7 +91,8 @@ static bool rewrite(Match *m)
 
 const Rule rule_unsigned_activations = {
     .name = "unsigned-activations",
-    .summary = "Makes a quantized model's int8 activations uint8, so that its layers run in integers",
+    .summary =
+        "Makes a quantized model's int8 activations uint8, so that its layers run in integers",
     .stage = STAGE_LOCAL,
     .starts = {OP_QuantizeLinear},
     .rewrite = rewrite,
