@@ -2,6 +2,7 @@
 #include "facts/infer.h"
 
 #include "base/text.h"
+#include "facts/usual_sizes.h"
 
 /* A later node may teach what makes an earlier one's facts sharper. */
 #define MAX_ROUNDS 6
@@ -174,6 +175,11 @@ void facts_refresh(Model *model)
         infer_nodes(model->graph);
     } while (lessons != symbols_lessons(symbols) && ++round < MAX_ROUNDS);
     symbols_learn(symbols, false);
+    for (size_t i = 0; i < model->graph->inputs.count; i++) {
+        const Value *input = model->graph->inputs.at[i];
+        for (int axis = 0; axis < rank_of(input); axis++)
+            usual_size_is_given(dim_of(input, axis));
+    }
 }
 
 static void infer_under(Model *model, const Presumptions *presumptions)

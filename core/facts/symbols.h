@@ -18,6 +18,7 @@ typedef struct {
     Presumption presumption;
     bool is_usually_zero;
     int least_usual;
+    int64_t per_input_size; /* an input's size is this many times the atom; or 0 */
 } Atom;
 
 typedef struct {

@@ -20,14 +20,20 @@ static double derive(UsualSizes *sizes, const Atom *atom, int depth)
     }
 }
 
+static double free_size(const UsualSizes *sizes, const Atom *atom)
+{
+    if (atom->presumption == PRESUMED_BATCH)
+        return sizes->batch;
+    return ceil(fmax(sizes->length, atom->least_usual) / (double)MAX(atom->per_input_size, 1));
+}
+
 static double evaluate_atom(UsualSizes *sizes, const Symbols *symbols, uint32_t id, int depth)
 {
     const Atom atom = symbols->atoms.at[id];
     if (atom.is_usually_zero)
         return 0;
-    if (atom.kind == ATOM_FREE || depth == MAX_DEPTH)
-        return atom.presumption == PRESUMED_BATCH ? sizes->batch
-                                                  : fmax(sizes->length, atom.least_usual);
+    if (atom.kind == ATOM_FREE || atom.per_input_size || depth == MAX_DEPTH)
+        return free_size(sizes, &atom);
     void **known = map_pointer_slot(symbols->job, &sizes->derived, atom.self);
     if (!*known) {
         double number = derive(sizes, &atom, depth + 1);
@@ -55,6 +61,14 @@ void usual_size_is_zero(const Sym *size)
 {
     if (sym_lone_atom(size))
         atom_edit(size->symbols, sym_lone_atom(size))->is_usually_zero = true;
+}
+
+void usual_size_is_given(const Sym *size)
+{
+    size = sym_resolve(size);
+    const Term *term = size && size->n_terms == 1 ? &size->terms[0] : NULL;
+    if (term && term->atoms[0] && !term->atoms[1] && term->coefficient > 1)
+        atom_edit(size->symbols, term->atoms[0])->per_input_size = term->coefficient;
 }
 
 static void raise_least(const Sym *size, int least, int depth)

@@ -13,6 +13,9 @@ typedef struct {
 /* For a size that is one atom, and counts something rare. */
 void usual_size_is_zero(const Sym *size);
 
+/* For an input's size. Where the graph shows it to be 8 * n, it is the usual one, and n is not. */
+void usual_size_is_given(const Sym *size);
+
 /* For a size that follows from lengths which are seldom under `least`, such as an image's sides. */
 void usual_size_is_at_least(const Sym *size, int least);
 

@@ -21,10 +21,10 @@ def processor() -> str:
     return f"{name[1] if name else 'an unnamed processor'} ({', '.join(features)})"
 
 
-def load(model: Path | bytes) -> ort.InferenceSession:
+def load(model: Path | bytes, threads: int = 1) -> ort.InferenceSession:
     """Under the runtime's default optimization, as users load it."""
     options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 

@@ -255,6 +255,13 @@ def small_map(g):
     return g.Sigmoid(layer(g, g.input("batch 3 height width"), 256, 3, 1, 1, strides=[32, 32]))
 
 
+def bottom_of_a_unet(g):
+    """The Concat teaches that the sides are multiples of 8, and the wide Conv works on an eighth of them."""
+    x = g.input("batch 4 height width")
+    y = square(g, g.Sigmoid(layer(g, x, 256, 4, 8, 8, strides=[8, 8])), 256)
+    return g.Concat(x, upsample(g, y, scales=np.array([1, 1, 8, 8], np.float32)), axis=1)
+
+
 def rectified_chain(g):
     x = g.Relu(layer(g, g.input("1 8 28 28"), 128, 8, 1, 1))
     return layer(g, g.Relu(square(g, x, 128)), 8, 128, 1, 1)
@@ -268,6 +275,7 @@ def rectified_chain(g):
         (lambda g: square(g, g.input("1 256 4 4"), 256), []),
         (lambda g: square(g, small_map(g), 256), []),
         (rectified_chain, []),
+        (bottom_of_a_unet, []),
         (lambda g: square(g, upsample(g, g.input("batch 256 height width")), 256), ["nine-products"]),
         (lambda g: square(g, upsample(g, g.input("batch 64 height width")), 64), ["phases"]),
         (lambda g: square(g, upsample(g, g.input(IMAGE))), []),
