@@ -9,13 +9,15 @@
 
 /* The least sizes that convolutions usually run at: frames of sound, the side of a latent or a
  * spectrogram, and that of a picture. */
-enum { USUAL_FRAMES = 64, USUAL_SIDE = 32, USUAL_PICTURE_SIDE = 224 };
+enum { USUAL_FRAMES = 64, USUAL_SIDE = 48, USUAL_PICTURE_SIDE = 224 };
 
-static int least_usual_extent(const Value *weights, int channels)
+static void note_usual_extent(const Sym *extent, const Value *weights, int channels)
 {
+    bool is_picture = static_dim(weights, channels) == PICTURE_CHANNELS;
     if (rank_of(weights) == 3)
-        return USUAL_FRAMES;
-    return static_dim(weights, channels) == PICTURE_CHANNELS ? USUAL_PICTURE_SIDE : USUAL_SIDE;
+        usual_size_is_at_least(extent, USUAL_FRAMES);
+    else
+        usual_size_is_side(extent, is_picture ? USUAL_PICTURE_SIDE : USUAL_SIDE);
 }
 
 void set_conv_shape(Node *node, const Value *weights)
@@ -34,7 +36,7 @@ void set_conv_shape(Node *node, const Value *weights)
         Window window = window_along(node, i, shape.rank - 2, dim_of(weights, first + i));
         shape.dim[first + i] = window_count(window, dim_of(x, first + i));
         sym_assume_positive(shape.dim[first + i]);
-        usual_size_is_at_least(dim_of(x, first + i), least_usual_extent(weights, channels));
+        note_usual_extent(dim_of(x, first + i), weights, channels);
     }
     set_shape(node, shape);
 }

@@ -5,7 +5,8 @@
 #include "facts/symbols.h"
 
 #define MAX_DEPTH 128
-#define LARGEST 1e30 /* so that every sum and product of a few counts is finite */
+#define UNEXPLAINED_SIDE 4 /* one that follows from no input may be that of the deepest layer */
+#define LARGEST 1e30       /* so that every sum and product of a few counts is finite */
 
 static double evaluate(UsualSizes *sizes, const Sym *sym, int depth);
 
@@ -24,6 +25,8 @@ static double free_size(const UsualSizes *sizes, const Atom *atom)
 {
     if (atom->presumption == PRESUMED_BATCH)
         return sizes->batch;
+    if (atom->is_side && !atom->per_input_size)
+        return UNEXPLAINED_SIDE;
     return ceil(fmax(sizes->length, atom->least_usual) / (double)MAX(atom->per_input_size, 1));
 }
 
@@ -67,29 +70,36 @@ void usual_size_is_given(const Sym *size)
 {
     size = sym_resolve(size);
     const Term *term = size && size->n_terms == 1 ? &size->terms[0] : NULL;
-    if (term && term->atoms[0] && !term->atoms[1] && term->coefficient > 1)
+    if (term && term->atoms[0] && !term->atoms[1] && term->coefficient > 0)
         atom_edit(size->symbols, term->atoms[0])->per_input_size = term->coefficient;
 }
 
-static void raise_least(const Sym *size, int least, int depth)
+static void raise_least(const Sym *size, int least, bool is_side, int depth)
 {
     size = depth < MAX_DEPTH ? sym_resolve(size) : NULL;
     for (int i = 0; size && i < size->n_terms; i++) {
         for (int k = 0; k < MAX_DEGREE && size->terms[i].atoms[k]; k++) {
             uint32_t id = size->terms[i].atoms[k];
             const Atom atom = size->symbols->atoms.at[id];
-            if (atom.least_usual >= least)
+            if (atom.least_usual >= least && atom.is_side >= is_side)
                 continue;
-            atom_edit(size->symbols, id)->least_usual = least;
-            raise_least(atom.operands[0], least, depth + 1);
-            raise_least(atom.operands[1], least, depth + 1);
+            Atom *edited = atom_edit(size->symbols, id);
+            edited->least_usual = MAX(atom.least_usual, least);
+            edited->is_side |= is_side;
+            raise_least(atom.operands[0], least, is_side, depth + 1);
+            raise_least(atom.operands[1], least, is_side, depth + 1);
         }
     }
 }
 
 void usual_size_is_at_least(const Sym *size, int least)
 {
-    raise_least(size, least, 0);
+    raise_least(size, least, false, 0);
+}
+
+void usual_size_is_side(const Sym *size, int least)
+{
+    raise_least(size, least, true, 0);
 }
 
 double usual_size(UsualSizes *sizes, const Sym *size)

@@ -16,8 +16,11 @@ void usual_size_is_zero(const Sym *size);
 /* For an input's size. Where the graph shows it to be 8 * n, it is the usual one, and n is not. */
 void usual_size_is_given(const Sym *size);
 
-/* For a size that follows from lengths which are seldom under `least`, such as an image's sides. */
+/* For a size that follows from lengths which are seldom under `least`. */
 void usual_size_is_at_least(const Sym *size, int least);
+
+/* The same for a side of an image, where `least` holds only for the sides of an input. */
+void usual_size_is_side(const Sym *size, int least);
 
 /* NULL counts as a length. */
 double usual_size(UsualSizes *sizes, const Sym *size);

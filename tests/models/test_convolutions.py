@@ -275,6 +275,7 @@ def rectified_chain(g):
         (lambda g: square(g, g.input("1 256 4 4"), 256), []),
         (lambda g: square(g, small_map(g), 256), []),
         (rectified_chain, []),
+        (lambda g: square(g, g.Resize(g.input("1 256 8 8"), None, g.input("4")), 256), []),
         (bottom_of_a_unet, []),
         (lambda g: square(g, upsample(g, g.input("batch 256 height width")), 256), ["nine-products"]),
         (lambda g: square(g, upsample(g, g.input("batch 64 height width")), 64), ["phases"]),
