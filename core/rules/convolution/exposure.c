@@ -79,7 +79,7 @@ static bool is_gate(const Value *factor)
         if (!op_has(node->op, ELEMENTWISE) || op_has(node->op, BOUNDED))
             return op_has(node->op, ELEMENTWISE);
         factor = input_of(node, node->n_inputs > 1 && input_of(node, 0)->tensor);
-        if (!factor)
+        if (!factor || factor->type != DT_FLOAT)
             return false;
     }
     return false;
