@@ -104,7 +104,7 @@ def test_blocks_along_one_axis_of_an_image(shape, kernel):
     assert forms(forced(g, layer(g, g.input(shape), 6, 8, *kernel))) == ["blocks-8"]
 
 
-@pytest.mark.parametrize("opset", [12, 17])
+@pytest.mark.parametrize("opset", [12, 18])
 def test_lifted_convs_are_right_at_every_length(opset):
     g = Graph(opset)
     x = g.input(SIGNAL)

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import convolution_graphs as convs
 import corners
 import exports
 import numpy as np
@@ -192,3 +193,17 @@ def test_a_default_result_is_right_in_openvino_or_does_not_load(guest, name):
     fair = fair_feeds(guest, name)
     with contextlib.suppress(DoesNotLoad):
         assert_right(guest, oracle.optimize(exports.load(name).model).model, *fair)
+
+
+@pytest.mark.parametrize("opset", [12, 17])
+@each_of(FOLDERS)
+def test_the_forms_of_convolutions_are_right(guest, opset):
+    g = Graph(opset)
+    image, signal = g.input("batch 8 height width"), g.input("batch 16 length")
+    doubled = [convs.square(g, convs.upsample(g, x)) for x in (image, -image)]
+    outputs = convs.square(g, image), doubled[0], doubled[1].slice(2, 0, -1), convs.line(g, signal, 16, 7, 2)
+    case = g.case(*outputs, convs.residual_blocks(g, signal, 16, [(19, 1), (21, 1)]))
+    case.model.ir_version = 8
+    result = oracle.optimize(case.model, *convs.FORCED)
+    assert [result.fused(rule) for rule in oracle.FAST_CONVS] == [2, 1, 1, 1]
+    assert_right(guest, result.model, case.feeds, runtime.run(case.model, case.feeds), None)

@@ -126,17 +126,22 @@ static Rows emit_rows(Match *m, const Region *region)
     return rows;
 }
 
+/* Not Gathers, of which ONNX Runtime 1.21.0 makes Splits that all have one name. */
+static const Node *emit_entries(Match *m, Value *list)
+{
+    Attr count = ATTR_IF(m->model->opset >= 18, INT_ATTR("num_outputs", N_ROWS));
+    return emit_fused(m, OP_Split, IN(list), ATTRS(count), (1U << N_ROWS) - 1);
+}
+
 /* A piece of the signal for each row, laid end to end. */
 static Value *emit_pieces(Match *m, Value *signal, Value *starts, Value *ends)
 {
+    const Node *start = emit_entries(m, starts), *end = emit_entries(m, ends);
     Value *pieces[N_ROWS];
-    for (int i = 0; i < N_ROWS; i++) {
-        Value *row = size_constant(m, i);
-        pieces[i] = emit(m, OP_Slice,
-                         IN(signal, emit_binary(m, OP_Gather, starts, row),
-                            emit_binary(m, OP_Gather, ends, row), size_constant(m, 2)),
-                         NO_ATTRS);
-    }
+    for (int i = 0; i < N_ROWS; i++)
+        pieces[i] =
+            emit(m, OP_Slice, IN(signal, start->outputs[i], end->outputs[i], size_constant(m, 2)),
+                 NO_ATTRS);
     return emit(m, OP_Concat, (Inputs){N_ROWS, pieces}, ATTRS(INT_ATTR("axis", 2)));
 }
 
@@ -198,7 +203,7 @@ static bool emit_region(Match *m, const void *site)
     for (size_t i = 0; i < region->members.count; i++) {
         Node *node = region->members.at[i];
         Value *y = emit_member(m, &lifted, node);
-        *map_pointer_slot(m->job, &lifted, node->outputs[0]) = node == m->root ? fused_as(m, y) : y;
+        *map_pointer_slot(m->job, &lifted, node->outputs[0]) = y;
         claim(m, node);
         if (!leaves(region, node->outputs[0]))
             continue;
@@ -206,6 +211,7 @@ static bool emit_region(Match *m, const void *site)
         y = emit_cut(m, region, y, rows.kept_from, rows.kept_to);
         replace(m, node->outputs[0], reshape_to(m, y, IN(batch, channels, size_along(m, x, 2))));
     }
+    fused_as(m, map_pointer_get(&lifted, result_of(m)));
     return true;
 }
 
