@@ -11,12 +11,12 @@
  * spectrogram, and that of a picture. */
 enum { USUAL_FRAMES = 64, USUAL_SIDE = 48, USUAL_PICTURE_SIDE = 224 };
 
-static void note_usual_extent(const Sym *extent, const Value *weights, int channels)
+static void note_usual_extent(const Sym *extent, const Value *weights, int channels, int first)
 {
     bool is_picture = static_dim(weights, channels) == PICTURE_CHANNELS;
     if (rank_of(weights) == 3)
         usual_size_is_at_least(extent, USUAL_FRAMES);
-    else
+    else if (is_picture || (static_dim(weights, first) > 1 && static_dim(weights, first + 1) > 1))
         usual_size_is_side(extent, is_picture ? USUAL_PICTURE_SIDE : USUAL_SIDE);
 }
 
@@ -36,7 +36,7 @@ void set_conv_shape(Node *node, const Value *weights)
         Window window = window_along(node, i, shape.rank - 2, dim_of(weights, first + i));
         shape.dim[first + i] = window_count(window, dim_of(x, first + i));
         sym_assume_positive(shape.dim[first + i]);
-        note_usual_extent(dim_of(x, first + i), weights, channels);
+        note_usual_extent(dim_of(x, first + i), weights, channels, first);
     }
     set_shape(node, shape);
 }

@@ -101,12 +101,12 @@ Cost work_cost(Work work)
     return cost;
 }
 
-Cost elementwise_cost(const Value *value, Work work)
+Cost repeated_cost(Shape repeats, Work work)
 {
     Cost cost = work_cost(work);
     for (int size = 0; size < USUAL_SIZE_COUNT; size++) {
         UsualSizes sizes = usual_sizes[size];
-        double count = usual_count(&sizes, value);
+        double count = usual_count(&sizes, &(Value){.shape = repeats});
         for (int class = 0; class < CLASS_COUNT; class ++)
             cost.nanoseconds[class][size] *= count;
     }

@@ -36,8 +36,8 @@ Cost graph_cost(const Graph *graph);
 /* For work that is the same at every size. */
 Cost work_cost(Work work);
 
-/* For work that is done once for each element of the value. */
-Cost elementwise_cost(const Value *value, Work work);
+/* For work that is done once for each element of this shape. */
+Cost repeated_cost(Shape repeats, Work work);
 
 /* a + factor * b */
 Cost cost_plus(Cost a, double factor, Cost b);

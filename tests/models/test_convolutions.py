@@ -245,9 +245,10 @@ def test_a_sine_as_an_activation_is_no_phase():
     assert forms(forced(g, y + g.Sin(y) ** 2, rules="block-conv")) == ["blocks-16"]
 
 
-def stretched(g, channels):
-    """A signal that the graph itself makes 8 times as long."""
-    return g.ConvTranspose(g.input("batch 1 frames"), g.weight(1, channels, 16), strides=[8], pads=[4, 4])
+def stretched(g, channels, times=8):
+    """A signal of a length that only a run knows, which the graph itself then multiplies."""
+    frames = g.Compress(g.input("batch 1 frames"), g.input("frames", bool), axis=2)
+    return g.ConvTranspose(g.Conv(frames, g.weight(1, 1, 1)), g.weight(1, channels, times), strides=[times])
 
 
 def small_map(g):
@@ -283,6 +284,7 @@ def rectified_chain(g):
         (lambda g: line(g, stretched(g, 128), 128, 11), ["blocks-32"]),
         (lambda g: line(g, g.input("batch 128 length"), 128, 11), []),
         (lambda g: residual_blocks(g, stretched(g, 32), 32, [(3, 1)]), []),
+        (lambda g: residual_blocks(g, stretched(g, 32, 256), 32, [(7, 1), (7, 3)]), ["lifted-convs"]),
         (lambda g: residual_blocks(g, g.input("1 32 30000"), 32, [(7, 1), (7, 3)]), ["lifted-convs"]),
     ],
 )

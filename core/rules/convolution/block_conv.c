@@ -92,8 +92,8 @@ static bool emit_blocks(Match *m, const Convolution *conv, int64_t block_length)
     Value *transformed = emit_block_transform(m, &blocks);
     Value *products = fused_as(m, emit_binary(m, OP_MatMul, transformed, constant(m, weights)));
     const Work passes = {.of[UNIT_BLOCK_BYTE] = sizeof(float)};
-    add_hidden_cost(m, elementwise_cost(transformed, passes));
-    add_hidden_cost(m, elementwise_cost(products, passes));
+    add_hidden_cost(m, repeated_cost(transformed->shape, passes));
+    add_hidden_cost(m, repeated_cost(products->shape, passes));
     account_for(m, conv, BLOCK_NODES, weights->dims[0]);
     Value *y = emit_transpose(m, emit_bias(m, conv, emit_signal(m, &blocks, products), 0), 3,
                               (int[]){1, 2, 0});

@@ -16,9 +16,11 @@ void account_for(Match *m, const Convolution *conv, int n_nodes, int64_t planes)
 {
     Account *account = conv->account;
     double bytes = (double)conv->weights->bytes / (double)conv->n_taps * (double)planes;
+    /* The blocks of a whole batch make one product, and the tiles one for each image. */
+    Shape readings = conv->kind == KIND_LINE ? (Shape){0} : SHAPE(dim_of(conv->x, 0));
+    add_hidden_cost(m, repeated_cost(readings, (Work){.of[UNIT_FILTER_BYTE] = bytes}));
     /* Starting a node takes about as long as starting a branch. */
-    add_hidden_cost(m,
-                    work_cost((Work){.of[UNIT_BRANCH] = n_nodes, .of[UNIT_FILTER_BYTE] = bytes}));
+    add_hidden_cost(m, work_cost((Work){.of[UNIT_BRANCH] = n_nodes}));
     account->growth = growth_of(conv, planes);
     if (account->growth > account->allowance) {
         account->overdrawn = true;

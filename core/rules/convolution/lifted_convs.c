@@ -152,7 +152,7 @@ static Value *emit_cut(Match *m, const Region *region, Value *signal, Value *sta
     size_t begun = shared_work_begin(m);
     Value *pieces = emit_pieces(m, signal, starts, ends);
     shared_work_end(m, begun);
-    add_hidden_cost(m, elementwise_cost(region->entry, copying));
+    add_hidden_cost(m, repeated_cost(region->entry->shape, copying));
     add_hidden_cost(m, work_cost((Work){.of[UNIT_BRANCH] = CUTTING_NODES}));
     return pieces;
 }

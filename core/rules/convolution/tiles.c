@@ -68,9 +68,9 @@ static void price_lost_layout(Match *m, const Convolution *conv)
 {
     const Work reordering = {.of[UNIT_REORDERED_BYTE] = sizeof(float)};
     if (conv->comes_blocked)
-        add_hidden_cost(m, elementwise_cost(conv->x, reordering));
+        add_hidden_cost(m, repeated_cost(conv->x->shape, reordering));
     if (conv->stays_blocked)
-        add_hidden_cost(m, elementwise_cost(conv->node->outputs[0], reordering));
+        add_hidden_cost(m, repeated_cost(conv->node->outputs[0]->shape, reordering));
 }
 
 Value *emit_tiled(Match *m, const Convolution *conv, const Transform *along_axis, int64_t step)
@@ -81,8 +81,8 @@ Value *emit_tiled(Match *m, const Convolution *conv, const Transform *along_axis
     Value *n_tiles = emit_binary(m, OP_Mul, down, across);
     Value *products = emit_products(m, conv, &tile, tiles, n_tiles);
     const Work passes = {.of[UNIT_TILE_BYTE] = sizeof(float)};
-    add_hidden_cost(m, elementwise_cost(tiles, passes));
-    add_hidden_cost(m, elementwise_cost(products, passes));
+    add_hidden_cost(m, repeated_cost(tiles->shape, passes));
+    add_hidden_cost(m, repeated_cost(products->shape, passes));
     price_lost_layout(m, conv);
     account_for(m, conv, TILED_NODES, tile.filter.rows);
     return emit_image(m, conv, emit_transform_back(m, conv, &tile, products, n_tiles),

@@ -35,7 +35,8 @@ static bool emit_phases(Match *m, const void *site)
         phases[i] = emit_phase(m, site, i / 2, i % 2);
     Value *stacked = emit(m, OP_Concat, (Inputs){N_PHASES, phases}, ATTRS(INT_ATTR("axis", 1)));
     Value *image = emit(m, OP_DepthToSpace, IN(stacked), ATTRS(INT_ATTR("blocksize", 2)));
-    add_hidden_cost(m, elementwise_cost(image, (Work){.of[UNIT_REORDERED_BYTE] = sizeof(float)}));
+    add_hidden_cost(m,
+                    repeated_cost(image->shape, (Work){.of[UNIT_REORDERED_BYTE] = sizeof(float)}));
     account_for(m, site, PHASE_NODES, (int64_t)N_PHASES * PHASE_TAPS);
     return replace(m, result_of(m), fused_as(m, image));
 }
