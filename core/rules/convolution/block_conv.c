@@ -42,8 +42,8 @@ static Value *emit_block_transform(Match *m, const Blocks *blocks)
     Value *one = size_constant(m, 1), *inputs = size_constant(m, matrix.columns);
     Value *starts = size_times(m, emit_places(m, IN(blocks->n_spans, one)), blocks->span);
     Value *offsets = emit_places(m, IN(inputs, one, size_constant(m, blocks->window->dilation)));
-    Value *cut =
-        emit_binary(m, OP_Gather, emit_padded(m, blocks), emit_binary(m, OP_Add, starts, offsets));
+    Value *places = emit_binary(m, OP_Add, starts, offsets);
+    Value *cut = emit_binary(m, OP_Gather, emit_padded(m, blocks), places);
     Value *columns =
         reshape_to(m, cut, IN(inputs, size_times(m, blocks->n_rows, blocks->conv->n_channels)));
     return reshape_to(m, emit_binary(m, OP_MatMul, emit_matrix(m, matrix), columns),

@@ -52,14 +52,14 @@ static Faults worst_operand(Memo *traced, const Node *node)
 
 static bool normalizes_planes(const Node *node)
 {
-    return node && (node->op == OP_InstanceNormalization || node->op == OP_GroupNormalization);
+    return node->op == OP_InstanceNormalization || node->op == OP_GroupNormalization;
 }
 
 /* Exporters write a group norm as an InstanceNormalization of [batch, groups, the rest]. */
 static bool regroups_norm(const Node *node)
 {
     const Node *norm = op_has(node->op, RESHAPES) ? input_of(node, 0)->producer : NULL;
-    if (!normalizes_planes(norm))
+    if (!norm || !normalizes_planes(norm))
         return false;
     const Value *groups = norm->outputs[0], *result = node->outputs[0];
     int64_t n_groups = static_dim(groups, 1), n_channels = static_dim(result, 1);

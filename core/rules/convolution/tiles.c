@@ -60,7 +60,8 @@ static Value *emit_image(Match *m, const Convolution *conv, Value *tiles, Inputs
     Value *n_rows = size_times(m, emit_binary(m, OP_Mul, down, across), side);
     Value *order = emit_transpose(m, emit_places(m, IN(down, across, width)), 3, (int[]){0, 2, 1});
     Value *rows = reshape_to(m, tiles, IN(batch, filters, n_rows, width));
-    return reshape_to(m, emit(m, OP_Gather, IN(rows, order), ATTRS(INT_ATTR("axis", 2))),
+    Value *sorted = emit(m, OP_Gather, IN(rows, order), ATTRS(INT_ATTR("axis", 2)));
+    return reshape_to(m, sorted,
                       IN(batch, filters, size_times(m, down, side), size_times(m, across, side)));
 }
 

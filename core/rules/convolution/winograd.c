@@ -6,8 +6,9 @@
 static bool emit_winograd(Match *m, const Convolution *conv, int64_t outputs)
 {
     Transform transform = block_transform(m->job, outputs + 2, 3);
+    Value *tiles = emit_tiled(m, conv, &transform, outputs);
     Value *image = emit_crop(
-        m, emit_tiled(m, conv, &transform, outputs), 2,
+        m, tiles, 2,
         IN(size_after(m, conv->x, 2, &conv->along[0]), size_after(m, conv->x, 3, &conv->along[1])));
     return replace(m, result_of(m), emit_bias(m, conv, image, 2));
 }

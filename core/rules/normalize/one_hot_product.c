@@ -27,9 +27,8 @@ static bool emit_lookup(Match *m, Value *ids, const Tensor *weights)
     const Tensor *parts[] = {weights, tensor_filled(m, (TensorType){DT_FLOAT, 2, row}, 0)};
     Value *beyond = constant_scalar(m, ids->type, (Number)weights->dims[0]);
     ids = emit_on_axes(m, OP_Squeeze, ids, 1U << (rank_of(ids) - 1), (Attr){0});
-    Value *is_known =
-        emit_binary(m, OP_And, emit_binary(m, OP_Greater, ids, constant_scalar(m, ids->type, -1)),
-                    emit_binary(m, OP_Less, ids, beyond));
+    Value *has_no_sign = emit_binary(m, OP_Greater, ids, constant_scalar(m, ids->type, -1));
+    Value *is_known = emit_binary(m, OP_And, has_no_sign, emit_binary(m, OP_Less, ids, beyond));
     Value *rows = emit(m, OP_Where, IN(is_known, ids, beyond), NO_ATTRS);
     Value *table = constant(m, tensor_concat(COUNT_OF(parts), parts, 0));
     return replace(m, result_of(m), fused_as(m, emit_binary(m, OP_Gather, table, rows)));
