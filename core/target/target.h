@@ -56,6 +56,9 @@ typedef struct {
     bool passes_checker;   /* no operator of ONNX Runtime's own in the default domain */
     bool multiplies_bytes; /* its products by weights will be integer ones */
     bool shares_beams;     /* its caller takes an encoder's cache with a row for each source */
+
+    bool transforms_filters; /* its float32 convolutions may take forms with fewer products */
+    uint64_t max_growth;     /* the bytes that such filters may add */
 } Target;
 
 Target target_new(const Provider *provider, Precision precision, int64_t opset);
