@@ -8,14 +8,29 @@
 
 #include "onnxfuse.h"
 
-typedef struct {
+typedef enum { ONNXFUSE_TENSOR, ONNXFUSE_SEQUENCE, ONNXFUSE_MAP } OnnxfuseValueKind;
+
+typedef struct OnnxfuseTensor {
     const char *name;
     int32_t type;
     size_t rank;
     const int64_t *dims;
     const void *data; /* as in ONNX's raw_data; for strings, an array of `const char *` */
     size_t bytes;
+    bool stays_wide; /* `input_type` leaves this input as it is */
+
+    /* Another kind than a tensor has no data of its own, and the shape of its first part. */
+    OnnxfuseValueKind kind;
+    const struct OnnxfuseTensor *parts; /* a sequence's items, or a map's keys and values */
+    size_t n_parts;
 } OnnxfuseTensor;
+
+/* What is lost where a feed is left out because it would take long. */
+typedef enum {
+    ONNXFUSE_FEED_NEEDED,
+    ONNXFUSE_FEED_USEFUL, /* it passes a window */
+    ONNXFUSE_FEED_SPARE   /* it is much like another */
+} OnnxfuseFeedWorth;
 
 /* The inputs of one run. */
 typedef struct {
@@ -28,6 +43,8 @@ typedef struct {
      * the truer value for it, as a decoder goes on from its own cache. */
     const char *const *carried;
     uint64_t positions; /* tokens or pixels, by which a run's time grows; 0 if unknown */
+    OnnxfuseFeedWorth worth;
+    bool tentative; /* it may well be illegal, so its refusal is no news */
 } OnnxfuseFeed;
 
 /* Returns whether the model ran on the feed, which lasts only for the call. */
@@ -65,12 +82,21 @@ OnnxfuseStatus onnxfuse_coarsest_type(const OnnxfuseJob *job, int32_t *type, Onn
 typedef enum {
     ONNXFUSE_OUTPUT_PLAIN,
     ONNXFUSE_OUTPUT_LOGITS, /* its last axis is read through a softmax, or for its top choice */
-    ONNXFUSE_OUTPUT_CACHE   /* keys or values, which the model also computes with */
+    ONNXFUSE_OUTPUT_CACHE,  /* keys or values, which the model also computes with */
+    ONNXFUSE_OUTPUT_BOXES   /* one for each query of a detector, whether it found anything or not */
 } OnnxfuseOutputKind;
 
 typedef struct {
     const char *name;
     OnnxfuseOutputKind kind;
+    bool scores_boxes;   /* these logits say what each query has found */
+    bool is_probability; /* each element lies between 0 and 1 */
+    bool may_be_random;  /* the model has operators of which nothing is known */
+    bool is_decided;     /* it follows from a choice among floats, as an ArgMax's does */
+
+    bool is_selection; /* its rows were picked by their scores */
+    bool suppresses;   /* and by NonMaxSuppression */
+    size_t row_axis;
 } OnnxfuseOutput;
 
 typedef void (*OnnxfuseVisitOutput)(void *context, const OnnxfuseOutput *output);
@@ -81,6 +107,36 @@ OnnxfuseStatus onnxfuse_describe_outputs(const OnnxfuseJob *job, OnnxfuseVisitOu
 /* Writes to `job->output` a copy whose weights have moved by an ulp. How far its outputs move is
  * the model's own noise. */
 OnnxfuseStatus onnxfuse_nudge(const OnnxfuseJob *job, OnnxfuseError *error);
+
+/* Writes to `job->output` a copy whose random operators draw the same numbers as those in such a
+ * copy of `original`, and counts them. Where there are none it writes nothing. */
+OnnxfuseStatus onnxfuse_seed(const OnnxfuseJob *job, const char *original, size_t *count,
+                             OnnxfuseError *error);
+
+/* Writes to `job->output` a model of the same inputs whose one output has a float for each branch
+ * of an If, which is 1 where the run takes it, and counts them. Where there are none it writes
+ * nothing.
+ */
+OnnxfuseStatus onnxfuse_write_probe(const OnnxfuseJob *job, size_t *count, OnnxfuseError *error);
+
+typedef struct {
+    const char *node, *side;    /* the If, and "then" or "else" */
+    bool is_changed;            /* the original has no branch that computes the same */
+    const char *const *weights; /* that no run has read */
+    size_t n_weights;
+} OnnxfuseBranch;
+
+typedef struct {
+    const char *original;
+    const bool *reached; /* in the order of the probe's output */
+    size_t count;
+    void (*visit)(void *context, const OnnxfuseBranch *branch);
+    void *context;
+} OnnxfuseReach;
+
+/* Visits each outermost branch that was not reached. */
+OnnxfuseStatus onnxfuse_tell_unreached(const OnnxfuseJob *job, const OnnxfuseReach *reach,
+                                       OnnxfuseError *error);
 
 #define ONNXFUSE_INNER_PREFIX "inner:"
 

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define CLEARLY_SLOWER 0.95 /* even the high end of the speed-up is below it */
 
@@ -119,6 +120,7 @@ static json_t *output_to_json(const JudgedOutput *output)
         put(entry, "top_agreement", json_real(figures->top_agreement));
     }
     put(entry, "unequal", figures->unequal ? json_integer(figures->unequal) : NULL);
+    put(entry, "unmatched", figures->strays > 0 ? json_real(figures->strays) : NULL);
     put(entry, "worst_inputs", text_if_any(output->worst_inputs));
     put(entry, "noise", output->has_noise ? json_real(output->noise) : NULL);
     return entry;
@@ -136,6 +138,8 @@ static void put_circumstances(json_t *object, const Verification *verification)
     put(object, "spelled_out", findings->stood_in ? json_integer(findings->spelled_out) : NULL);
     if (json_object_size(verification->refusals))
         put(object, "refused_inputs", json_incref(verification->refusals));
+    if (json_array_size(findings->unreached))
+        put(object, "unreached", json_incref(findings->unreached));
     if (findings->coarsest)
         put(object, "threshold", threshold_to_json(&verification->threshold));
 }
@@ -155,10 +159,20 @@ static void put_outputs(json_t *object, const Verification *verification)
                       verification->excess < DBL_MAX ? json_real(verification->excess) : NULL));
 }
 
+static json_t *shapes_of(const Findings *findings, const char *label)
+{
+    for (size_t i = 0; i < json_array_size(findings->sets); i++)
+        if (strcmp(text_member(json_array_get(findings->sets, i), "label"), label) == 0)
+            return json_incref(json_object_get(json_array_get(findings->sets, i), "shapes"));
+    return NULL;
+}
+
 static json_t *latency_to_json(const Verification *verification)
 {
     json_t *latency = timing_to_json(verification_latency(verification));
 
+    put(latency, "shapes",
+        shapes_of(verification->findings, verification_latency(verification)->inputs));
     put(latency, "sets", findings_timings_json(verification->findings));
     put(latency, "slower", json_boolean(verification_slowdown(verification)));
     return latency;

@@ -114,11 +114,17 @@ static bool judge_outputs(const Trial *trial)
             worst_index = i;
         }
     }
+    Unreached untried = findings_first_untried(findings);
     if (worst.verdict != VERDICT_PASSED)
         tell_worst(verification, worst_index, &worst);
     else if (!compared)
         verification_conclude(verification, VERDICT_INCONCLUSIVE,
                               "the original gave no finite value to compare");
+    else if (untried.node)
+        verification_conclude(verification, VERDICT_INCONCLUSIVE,
+                              "the %.4s branch of '%.200s' was changed, and no input reached it; "
+                              "give inputs that do",
+                              untried.branch, untried.node);
     else
         verification_conclude(
             verification, VERDICT_PASSED, "every output agrees on %zu set%s of inputs%s", sets,
@@ -165,6 +171,7 @@ static void add_remarks(const Trial *trial)
 {
     const Findings *findings = trial->findings, *noise = trial->check->baseline->noise;
     Verification *verification = trial->verification;
+    size_t unreached = json_array_size(findings->unreached);
 
     if (findings->compared && *findings->mishap)
         verification_remark(verification, "%s", findings->mishap);
@@ -175,6 +182,9 @@ static void add_remarks(const Trial *trial)
         verification_remark(verification,
                             "%" PRId64 " of the %" PRId64 " given sets did not fit the original",
                             findings->given - findings->given_ran, findings->given);
+    if (unreached && verification->verdict == VERDICT_PASSED)
+        verification_remark(verification, "no input reached %zu unchanged branch%s", unreached,
+                            unreached == 1 ? "" : "es");
     if (findings->stood_in)
         verification_remark(verification, "there is no CUDA provider, so both ran on the CPU");
     if (findings->spelled_out)

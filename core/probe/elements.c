@@ -1,16 +1,18 @@
 /* The elements of a made input, by its role. */
+#include <math.h>
+
 #include "probe/feeds.h"
 
-/* From 0 up to 1. */
-static double uniform(Filler *filler)
-{
-    filler->random = filler->random * 6364136223846793005U + 1442695040888963407U;
-    return (double)(filler->random >> 11) * 0x1p-53;
-}
+enum { USUAL_INTEGERS = 128, WIDEST_INTEGER = 1000, LARGEST_RARE_SIZE = 256 };
 
-static int64_t below(Filler *filler, int64_t limit)
+typedef struct {
+    int64_t first, end;
+} Interval;
+
+static int64_t draw(Filler *filler, Interval interval)
 {
-    return (int64_t)(uniform(filler) * (double)limit);
+    return interval.first +
+           (int64_t)(filler_uniform(filler) * (double)(interval.end - interval.first));
 }
 
 /* Row 0 is whole. With left padding, row 2 is nothing but padding. */
@@ -25,20 +27,55 @@ static bool attends(Padding padding, int64_t row, int64_t column, int64_t length
     }
 }
 
-typedef struct {
-    int64_t first, count;
-} IndexRange;
-
-static IndexRange index_range(Filler *filler, const FeedInput *feed_input)
+static int64_t clamped(double number)
 {
-    int64_t first = 0, end = INT32_MAX;
+    return (int64_t)fmin(fmax(number, -INT32_MAX), INT32_MAX);
+}
+
+static Interval indices_of(Filler *filler, const Table *table)
+{
+    int64_t known = sizes_value(filler->sizes, table->rows);
+    double rows = known < 0 ? 2 : (double)known;
+    double at_first = -table->offset / table->scale, at_end = (rows - table->offset) / table->scale;
+    if (table->scale < 0)
+        return (Interval){clamped(floor(at_end)) + 1, clamped(floor(at_first)) + 1};
+    return (Interval){clamped(ceil(at_first)), clamped(ceil(at_end))};
+}
+
+/* What every table takes. One behind a guard takes all, and counts only where there is no other. */
+static Interval index_range(Filler *filler, const FeedInput *feed_input, int64_t column)
+{
+    Interval strict = {0, INT32_MAX}, guarded = {0, 1};
     for (size_t i = 0; i < feed_input->tables.count; i++) {
         const Table *table = &feed_input->tables.at[i];
-        int64_t rows = sizes_value(filler->sizes, table->rows);
-        first = MAX(first, -table->offset);
-        end = MIN(end, (rows < 0 ? 2 : rows) - table->offset);
+        if (table->column >= 0 && table->column != column)
+            continue;
+        Interval own = indices_of(filler, table);
+        if (table->is_guarded)
+            guarded.end = MAX(guarded.end, own.end);
+        else
+            strict = (Interval){MAX(strict.first, own.first), MIN(strict.end, own.end)};
     }
-    return (IndexRange){first, MAX(filler->small_values ? 2 : end - first, 1)};
+    Interval range = strict.end < INT32_MAX ? strict : guarded;
+    range.end = MAX(range.end, range.first + 1);
+    if (filler->values == VALUES_SMALL)
+        range.end = MIN(range.end, range.first + 2);
+    return range;
+}
+
+/* A byte gets every value. A wider integer gets some on both sides of each landmark. */
+static Interval integer_range(const Filler *filler, const FeedInput *feed_input, DType type)
+{
+    Interval range = {0, USUAL_INTEGERS};
+    if (filler->values == VALUES_SMALL || type == DT_BOOL)
+        return (Interval){0, 2};
+    if (dtype_size(type) == 1)
+        return type == DT_INT8 ? (Interval){INT8_MIN, INT8_MAX + 1} : (Interval){0, UINT8_MAX + 1};
+    if (filler->values == VALUES_OUTLANDISH)
+        range = (Interval){dtype_holds(type, -1) ? -WIDEST_INTEGER : 0, WIDEST_INTEGER};
+    for (size_t i = 0; i < feed_input->landmarks.count; i++)
+        range.end = MAX(range.end, clamped(2 * (double)feed_input->landmarks.at[i]));
+    return range;
 }
 
 /* A length that is worked on before it meets the positions is taken for that of the first input. */
@@ -46,18 +83,18 @@ static int64_t full_length(Filler *filler, const FeedInput *feed_input)
 {
     int64_t positions =
         feed_input->tables.count ? sizes_value(filler->sizes, feed_input->tables.at[0].rows) : -1;
-    return filler->small_values ? 1 : positions > 0 ? positions : sizes_length(filler->sizes);
+    return filler->values == VALUES_SMALL ? 1
+           : positions > 0                ? positions
+                                          : sizes_length(filler->sizes);
 }
 
-static Number any_number(Filler *filler, DType type)
+static double any_float(Filler *filler)
 {
-    if (!dtype_is_float(type))
-        return (Number)below(filler, INT8_MAX + 1);
-    if (filler->small_values) /* within the domain of Sqrt, Log and Acos */
-        return 0.1 + 0.8 * uniform(filler);
+    if (filler->values == VALUES_SMALL) /* within the domain of Sqrt, Log and Acos */
+        return 0.1 + 0.8 * filler_uniform(filler);
     double sum = 0;
     for (int i = 0; i < 3; i++)
-        sum += uniform(filler);
+        sum += filler_uniform(filler);
     return 2 * sum - 3; /* nearly a standard normal */
 }
 
@@ -67,51 +104,178 @@ static Number any_number(Filler *filler, DType type)
 static double scale_of(const Filler *filler, const OnnxfuseTensor *tensor)
 {
     const double of_states = 0.2;
-    bool has_rows = tensor->rank == 2 || tensor->rank == 3;
-    return filler->has_ids && has_rows && dtype_is_float(tensor->type) ? of_states : 1;
+    return filler->has_ids && (tensor->rank == 2 || tensor->rank == 3) ? of_states : 1;
+}
+
+static void store(const OnnxfuseTensor *tensor, int64_t index, Number number)
+{
+    bool fits = dtype_is_float(tensor->type) || dtype_holds(tensor->type, number);
+    number_store(tensor->type, (void *)tensor->data, (size_t)index, fits ? number : 1);
+}
+
+static int64_t row_length(const OnnxfuseTensor *tensor)
+{
+    return tensor->rank ? tensor->dims[tensor->rank - 1] : 1;
+}
+
+static Padding padding_of(const Filler *filler, const FeedInput *feed_input, size_t rank)
+{
+    if (rank < 2 && filler->padding)
+        return PAD_HOLES;
+    return feed_input->gives_lengths && filler->padding ? PAD_RIGHT : filler->padding;
+}
+
+static bool has_columns(const FeedInput *feed_input)
+{
+    for (size_t i = 0; i < feed_input->tables.count; i++) {
+        if (feed_input->tables.at[i].column >= 0)
+            return true;
+    }
+    return false;
 }
 
 static void fill_numbers(Filler *filler, const FeedInput *feed_input, const OnnxfuseTensor *tensor,
                          int64_t count)
 {
-    int64_t length = tensor->rank ? tensor->dims[tensor->rank - 1] : 1;
+    int64_t length = row_length(tensor);
     int64_t first_row = count == length; /* a lone row is a padded one */
-    int64_t past = sizes_past(filler->sizes);
-    Padding padding = tensor->rank >= 2 ? filler->padding : PAD_NONE;
-    IndexRange range = index_range(filler, feed_input);
-    int64_t full = full_length(filler, feed_input);
+    int64_t past = sizes_past(filler->sizes), full = full_length(filler, feed_input);
+    Padding padding = padding_of(filler, feed_input, tensor->rank);
+    bool by_column = has_columns(feed_input);
+    Interval range = feed_input->role == ROLE_INDEX
+                         ? index_range(filler, feed_input, -1)
+                         : integer_range(filler, feed_input, tensor->type);
     for (int64_t i = 0; i < count; i++) {
         Number number;
         job_tick(filler->job);
+        range = by_column ? index_range(filler, feed_input, i % length) : range;
         switch (feed_input->role) {
         case ROLE_MASK:
             number = attends(padding, first_row + i / length, i % length, length);
             break;
         case ROLE_LENGTH: number = (Number)(full - (filler->padding ? i % 3 * full / 3 : 0)); break;
-        case ROLE_SIZE: number = (Number)(filler->small_values ? 1 : filler->size); break;
-        case ROLE_FACTOR: number = 0.8 + 0.4 * uniform(filler); break;
+        case ROLE_SIZE: number = (Number)(filler->values == VALUES_SMALL ? 1 : filler->size); break;
+        case ROLE_FACTOR: number = 0.8 + 0.4 * filler_uniform(filler); break;
         case ROLE_POSITION: number = (Number)(past + i % length); break;
-        case ROLE_INDEX: number = (Number)(range.first + below(filler, range.count)); break;
-        case ROLE_SWITCH: number = filler->switch_on; break;
-        default: number = scale_of(filler, tensor) * any_number(filler, tensor->type);
+        case ROLE_INDEX: number = (Number)draw(filler, range); break;
+        case ROLE_SWITCH: number = feed_input->setting; break;
+        default:
+            number = dtype_is_float(tensor->type) ? scale_of(filler, tensor) * any_float(filler)
+                                                  : (Number)draw(filler, range);
         }
-        bool fits = dtype_is_float(tensor->type) || dtype_holds(tensor->type, number);
-        number_store(tensor->type, (void *)tensor->data, (size_t)i, fits ? number : 1);
+        store(tensor, i, number);
     }
 }
 
-static void fill_strings(Filler *filler, const char **strings, int64_t count)
+static Interval legal_landmarks(Filler *filler, const FeedInput *feed_input)
+{
+    bool takes_all = filler->values == VALUES_OUTLANDISH;
+    Interval all = {takes_all ? -INT32_MAX : 0, INT32_MAX};
+    switch (feed_input->role) {
+    case ROLE_MASK: return (Interval){0, 2};
+    case ROLE_SIZE: return (Interval){0, LARGEST_RARE_SIZE};
+    case ROLE_LENGTH: return (Interval){1, full_length(filler, feed_input) + 1};
+    case ROLE_INDEX: return takes_all ? all : index_range(filler, feed_input, -1);
+    default: return all;
+    }
+}
+
+/* The ends of a table are landmarks too. */
+static Numbers landmarks_of(Filler *filler, const FeedInput *feed_input)
+{
+    Interval legal = legal_landmarks(filler, feed_input);
+    Numbers chosen = {0};
+    for (size_t i = 0; i < feed_input->landmarks.count; i++) {
+        Number number = feed_input->landmarks.at[i];
+        if (number >= legal.first && number < legal.end)
+            PUSH(filler->job, &chosen, number);
+    }
+    if (feed_input->role == ROLE_INDEX && !has_columns(feed_input)) {
+        Interval range = index_range(filler, feed_input, -1);
+        PUSH(filler->job, &chosen, (Number)range.first);
+        PUSH(filler->job, &chosen, (Number)(range.end - 1));
+    }
+    return chosen;
+}
+
+/* They are spread evenly. Those that find no room wait for the next round. */
+static void place_landmarks(Filler *filler, const FeedInput *feed_input,
+                            const OnnxfuseTensor *tensor, int64_t count)
+{
+    Numbers landmarks = landmarks_of(filler, feed_input);
+    int64_t total = (int64_t)landmarks.count, placed = MIN(total, count);
+    for (int64_t i = 0; i < placed; i++)
+        store(tensor, (2 * i + 1) * count / (2 * placed),
+              landmarks.at[(filler->round * placed + i) % total]);
+    filler->has_leftover |= placed && (filler->round + 1) * placed < total;
+}
+
+bool has_rare_values(const FeedInput *feed_input)
+{
+    const Value *input = feed_input->value;
+    switch (feed_input->role) {
+    case ROLE_SWITCH: return false;
+    case ROLE_MASK: return static_count(input) == 1;
+    case ROLE_INDEX: return true;
+    default:
+        return feed_input->landmarks.count ||
+               (feed_input->role == ROLE_DATA && !feed_input->signal.kind &&
+                dtype_is_integer(input->type));
+    }
+}
+
+/* A default may be a weight, so the model stays itself only near it. */
+static void fill_near_default(Filler *filler, const Tensor *fallback, const OnnxfuseTensor *tensor,
+                              int64_t count)
+{
+    const void *elements = tensor_bytes(fallback);
+    for (int64_t i = 0; i < count; i++) {
+        Number number = number_load(fallback->type, elements, (size_t)i % fallback->count);
+        store(tensor, i,
+              number != 0 ? number * (0.9 + 0.2 * filler_uniform(filler))
+                          : 0.1 * filler_uniform(filler));
+    }
+}
+
+static void fill_strings(Filler *filler, const FeedInput *feed_input, const char **strings,
+                         int64_t count)
 {
     static const char *const words[] = {"a", "the", "model", "1"};
-    for (int64_t i = 0; i < count; i++)
-        strings[i] = words[below(filler, COUNT_OF(words))];
+    int64_t listed = (int64_t)feed_input->words.count;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t choice = draw(filler, (Interval){0, listed ? listed + 1 : (int)COUNT_OF(words)});
+        strings[i] = choice < listed ? feed_input->words.at[choice] : words[choice - listed];
+    }
+}
+
+void fill_keys(const FeedInput *feed_input, const OnnxfuseTensor *tensor, int64_t count)
+{
+    Job *job = feed_input->value->graph->model->job;
+    const char **strings = (const char **)tensor->data;
+    for (size_t i = 0; i < (size_t)count; i++) {
+        if (tensor->type == DT_STRING)
+            strings[i] =
+                i < feed_input->words.count ? feed_input->words.at[i] : job_format(job, "%zu", i);
+        else
+            store(tensor, (int64_t)i,
+                  i < feed_input->landmarks.count ? feed_input->landmarks.at[i] : (Number)i);
+    }
 }
 
 void fill_input(Filler *filler, const FeedInput *feed_input, const OnnxfuseTensor *tensor,
                 int64_t count)
 {
+    const Tensor *fallback = feed_input->fallback;
     if (tensor->type == DT_STRING)
-        fill_strings(filler, (const char **)tensor->data, count);
+        fill_strings(filler, feed_input, (const char **)tensor->data, count);
+    else if (fallback && fallback->count && dtype_is_float(fallback->type) &&
+             feed_input->role <= ROLE_FACTOR)
+        fill_near_default(filler, fallback, tensor, count);
+    else if (feed_input->signal.kind && filler->values != VALUES_SMALL)
+        fill_signal(filler, feed_input->signal, tensor, count);
     else
         fill_numbers(filler, feed_input, tensor, count);
+    if (filler->values >= VALUES_RARE && tensor->type != DT_STRING &&
+        feed_input->kind != ONNXFUSE_MAP && has_rare_values(feed_input))
+        place_landmarks(filler, feed_input, tensor, count);
 }

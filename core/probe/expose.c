@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "facts/facts.h"
 #include "io/io.h"
+#include "probe/outlets.h"
 
 #define MAX_SOURCES 8
 #define MAX_DISTANCE 8 /* through values that are not exposed */
@@ -92,45 +93,22 @@ static void expose_value(Exposer *exposer, Value *value, Outlets *outlets)
                                                           adds(value->producer)});
 }
 
-static Onnx__ValueInfo *declare_float(Job *job, const char *name)
-{
-    Onnx__ValueInfo *declaration = NEW(job, Onnx__ValueInfo);
-    onnx__value_info__init(declaration);
-    declaration->name = (char *)name;
-    return declaration;
-}
-
 /* An outlet of another graph gives an empty tensor here. */
 static void add_outputs(Exposer *exposer, Graph *graph, const Outlets *outlets)
 {
     Job *job = exposer->model->job;
-    Node *exit = graph->exit;
-    size_t before = (size_t)exit->n_inputs, after = before + outlets->count;
-    Onnx__Graph *proto = CLONE(job, graph->proto);
-    Use *uses = NEW_ARRAY(job, Use, after);
+    Value **values = NEW_ARRAY(job, Value *, outlets->count);
+    const char **names = NEW_ARRAY(job, const char *, outlets->count);
     const Tensor *empty = tensor_from_numbers(&exposer->model->tensors,
                                               (TensorType){DT_FLOAT, 1, &(int64_t){0}}, NULL);
-    proto->output = NEW_ARRAY(job, Onnx__ValueInfo *, after);
-    proto->n_output = after;
-    for (size_t i = 0; i < after; i++) {
-        uses[i].user = exit;
-        if (i < before) {
-            proto->output[i] = graph->proto->output[i];
-            use_set(&uses[i], exit->inputs[i].value);
-            use_set(&exit->inputs[i], NULL);
-            continue;
-        }
-        const Outlet *outlet = &outlets->at[i - before];
-        proto->output[i] = declare_float(
-            job, graph->owner ? job_format(job, "exposed_%zu", exposer->serial++) : outlet->name);
-        use_set(&uses[i],
-                as_float(outlet->value->graph == graph ? outlet->value
-                                                       : facts_constant(exposer->model, empty),
-                         graph));
+    for (size_t i = 0; i < outlets->count; i++) {
+        const Outlet *outlet = &outlets->at[i];
+        names[i] = graph->owner ? job_format(job, "exposed_%zu", exposer->serial++) : outlet->name;
+        values[i] = as_float(outlet->value->graph == graph ? outlet->value
+                                                           : facts_constant(exposer->model, empty),
+                             graph);
     }
-    exit->inputs = uses;
-    exit->n_inputs = (int)after;
-    graph->proto = proto;
+    graph_add_outputs(graph, values, names, outlets->count);
 }
 
 static void expose_graph(Exposer *exposer, Graph *graph, Outlets *outlets);
@@ -143,9 +121,7 @@ static void expose_branches(Exposer *exposer, Node *node, Outlets *outlets)
         expose_graph(exposer, node->bodies[i], &inner);
     for (int i = 0; i < node->n_bodies; i++)
         add_outputs(exposer, node->bodies[i], &inner);
-    Value **outputs = NEW_ARRAY(job, Value *, (size_t)node->n_outputs + inner.count);
-    memcpy(outputs, node->outputs, (size_t)node->n_outputs * sizeof *outputs);
-    node->outputs = outputs;
+    node_widen(node, inner.count);
     for (size_t i = 0; i < inner.count; i++) {
         Value *output = node_add_output(node, node->n_outputs++, NULL);
         PUSH(job, outlets, (Outlet){inner.at[i].name, output});

@@ -5,8 +5,23 @@
 
 #define MAX_OPENINGS 8 /* runs that fill a cache; a model may take one token at a time */
 #define LARGEST_MADE_SIZE 8
+#define MOST_ROUNDS 16
+#define MOST_MARGINS_TRIED 8
+#define LARGEST_DEFAULT 65536 /* elements; a larger one is left as it is */
+#define FULL_COMBINATIONS 2   /* of the switches; the others get the basic scenarios */
 
-typedef enum { ANY_MODEL, WITH_CACHE, WITH_PADDING } Need;
+/* Elements in the largest inner value, which may grow with the square of a size. */
+#define LARGEST_FOR_SIGNALS 2e7
+#define LARGEST_FOR_MARGINS 1e8
+
+typedef enum {
+    ANY_MODEL,
+    WITH_TOKENS,
+    WITH_CACHE,
+    WITH_PADDING,
+    WITH_RARE_VALUES,
+    WITH_DEFAULTS
+} Need;
 
 typedef struct {
     const char *label;
@@ -15,21 +30,28 @@ typedef struct {
     Need need;
     bool continues; /* from the cache of the scenario before it */
     bool typical;
+    bool basic;
 } Scenario;
 
 /* Unequal sizes, so that two axes taken for each other cannot go unnoticed. */
 /* clang-format off */
 static const Scenario scenarios[] = {
-    {"single", {.batch = 1, .length = 5, .past = 3, .side = 8, .spread = 2}, .padding = PAD_NONE},
+    {"single", {.batch = 1, .length = 5, .past = 3, .side = 8, .spread = 2}, .basic = true},
     {"batch", {.batch = 3, .length = 9, .past = 4, .side = 6, .spread = 4}, .padding = PAD_RIGHT},
-    {"pair", {.batch = 2, .length = 11, .past = 5, .side = 7, .spread = 2}, .padding = PAD_HOLES},
+    {"pair", {.batch = 2, .length = 11, .past = 5, .side = 7, .spread = 2}, .padding = PAD_HOLES,
+     .basic = true},
     {"decoding step", {.batch = 2, .length = 1, .past = 6, .side = 8, .spread = 4},
      .padding = PAD_HOLES, .need = WITH_CACHE, .continues = true},
     {"short", {.batch = 3, .length = 7, .past = 0, .side = 4, .spread = 1}, .padding = PAD_LEFT},
     {"decoding step", {.batch = 3, .length = 1, .past = 7, .side = 4, .spread = 4},
      .padding = PAD_LEFT, .need = WITH_CACHE, .continues = true},
-    {"one token", {.batch = 1, .length = 1, .past = 0, .side = 8, .spread = 4}, .padding = PAD_NONE},
-    {"typical", {.batch = 1, .length = 128, .past = 0, .side = 32}, .typical = true},
+    {"one token", {.batch = 1, .length = 1, .past = 0, .side = 8, .spread = 4}, .need = WITH_TOKENS},
+    {"rare values", {.batch = 1, .length = 13, .past = 0, .side = 8, .spread = 2},
+     .need = WITH_RARE_VALUES},
+    {"other defaults", {.batch = 1, .length = 6, .past = 0, .side = 8, .spread = 2},
+     .need = WITH_DEFAULTS},
+    {"typical", {.batch = 1, .length = 128, .past = 0, .side = 32, .signal_share = 1},
+     .typical = true},
     {"typical step", {.batch = 1, .length = 1, .past = 8, .side = 32, .spread = 127},
      .need = WITH_CACHE, .continues = true, .typical = true},
     {"typical batch", {.batch = 6, .length = 48, .past = 0, .side = 32},
@@ -45,25 +67,29 @@ typedef struct {
     void *context;
     Job *job;
     Filler filler;
+    size_t combination; /* of the switches */
 
-    bool has_switch, masked;
+    const char *switches; /* their settings, for the label */
     FeedInputs feed_inputs;
     Sizes *sizes;
+    Demands margins;
+    bool *passed;           /* for each margin */
     const FeedInput *cache; /* the first that an output goes back into, or NULL */
-    struct Buffer {
-        void *bytes;
-        size_t size;
-    } * buffers; /* one for each inlet, shared by all feeds */
+    bool masked, counts_mask, has_rare_values, has_defaults;
+    Buffer *buffers; /* one for each input, shared by all feeds */
 
     const Scenario *scenario;
     Attempt attempt;
     int64_t cached; /* the length of the cache that the last feed left; 0 for none */
 } Feeder;
 
-static TensorType choose_shape(Feeder *feeder, const Value *input)
+static TensorType choose_shape(Feeder *feeder, const FeedInput *feed_input)
 {
+    const Value *input = feed_input->value;
     int rank = rank_of(input) < 0 ? 1 : rank_of(input);
     int64_t *dims = NEW_ARRAY(feeder->job, int64_t, rank);
+    if (feed_input->fallback && rank_of(input) < 0)
+        return tensor_type(feed_input->fallback);
     for (int axis = 0; axis < rank; axis++) {
         const Sym *dim = axis < rank_of(input) ? input->shape.dim[axis] : NULL;
         dims[axis] = sizes_value(feeder->sizes, dim);
@@ -73,24 +99,86 @@ static TensorType choose_shape(Feeder *feeder, const Value *input)
     return (TensorType){input->type, rank, dims};
 }
 
-static const OnnxfuseTensor *make_input(Feeder *feeder, const FeedInput *feed_input,
-                                        struct Buffer *buffer)
+/* With room for its elements, which it counts. */
+static OnnxfuseTensor make_tensor(Job *job, const char *name, TensorType type, Buffer *buffer,
+                                  int64_t *count)
 {
-    Job *job = feeder->job;
-    TensorType type = choose_shape(feeder, feed_input->value);
     size_t size = type.type == DT_STRING ? sizeof(char *) : dtype_size(type.type);
-    uint64_t count;
+    uint64_t elements;
     if ((type.type != DT_STRING && !dtype_is_numeric(type.type)) ||
-        !tensor_count_elements(type, &count) || count > INT32_MAX)
+        !tensor_count_elements(type, &elements) || elements > INT32_MAX)
         job_fail(job, ONNXFUSE_MODEL_LIMIT,
-                 "the input '%.200s' is too large to make up, or no tensor of numbers or strings",
-                 feed_input->value->name);
-    if (!buffer->bytes || buffer->size < count * size)
-        *buffer = (struct Buffer){job_alloc(job, count, size), count * size};
-    OnnxfuseTensor tensor = {feed_input->value->name, type.type,   (size_t)type.rank, type.dims,
-                             buffer->bytes,           count * size};
-    fill_input(&feeder->filler, feed_input, &tensor, (int64_t)count);
-    return CLONE(job, &tensor);
+                 "the input '%.200s' is too large to make up, or holds no numbers or strings",
+                 name);
+    if (!buffer->bytes || buffer->size < elements * size)
+        *buffer = (Buffer){job_alloc(job, elements, size), elements * size};
+    *count = (int64_t)elements;
+    return (OnnxfuseTensor){name,      type.type,     (size_t)type.rank,
+                            type.dims, buffer->bytes, .bytes = elements * size};
+}
+
+static OnnxfuseTensor make_filled(Feeder *feeder, const FeedInput *feed_input, TensorType type,
+                                  Buffer *buffer)
+{
+    int64_t count;
+    OnnxfuseTensor tensor = make_tensor(feeder->job, feed_input->value->name, type, buffer, &count);
+    fill_input(&feeder->filler, feed_input, &tensor, count);
+    return tensor;
+}
+
+static OnnxfuseTensor make_sequence(Feeder *feeder, const FeedInput *feed_input)
+{
+    OnnxfuseTensor *items = NEW_ARRAY(feeder->job, OnnxfuseTensor, feed_input->items);
+    for (int64_t i = 0; i < feed_input->items; i++)
+        items[i] = make_filled(feeder, feed_input, choose_shape(feeder, feed_input), &(Buffer){0});
+    return (OnnxfuseTensor){feed_input->value->name, .rank = items->rank,
+                            .dims = items->dims,     .kind = ONNXFUSE_SEQUENCE,
+                            .parts = items,          .n_parts = (size_t)feed_input->items};
+}
+
+static OnnxfuseTensor make_map(Feeder *feeder, const FeedInput *feed_input)
+{
+    const char *name = feed_input->value->name;
+    OnnxfuseTensor *parts = NEW_ARRAY(feeder->job, OnnxfuseTensor, 2);
+    int64_t *length = NEW(feeder->job, int64_t), count;
+    size_t listed =
+        feed_input->key_type == DT_STRING ? feed_input->words.count : feed_input->landmarks.count;
+    *length = listed ? (int64_t)listed : feeder->scenario->wanted.length;
+    parts[0] = make_tensor(feeder->job, name, (TensorType){feed_input->key_type, 1, length},
+                           &(Buffer){0}, &count);
+    fill_keys(feed_input, &parts[0], count);
+    parts[1] = make_filled(feeder, feed_input, (TensorType){feed_input->value->type, 1, length},
+                           &(Buffer){0});
+    return (OnnxfuseTensor){name,           .rank = 1,   .dims = length, .kind = ONNXFUSE_MAP,
+                            .parts = parts, .n_parts = 2};
+}
+
+static const OnnxfuseTensor *make_input(Feeder *feeder, const FeedInput *feed_input, Buffer *buffer)
+{
+    OnnxfuseTensor input =
+        feed_input->kind == ONNXFUSE_SEQUENCE ? make_sequence(feeder, feed_input)
+        : feed_input->kind == ONNXFUSE_MAP
+            ? make_map(feeder, feed_input)
+            : make_filled(feeder, feed_input, choose_shape(feeder, feed_input), buffer);
+    input.stays_wide =
+        feed_input->fallback || feed_input->is_optional || value_is_output(feed_input->value);
+    return CLONE(feeder->job, &input);
+}
+
+/* Another size or axis, or other quantized weights, would make it another model. */
+static bool may_override(const FeedInput *feed_input)
+{
+    const Tensor *fallback = feed_input->fallback;
+    return fallback && fallback->count <= LARGEST_DEFAULT && dtype_is_numeric(fallback->type) &&
+           feed_input->role != ROLE_SIZE &&
+           (feed_input->role != ROLE_DATA || dtype_size(fallback->type) > 1);
+}
+
+static bool is_fed(const Feeder *feeder, const FeedInput *feed_input)
+{
+    if (!feed_input->fallback || feed_input->role == ROLE_SWITCH)
+        return !feed_input->is_absent;
+    return feeder->scenario->need == WITH_DEFAULTS && may_override(feed_input);
 }
 
 static WantedSizes wish_of(const Scenario *scenario, Attempt attempt)
@@ -100,7 +188,8 @@ static WantedSizes wish_of(const Scenario *scenario, Attempt attempt)
         return wanted;
     wanted.spread = 0;
     wanted.side = attempt == EQUAL_SIZES ? 32 : 224; /* which most vision models were made for */
-    if (scenario->typical && wanted.length > 1)      /* the table of positions may be short */
+    wanted.signal_share *= attempt == EQUAL_SIZES ? 2 : 7;
+    if (scenario->typical && wanted.length > 1) /* the table of positions may be short */
         wanted.length = attempt == EQUAL_SIZES ? 32 : 8;
     if (attempt == SMALL_VALUES) {
         wanted.batch = 1;
@@ -109,54 +198,114 @@ static WantedSizes wish_of(const Scenario *scenario, Attempt attempt)
     return wanted;
 }
 
-static const char *label_of(const Feeder *feeder, bool opening)
+static Padding padding_of(const Feeder *feeder)
+{
+    Padding padding = feeder->scenario->padding;
+    return padding && feeder->counts_mask ? PAD_RIGHT : padding;
+}
+
+static const char *label_of(const Feeder *feeder, WantedSizes wanted, bool opening)
 {
     static const char *const paddings[] = {"", ", right padding", ", mask with holes",
                                            ", left padding"};
     const Scenario *scenario = feeder->scenario;
-    bool empty =
-        sizes_have_cache(feeder->sizes) && scenario->wanted.past == 0 && !scenario->typical;
-    const char *branch = feeder->filler.switch_on ? ", switch on" : ", switch off";
-    return job_format(feeder->job, "%s%s%s%s%s", scenario->label,
-                      feeder->masked ? paddings[scenario->padding] : "",
-                      empty ? ", empty cache" : "", feeder->has_switch ? branch : "",
-                      opening ? ", opening" : "");
+    bool empty = sizes_have_cache(feeder->sizes) && !wanted.past && !scenario->typical && !opening;
+    const char *round =
+        feeder->filler.round ? job_format(feeder->job, " %d", (int)feeder->filler.round + 1) : "";
+    return job_format(feeder->job, "%s%s%s%s%s%s", scenario->label, round,
+                      feeder->masked ? paddings[padding_of(feeder)] : "",
+                      empty ? ", empty cache" : "", feeder->switches, opening ? ", opening" : "");
+}
+
+static ValueChoice values_of(const Feeder *feeder)
+{
+    Need need = feeder->scenario->need;
+    if (feeder->attempt == SMALL_VALUES)
+        return VALUES_SMALL;
+    if (need != WITH_RARE_VALUES && need != WITH_DEFAULTS)
+        return VALUES_USUAL;
+    return feeder->attempt == AS_WISHED ? VALUES_OUTLANDISH : VALUES_RARE;
+}
+
+/* Without a mask or a cache, the scenarios differ in little but their sizes. */
+static OnnxfuseFeedWorth worth_of(const Feeder *feeder)
+{
+    const Scenario *scenario = feeder->scenario;
+    const Demand *margin = scenario->wanted.margin;
+    if (margin)
+        return margin->is_luxury ? ONNXFUSE_FEED_SPARE : ONNXFUSE_FEED_USEFUL;
+    bool repeats = scenario->need == ANY_MODEL && !scenario->basic && !scenario->typical &&
+                   !feeder->masked && !sizes_have_cache(feeder->sizes);
+    return repeats ? ONNXFUSE_FEED_SPARE : ONNXFUSE_FEED_NEEDED;
+}
+
+static bool is_tentative(const Feeder *feeder)
+{
+    const Scenario *scenario = feeder->scenario;
+    return scenario->wanted.margin || scenario->need == WITH_RARE_VALUES ||
+           scenario->need == WITH_DEFAULTS || feeder->combination >= FULL_COMBINATIONS;
+}
+
+static void choose_sizes(Feeder *feeder, WantedSizes wanted)
+{
+    const int64_t smallest_share = 64;
+    sizes_choose(feeder->sizes, wanted);
+    while (wanted.signal_share && wanted.signal_share < smallest_share &&
+           !sizes_have_tokens(feeder->sizes) &&
+           sizes_largest_value(feeder->sizes) > LARGEST_FOR_SIGNALS) {
+        wanted.signal_share *= 2;
+        sizes_choose(feeder->sizes, wanted);
+    }
+}
+
+static void note_run(Feeder *feeder, bool ran)
+{
+    const FeedInput *cache = feeder->cache;
+    feeder->cached = ran && cache ? sizes_value(feeder->sizes, cache->next_length) : 0;
+    for (size_t i = 0; ran && i < feeder->margins.count; i++)
+        feeder->passed[i] |= sizes_meet(feeder->sizes, &feeder->margins.at[i]);
 }
 
 /* An opening only fills the cache. Padding on the right belongs to the tokens that come after it.
  */
 static bool offer(Feeder *feeder, WantedSizes wanted, bool opening)
 {
-    const Scenario *scenario = feeder->scenario;
     const FeedInputs *feed_inputs = &feeder->feed_inputs;
     const OnnxfuseTensor **inputs =
         NEW_ARRAY(feeder->job, const OnnxfuseTensor *, feed_inputs->count);
     const char **carried = NEW_ARRAY(feeder->job, const char *, feed_inputs->count);
     Filler *filler = &feeder->filler;
-    filler->padding = opening && scenario->padding == PAD_RIGHT ? PAD_NONE : scenario->padding;
+    size_t count = 0;
+    filler->padding = opening && padding_of(feeder) == PAD_RIGHT ? PAD_NONE : padding_of(feeder);
     filler->size = MIN(wanted.side, LARGEST_MADE_SIZE);
-    filler->small_values = feeder->attempt == SMALL_VALUES;
-    sizes_choose(feeder->sizes, wanted);
+    filler->values = values_of(feeder);
+    choose_sizes(feeder, wanted);
     for (size_t i = 0; i < feed_inputs->count; i++) {
-        inputs[i] = make_input(feeder, &feed_inputs->at[i], &feeder->buffers[i]);
-        carried[i] = feeder->cached ? feed_inputs->at[i].next : NULL;
+        if (!is_fed(feeder, &feed_inputs->at[i]))
+            continue;
+        carried[count] = feeder->cached ? feed_inputs->at[i].next : NULL;
+        inputs[count++] = make_input(feeder, &feed_inputs->at[i], &feeder->buffers[i]);
     }
-    OnnxfuseFeed feed = {label_of(feeder, opening),
+    OnnxfuseFeed feed = {label_of(feeder, wanted, opening),
                          inputs,
-                         feed_inputs->count,
-                         .blind_rows = feeder->masked && scenario->padding == PAD_LEFT,
-                         .typical = scenario->typical && !opening,
+                         count,
+                         .blind_rows = feeder->masked && padding_of(feeder) == PAD_LEFT,
+                         .typical = feeder->scenario->typical && !opening,
                          .carried = carried,
-                         .positions = sizes_positions(feeder->sizes)};
+                         .positions = sizes_positions(feeder->sizes),
+                         .worth = worth_of(feeder),
+                         .tentative = is_tentative(feeder)};
     bool ran = feeder->try_feed(feeder->context, &feed);
-    const FeedInput *cache = feeder->cache;
-    feeder->cached = ran && cache ? sizes_value(feeder->sizes, cache->next_length) : 0;
+    note_run(feeder, ran);
     return ran;
 }
 
-/* Has the model fill its own cache. One that cannot start from an empty cache gets a random one. */
+/* Has the model fill its own cache. One that cannot start from an empty cache gets a random one.
+ * An attention that counts its mask takes several new tokens after a cache for one row alone. */
 static bool offer_with_cache(Feeder *feeder, WantedSizes wanted)
 {
+    if (feeder->counts_mask && wanted.batch > 1 && wanted.length > 1)
+        wanted.past = 0;
     if (!feeder->scenario->continues || feeder->attempt != AS_WISHED || !wanted.past)
         feeder->cached = 0;
     for (int i = 0; feeder->cache && feeder->cached < wanted.past && i < MAX_OPENINGS; i++) {
@@ -170,57 +319,26 @@ static bool offer_with_cache(Feeder *feeder, WantedSizes wanted)
     return offer(feeder, wanted, false);
 }
 
-/* Leaves only the branches that the switches choose, so that their demands hold for all. */
-static void throw_switches(Feeder *feeder, Model *model)
-{
-    const Number setting = feeder->filler.switch_on;
-    for (size_t i = 0; i < feeder->feed_inputs.count; i++) {
-        Value *input = feeder->feed_inputs.at[i].value;
-        int64_t dims[MAX_RANK];
-        if (feeder->feed_inputs.at[i].role != ROLE_SWITCH || !dtype_is_numeric(input->type) ||
-            !shape_to_ints(&input->shape, dims))
-            continue;
-        TensorType type = {input->type, rank_of(input), dims};
-        value_replace(input,
-                      facts_constant(model, tensor_from_numbers(&model->tensors, type, &setting)));
-        feeder->has_switch = true;
-    }
-    if (!feeder->has_switch)
-        return;
-    facts_rebuild(model);
-    FOR_NODES (node, model->graph) {
-        Graph *branch = node->op == OP_If ? taken_branch(node) : NULL;
-        if (!branch || branch->inputs.count || branch->opaque.count)
-            continue;
-        graph_hoist(branch);
-        for (int i = 0; i < node->n_outputs; i++) {
-            if (node->outputs[i])
-                value_replace(node->outputs[i], input_of(branch->exit, i));
-        }
-    }
-    graph_prune(model->graph);
-    facts_rebuild(model);
-}
-
 static void trace_feed_inputs(FeedInputs *feed_inputs)
 {
     for (size_t i = 0; i < feed_inputs->count; i++) {
-        if (feed_inputs->at[i].role == ROLE_SWITCH)
-            continue;
-        feed_inputs->at[i] = (FeedInput){.value = feed_inputs->at[i].value};
-        feed_input_trace(&feed_inputs->at[i]);
+        if (feed_inputs->at[i].role != ROLE_SWITCH)
+            feed_input_trace(&feed_inputs->at[i]);
     }
 }
 
 static void survey_feed_inputs(Feeder *feeder)
 {
-    feeder->cache = NULL;
-    feeder->masked = feeder->filler.has_ids = false;
     for (size_t i = feeder->feed_inputs.count; i--;) {
         const FeedInput *feed_input = &feeder->feed_inputs.at[i];
+        feeder->has_defaults |= may_override(feed_input) && feed_input->role != ROLE_SWITCH;
+        if (feed_input->fallback || feed_input->is_absent)
+            continue;
         feeder->cache = feed_input->next ? feed_input : feeder->cache;
         feeder->filler.has_ids |= feed_input->role == ROLE_INDEX;
         feeder->masked |= feed_input->role == ROLE_MASK || feed_input->role == ROLE_LENGTH;
+        feeder->counts_mask |= feed_input->role == ROLE_MASK && feed_input->gives_lengths;
+        feeder->has_rare_values |= has_rare_values(feed_input);
     }
 }
 
@@ -228,50 +346,101 @@ static void study(Feeder *feeder)
 {
     Job *job = feeder->job;
     Model *model = model_load(job, job->request.input);
+    FeedInputs *feed_inputs = &feeder->feed_inputs;
     for (const Pin *pin = job->request.options ? job->request.options->pins : NULL; pin;
          pin = pin->next)
         facts_pin(model, pin->name, pin->size);
     model_import(model);
+    *feed_inputs = feed_inputs_unwrap(model);
     facts_rebuild(model);
-    feeder->feed_inputs = feed_inputs_of(model);
-    throw_switches(feeder, model);
-    tie_dimensions(model, &feeder->feed_inputs);
-    trace_feed_inputs(
-        &feeder->feed_inputs); /* again, for the sizes of the tables as they now stand */
-    feeder->sizes = feeder->filler.sizes = sizes_new(model, &feeder->feed_inputs);
-    link_caches(model, &feeder->feed_inputs, feeder->sizes);
+    trace_feed_inputs(feed_inputs);
+    switches_find(feed_inputs);
+    feeder->switches = switches_throw(model, feed_inputs, feeder->combination);
+    tie_dimensions(model, feed_inputs);
+    trace_feed_inputs(feed_inputs); /* again, for the sizes of the tables as they now stand */
+    feeder->margins = margins_of(model);
+    feeder->passed = NEW_ARRAY(job, bool, feeder->margins.count);
+    feeder->sizes = feeder->filler.sizes = sizes_new(model, feed_inputs);
+    link_caches(model, feed_inputs, feeder->sizes);
     survey_feed_inputs(feeder);
-    feeder->buffers = NEW_ARRAY(job, struct Buffer, feeder->feed_inputs.count);
+    feeder->buffers = NEW_ARRAY(job, Buffer, feed_inputs->count);
 }
 
 static bool applies(const Feeder *feeder, const Scenario *scenario)
 {
     bool has_cache = sizes_have_cache(feeder->sizes);
-    return scenario->need == WITH_CACHE     ? has_cache
-           : scenario->need == WITH_PADDING ? feeder->masked && !has_cache
-                                            : true;
+    if (feeder->combination >= FULL_COMBINATIONS)
+        return scenario->basic;
+    switch (scenario->need) {
+    case WITH_TOKENS: return sizes_have_tokens(feeder->sizes);
+    case WITH_CACHE: return has_cache;
+    case WITH_PADDING: return feeder->masked && !has_cache;
+    case WITH_RARE_VALUES: return feeder->has_rare_values;
+    case WITH_DEFAULTS: return feeder->has_defaults;
+    default: return true;
+    }
 }
 
-static void offer_scenarios(Feeder *feeder)
+static void offer_scenario(Feeder *feeder, const Scenario *scenario)
 {
-    study(feeder);
-    for (size_t i = 0; i < COUNT_OF(scenarios); i++) {
-        feeder->scenario = &scenarios[i];
-        feeder->attempt = applies(feeder, feeder->scenario) ? AS_WISHED : ATTEMPT_COUNT;
+    Filler *filler = &feeder->filler;
+    feeder->scenario = scenario;
+    do {
+        filler->has_leftover = false;
+        feeder->attempt = AS_WISHED;
         while (feeder->attempt < ATTEMPT_COUNT &&
-               !offer_with_cache(feeder, wish_of(feeder->scenario, feeder->attempt)))
+               !offer_with_cache(feeder, wish_of(scenario, feeder->attempt)))
             feeder->attempt++;
+    } while (filler->has_leftover && ++filler->round < MOST_ROUNDS);
+    filler->round = 0;
+}
+
+static const char *label_of_margin(Job *job, const Demand *margin)
+{
+    return job_format(job, "%.60s %s %s", sym_format(margin->a), margin->or_more ? ">=" : "=",
+                      sym_format(margin->b));
+}
+
+/* Each gets one try, unless a set has passed it already or another demand forbids it. */
+static void offer_margins(Feeder *feeder)
+{
+    Scenario scenario = {.wanted = {.batch = 1, .length = 5, .side = 8, .spread = 2}};
+    size_t hopeless = sizes_choose(feeder->sizes, scenario.wanted);
+    feeder->scenario = &scenario;
+    feeder->attempt = AS_WISHED;
+    for (size_t i = 0, tried = 0; i < feeder->margins.count && tried < MOST_MARGINS_TRIED; i++) {
+        const Demand *margin = scenario.wanted.margin = &feeder->margins.at[i];
+        if (feeder->passed[i])
+            continue;
+        tried++;
+        scenario.label = label_of_margin(feeder->job, margin);
+        if (sizes_choose(feeder->sizes, scenario.wanted) <= hopeless &&
+            sizes_meet(feeder->sizes, margin) &&
+            sizes_largest_value(feeder->sizes) <= LARGEST_FOR_MARGINS)
+            offer_with_cache(feeder, scenario.wanted);
     }
+    feeder->scenario = NULL;
 }
 
 static void make_feeds(Job *job, void *context)
 {
-    Feeder *feeder = context;
-    feeder->job = feeder->filler.job = job;
-    offer_scenarios(feeder);
-    feeder->filler.switch_on = true;
-    if (feeder->has_switch)
-        offer_scenarios(feeder);
+    const Feeder *request = context;
+    uint64_t random = 0;
+    for (size_t combination = 0, count = 1; combination < count; combination++) {
+        Feeder feeder = {request->try_feed,
+                         request->context,
+                         job,
+                         {job, .random = random},
+                         .combination = combination};
+        study(&feeder);
+        for (size_t i = 0; i < COUNT_OF(scenarios); i++) {
+            if (applies(&feeder, &scenarios[i]))
+                offer_scenario(&feeder, &scenarios[i]);
+        }
+        offer_margins(&feeder);
+        count = switches_combinations(&feeder.feed_inputs);
+        random = feeder.filler.random;
+    }
 }
 
 OnnxfuseStatus onnxfuse_make_feeds(const OnnxfuseJob *job, OnnxfuseTryFeed try_feed, void *context,

@@ -1,10 +1,13 @@
 /* What each output means to its reader, as far as that changes how it is judged. */
 #include "base/text.h"
 #include "io/io.h"
+#include "probe/decisions.h"
 #include "probe/feeds.h"
 
 #define MAX_DISTANCE 8
 #define CACHE_RANK 4
+#define BOX_NUMBERS 4
+#define FEWEST_QUERIES 10
 
 typedef struct {
     OnnxfuseVisitOutput visit;
@@ -12,14 +15,16 @@ typedef struct {
 } Request;
 
 /* The largest table that an input indexes; 0 if there is none. */
-static int64_t vocabulary_size(Model *model)
+static int64_t vocabulary_size(const FeedInputs *feed_inputs)
 {
-    FeedInputs feed_inputs = feed_inputs_of(model);
     int64_t largest = 0, rows;
-    for (const FeedInput *feed_input = feed_inputs.at;
-         feed_input && feed_input < feed_inputs.at + feed_inputs.count; feed_input++) {
+    for (size_t k = 0; k < feed_inputs->count; k++) {
+        FeedInput *feed_input = &feed_inputs->at[k];
+        if (feed_input->fallback)
+            continue;
+        feed_input_trace(feed_input);
         for (size_t i = 0; feed_input->role == ROLE_INDEX && i < feed_input->tables.count; i++) {
-            if (feed_input->tables.at[i].rows && sym_to_int(feed_input->tables.at[i].rows, &rows))
+            if (sym_to_int(feed_input->tables.at[i].rows, &rows))
                 largest = MAX(largest, rows);
         }
     }
@@ -59,19 +64,72 @@ static OnnxfuseOutputKind kind_of(const Value *output, const char *name, int64_t
                : ONNXFUSE_OUTPUT_PLAIN;
 }
 
+/* Whether it comes from a function with values from 0 to 1, and is only moved or resized since. */
+static bool is_probability(const Value *value)
+{
+    for (int i = 0; value && value->producer && i < MAX_DISTANCE; i++) {
+        Op op = value->producer->op;
+        if (op == OP_Sigmoid || op == OP_HardSigmoid)
+            return true;
+        bool keeps_range = (op_has(op, MOVES) && op != OP_Concat) || op == OP_Cast ||
+                           op == OP_Resize || op == OP_MaxPool || op == OP_ReduceMean ||
+                           op == OP_ReduceMax;
+        value = op == OP_If   ? before_branch(value)
+                : keeps_range ? input_of(value->producer, 0)
+                              : NULL;
+    }
+    return false;
+}
+
+/* A detector with queries gives each of them logits and a box. */
+static bool are_queries(const Value *logits, const Value *boxes)
+{
+    return logits != boxes && rank_of(logits) == 3 && rank_of(boxes) == 3 &&
+           static_dim(boxes, 2) == BOX_NUMBERS && static_dim(boxes, 1) >= FEWEST_QUERIES &&
+           static_dim(logits, 1) == static_dim(boxes, 1) && is_probability(boxes);
+}
+
+static void pair_queries(const Node *exit, OnnxfuseOutput *outputs)
+{
+    int logits = 0;
+    while (logits < exit->n_inputs && outputs[logits].kind != ONNXFUSE_OUTPUT_LOGITS)
+        logits++;
+    for (int i = 0; logits < exit->n_inputs && i < exit->n_inputs; i++) {
+        if (are_queries(input_of(exit, logits), input_of(exit, i))) {
+            outputs[i].kind = ONNXFUSE_OUTPUT_BOXES;
+            outputs[logits].scores_boxes = true;
+        }
+    }
+}
+
 static void describe(Job *job, void *context)
 {
     const Request *request = context;
     Model *model = model_load(job, job->request.input);
     model_import(model);
+    FeedInputs feed_inputs = feed_inputs_unwrap(model);
     facts_rebuild(model);
-    int64_t vocabulary = vocabulary_size(model);
-    const Graph *graph = model->graph;
-    for (int i = 0; i < graph->exit->n_inputs; i++) {
-        const char *name = text_or_empty(graph->proto->output[i]->name);
-        request->visit(request->context, &(OnnxfuseOutput){name, kind_of(input_of(graph->exit, i),
-                                                                         name, vocabulary)});
+    int64_t vocabulary = vocabulary_size(&feed_inputs);
+    const Node *exit = model->graph->exit;
+    Map decisions = decisions_of(model->graph);
+    OnnxfuseOutput *outputs = NEW_ARRAY(job, OnnxfuseOutput, exit->n_inputs);
+    for (int i = 0; i < exit->n_inputs; i++) {
+        const Value *value = input_of(exit, i);
+        const char *name = text_or_empty(model->graph->proto->output[i]->name);
+        Decision decision = decision_of(&decisions, value);
+        int axis = selected_axis(value, decision);
+        outputs[i] = (OnnxfuseOutput){name,
+                                      kind_of(value, name, vocabulary),
+                                      .is_probability = is_probability(value),
+                                      .may_be_random = model->n_nodes_of[OP_Unknown] > 0,
+                                      .is_decided = decision.is_decided,
+                                      .is_selection = axis >= 0,
+                                      .suppresses = decision.suppresses,
+                                      .row_axis = (size_t)MAX(axis, 0)};
     }
+    pair_queries(exit, outputs);
+    for (int i = 0; i < exit->n_inputs; i++)
+        request->visit(request->context, &outputs[i]);
 }
 
 OnnxfuseStatus onnxfuse_describe_outputs(const OnnxfuseJob *job, OnnxfuseVisitOutput visit,

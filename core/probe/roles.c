@@ -1,20 +1,35 @@
 /* An input's role is told by the first operators that do more than move its elements. */
+#include <math.h>
+
 #include "probe/feeds.h"
 
 #define MAX_DISTANCE 24
-
 #define MOST_FACTORS 4
+#define MOST_LANDMARKS 256
+#define LEAST_FILL 1000 /* a mask times this much is added to scores */
 
 typedef struct {
     FeedInput *feed_input;
     Job *job;
     Map seen;
+    bool is_truth;  /* it is read as true or false */
+    bool is_number; /* it is read in a way in which no mask is */
 } Trace;
 
 /* What has become of the input's elements on their way. */
+typedef enum {
+    FORM_PLAIN,   /* scale * element + offset */
+    FORM_JOINED,  /* added to another tensor, as masks are to each other */
+    FORM_GATED,   /* multiplied with one */
+    FORM_COUNTED, /* summed */
+    FORM_OTHER,   /* integer arithmetic, which only a length or a size survives */
+    FORM_LOST
+} Form;
+
 typedef struct {
-    int64_t offset; /* added to them */
-    bool worked_on; /* in some other way, which only a length survives */
+    Form form;
+    double scale, offset;
+    bool is_guarded;
     int distance;
 } Way;
 
@@ -22,31 +37,35 @@ static void follow(Trace *trace, const Value *value, Way way);
 
 static void suggest(Trace *trace, Role role)
 {
-    trace->feed_input->role = MAX(trace->feed_input->role, role);
+    if (role <= trace->feed_input->role)
+        return;
+    trace->feed_input->role = role;
+    trace->feed_input->tables.count = 0;
 }
 
-static void suggest_table(Trace *trace, Role role, Table table)
+static void suggest_table(Trace *trace, Role role, const Sym *rows, Way way, int64_t column)
 {
-    if (role > trace->feed_input->role)
-        trace->feed_input->tables.count = 0;
     suggest(trace, role);
     if (role == trace->feed_input->role)
-        PUSH(trace->job, &trace->feed_input->tables, table);
+        PUSH(trace->job, &trace->feed_input->tables,
+             (Table){rows, way.scale, way.offset, way.is_guarded, column});
 }
 
-/* The size of the table that this operand indexes. False if it is no such index. */
-static bool indexes(const Node *node, int operand, const Sym **rows)
+void feed_input_add_landmark(FeedInput *feed_input, Number number)
 {
-    if (node->op == OP_OneHot && operand == ONE_HOT_INDICES) {
-        *rows = content_of(input_of(node, ONE_HOT_DEPTH), 0);
-        return true;
+    Numbers *landmarks = &feed_input->landmarks;
+    if (!(fabsl(number) <= INT32_MAX) || landmarks->count == MOST_LANDMARKS)
+        return;
+    for (size_t i = 0; i < landmarks->count; i++) {
+        if (landmarks->at[i] == number)
+            return;
     }
-    int table = op_input(node->op, operand).table;
-    if (table < 0 || !input_of(node, table))
-        return false;
-    int axis = normal_axis(attr_int(node, "axis", 0), rank_of(input_of(node, table)));
-    *rows = axis < 0 ? NULL : dim_of(input_of(node, table), axis);
-    return true;
+    PUSH(feed_input->value->graph->model->job, landmarks, number);
+}
+
+static bool holds_floats(const Trace *trace)
+{
+    return dtype_is_float(trace->feed_input->value->type);
 }
 
 static bool moves(const Node *node, int operand)
@@ -55,60 +74,151 @@ static bool moves(const Node *node, int operand)
            (op_has(node->op, MOVES) || node->op == OP_Cast || node->op == OP_CastLike);
 }
 
-static bool reads_as_mask(const Node *node, int operand)
+static bool compares(const Node *node)
 {
-    switch (node->op) {
-    case OP_Cast: return attr_int(node, "to", 0) == DT_BOOL;
-    case OP_Sub: return operand == 1 && is_scalar(input_of(node, 0), 1);
-    case OP_Equal: return is_scalar(input_of(node, !operand), 0);
-    case OP_And:
-    case OP_Not: return true;
-    default: return op_input(node->op, operand).role == INPUT_MASK;
+    return node->op == OP_Equal || node->op == OP_Less || node->op == OP_LessOrEqual ||
+           node->op == OP_Greater || node->op == OP_GreaterOrEqual;
+}
+
+/* The constant on the other side of a node with two operands, before any move. */
+static const Tensor *constant_beside(const Node *node, int operand)
+{
+    const Value *other = operand > 1 ? NULL : input_of(node, !operand);
+    for (int i = 0; i < MAX_DISTANCE && other && other->producer; i++) {
+        Op op = other->producer->op;
+        bool same = op_has(op, RESHAPES) || op == OP_Expand || op == OP_Cast || op == OP_CastLike;
+        other = same ? input_of(other->producer, 0) : NULL;
     }
+    return other && other->tensor && other->tensor->count && dtype_is_numeric(other->type)
+               ? other->tensor
+               : NULL;
 }
 
-/* What an Add or Sub adds to this operand, if that is a small whole constant. */
-static bool shifts(const Node *node, int operand, int64_t *shift)
+static bool scalar_beside(const Node *node, int operand, double *number)
 {
-    Number number;
-    if ((node->op != OP_Add && (node->op != OP_Sub || operand != 0)) || operand > 1 ||
-        !dtype_is_integer(input_of(node, operand)->type) ||
-        !scalar_of(input_of(node, !operand), &number) ||
-        !(number >= INT32_MIN && number <= INT32_MAX))
+    const Tensor *constant = constant_beside(node, operand);
+    if (!constant || constant->count != 1)
         return false;
-    *shift = (int64_t)(node->op == OP_Add ? number : -number);
+    *number = (double)tensor_number(constant, 0);
     return true;
-}
-
-/* These leave the elements that lie within bounds as they are. */
-static bool bounds(const Node *node, int operand)
-{
-    return node->op == OP_Min || node->op == OP_Max || node->op == OP_Abs ||
-           ((node->op == OP_Clip || node->op == OP_Mod) && operand == 0);
-}
-
-/* Such as (length - 3) / 2 + 1 after a convolution, or the longest of a batch. */
-static bool works_on_lengths(const Node *node)
-{
-    return node->op == OP_Add || node->op == OP_Sub || node->op == OP_Mul || node->op == OP_Div ||
-           node->op == OP_Floor || node->op == OP_Ceil || node->op == OP_ReduceMax;
 }
 
 /* Whether the node compares this operand with each of 0, 1, 2 and so on; and with how many. */
 static bool compares_with_ramp(const Node *node, int operand, const Sym **count)
 {
-    if (node->op != OP_Equal && node->op != OP_Less && node->op != OP_LessOrEqual &&
-        node->op != OP_Greater && node->op != OP_GreaterOrEqual)
-        return false;
-    const Value *ramp = input_of(node, !operand);
+    const Value *ramp = compares(node) ? input_of(node, !operand) : NULL;
     for (int i = 0; i < MAX_DISTANCE && ramp && ramp->producer && moves(ramp->producer, 0); i++)
         ramp = input_of(ramp->producer, 0);
     if (!ramp || (!made_by(ramp, OP_Range) &&
                   !(ramp->tensor && ramp->tensor->count > 1 && dtype_is_numeric(ramp->type) &&
                     tensor_number(ramp->tensor, 0) == 0 && tensor_number(ramp->tensor, 1) == 1)))
         return false;
-    *count = dim_of(ramp, -1);
+    *count = shape_span(symbols_of(node), &ramp->shape, 0, rank_of(ramp));
     return true;
+}
+
+/* Each place of the indices' last axis picks along an axis of its own. */
+static void read_as_coordinates(Trace *trace, const Node *user, const Value *indices, Way way)
+{
+    int64_t first = attr_int(user, "batch_dims", 0), count = static_dim(indices, -1);
+    bool has_all = count > 1 && static_dim(trace->feed_input->value, -1) == count;
+    for (int64_t i = 0; first >= 0 && first < MAX_RANK && i < MIN(MAX(count, 1), MAX_RANK); i++)
+        suggest_table(trace, ROLE_INDEX, dim_of(input_of(user, 0), (int)(first + i)), way,
+                      has_all ? i : -1);
+}
+
+static const Sym *depth_of(const Node *one_hot)
+{
+    const Value *depth = input_of(one_hot, ONE_HOT_DEPTH);
+    Number number;
+    return scalar_of(depth, &number) && number >= 0 && number <= INT32_MAX
+               ? sym_int(symbols_of(one_hot), (int64_t)number)
+               : content_of(depth, 0);
+}
+
+static void read_as_index(Trace *trace, const Node *user, int operand, Way way)
+{
+    int table = user->op == OP_ScatterElements ? SCATTER_DATA : op_input(user->op, operand).table;
+    const Value *rows = table < 0 ? NULL : input_of(user, table);
+    int axis = rows ? normal_axis(attr_int(user, "axis", 0), rank_of(rows)) : -1;
+    if (user->op == OP_GatherND || user->op == OP_ScatterND)
+        read_as_coordinates(trace, user, input_of(user, operand), way);
+    else if (user->op == OP_OneHot)
+        suggest_table(trace, ROLE_INDEX, depth_of(user), way, -1);
+    else
+        suggest_table(trace, ROLE_INDEX, axis < 0 ? NULL : dim_of(rows, axis), way, -1);
+}
+
+static void add_landmark(Trace *trace, Way way, Number number)
+{
+    Number element = (number - way.offset) / way.scale;
+    if (holds_floats(trace) && static_count(trace->feed_input->value) != 1)
+        return;
+    feed_input_add_landmark(trace->feed_input, holds_floats(trace) ? element : floorl(element));
+    feed_input_add_landmark(trace->feed_input, holds_floats(trace) ? element : ceill(element));
+}
+
+/* The constant, and of an inequality its neighbour that gives the other answer. */
+static void mark_comparison(Trace *trace, const Node *user, int operand, Way way)
+{
+    const Tensor *constant = constant_beside(user, operand);
+    bool changes_above = (user->op == OP_Greater || user->op == OP_LessOrEqual) == (operand == 0);
+    for (uint64_t i = 0; constant && i < MIN(constant->count, MOST_LANDMARKS); i++) {
+        Number number = tensor_number(constant, i);
+        Number step = !holds_floats(trace) ? 1 : number != 0 ? fabsl(number) / 4 : 0.5;
+        add_landmark(trace, way, number);
+        if (user->op != OP_Equal)
+            add_landmark(trace, way, changes_above ? number + step : number - step);
+    }
+}
+
+/* These leave the elements that lie within bounds as they are. */
+static bool bounds(const Node *node, int operand)
+{
+    return node->op == OP_Min || node->op == OP_Max || node->op == OP_Abs ||
+           node->op == OP_BitwiseAnd ||
+           ((node->op == OP_Clip || node->op == OP_Mod) && operand == 0);
+}
+
+static void mark_bounds(Trace *trace, const Node *user, Way way)
+{
+    Number bound;
+    for (int i = 0; i < user->n_inputs; i++) {
+        if (!input_of(user, i) || !scalar_of(input_of(user, i), &bound))
+            continue;
+        bool is_floor = user->op == OP_Max || (user->op == OP_Clip && i == CLIP_MIN);
+        add_landmark(trace, way, bound);
+        add_landmark(trace, way, is_floor ? bound - 1 : bound + 1);
+        add_landmark(trace, way, is_floor ? bound - 7 : 3 * bound + 2);
+    }
+    if (user->op == OP_Abs)
+        add_landmark(trace, way, -2);
+}
+
+/* Whether all elements but 0, or all but 1, give the same. */
+static bool reads_as_truth(const Trace *trace, const Node *node, int operand, Way way)
+{
+    double number;
+    if (node->op == OP_Cast)
+        return attr_int(node, "to", 0) == DT_BOOL;
+    if (!compares(node))
+        return node->op == OP_And || node->op == OP_Or || node->op == OP_Xor ||
+               node->op == OP_Not || (node->op == OP_Where && operand == WHERE_CONDITION);
+    if (!scalar_beside(node, operand, &number) || (holds_floats(trace) && node->op != OP_Equal))
+        return false;
+    number = (number - way.offset) / way.scale;
+    bool changes_above = (node->op == OP_Greater || node->op == OP_LessOrEqual) == (operand == 0);
+    return node->op == OP_Equal ? number == 0 || number == 1
+                                : (number > 0 && number < 1) || number == !changes_above;
+}
+
+/* Whether only a mask is read like this: by an attention, or to give 0 and a fill. */
+static bool reads_as_mask(const Node *node, int operand, Way way)
+{
+    double fill;
+    if (node->op == OP_Mul && scalar_beside(node, operand, &fill))
+        return way.scale + way.offset == 0 && fabs(fill) >= LEAST_FILL;
+    return op_input(node->op, operand).role == INPUT_MASK && node->op != OP_Where;
 }
 
 static bool has_one_for_each_row(const Value *input)
@@ -116,64 +226,184 @@ static bool has_one_for_each_row(const Value *input)
     return rank_of(input) == 0 || rank_of(input) == 1 || static_dim(input, -1) == 1;
 }
 
-static void read_as_length(Trace *trace, const Node *user, int operand, Way way)
+static bool reads_as_length(const Node *user, int operand, const Sym **count)
 {
-    const Sym *count = NULL;
-    if (has_one_for_each_row(trace->feed_input->value) &&
-        !dtype_is_float(trace->feed_input->value->type) &&
-        (op_input(user->op, operand).role == INPUT_LENGTH ||
-         (user->op != OP_Equal && compares_with_ramp(user, operand, &count))))
-        suggest_table(trace, ROLE_LENGTH, (Table){way.worked_on ? NULL : count, 0});
+    return op_input(user->op, operand).role == INPUT_LENGTH ||
+           (user->op != OP_Equal && compares_with_ramp(user, operand, count));
+}
+
+static bool reads_as_size(const Node *user, int operand)
+{
+    return op_input(user->op, operand).role == INPUT_SIZES || (user->op == OP_Loop && operand == 0);
 }
 
 static bool scales(const Trace *trace, const Node *user, int operand)
 {
     const Value *input = trace->feed_input->value;
-    return dtype_is_float(input->type) && static_count(input) > 0 &&
-           static_count(input) <= MOST_FACTORS &&
+    return holds_floats(trace) && static_count(input) > 0 && static_count(input) <= MOST_FACTORS &&
            (user->op == OP_Mul || (user->op == OP_Div && operand == DIV_DIVISOR)) &&
            input_of(user, !operand) && static_count(input_of(user, !operand)) < 0;
 }
 
+static bool is_outer_product(const Trace *trace, const Node *user)
+{
+    DType type = trace->feed_input->value->type;
+    return user->op == OP_MatMul && (type == DT_INT32 || type == DT_INT64) &&
+           static_dim(input_of(user, MATMUL_X), -1) == 1;
+}
+
 static void read_plainly(Trace *trace, const Node *user, int operand, Way way)
 {
-    const Value *input = trace->feed_input->value;
     const Sym *rows;
-    if (reads_as_mask(user, operand) && !(rank_of(input) == 1 && user->op == OP_Equal))
-        suggest(trace, ROLE_MASK);
-    if (user->op == OP_If && static_count(input) == 1)
-        suggest(trace, ROLE_SWITCH);
-    else if (indexes(user, operand, &rows) ||
-             (user->op == OP_Equal && compares_with_ramp(user, operand, &rows)))
-        suggest_table(trace, ROLE_INDEX, (Table){rows, way.offset});
-    else if (user->op == OP_MatMul && dtype_is_integer(input->type))
+    if (op_input(user->op, operand).role == INPUT_INDEX)
+        read_as_index(trace, user, operand, way);
+    else if (user->op == OP_Equal && compares_with_ramp(user, operand, &rows))
+        suggest_table(trace, ROLE_INDEX, rows, way, -1);
+    else if (compares(user))
+        mark_comparison(trace, user, operand, way);
+    else if (bounds(user, operand) && !holds_floats(trace))
+        mark_bounds(trace, user, way);
+    else if (is_outer_product(trace, user))
         suggest(trace, ROLE_POSITION);
-    else if (op_input(user->op, operand).role == INPUT_SIZES)
-        suggest(trace, ROLE_SIZE);
     else if (scales(trace, user, operand))
         suggest(trace, ROLE_FACTOR);
+}
+
+/* The sums of a row are lengths or positions only if it is a mask. */
+static void read_counts(Trace *trace, const Node *user, int operand)
+{
+    const Sym *count;
+    InputRole role = op_input(user->op, operand).role;
+    if (role == INPUT_INDEX || reads_as_length(user, operand, &count) ||
+        is_outer_product(trace, user))
+        suggest(trace, ROLE_MASK);
+    trace->feed_input->gives_lengths |= role == INPUT_LENGTH && op_has(user->op, ATTENDS);
+}
+
+static void read_as_extent(Trace *trace, const Node *user, int operand, Way way)
+{
+    const Sym *count = NULL;
+    if (!holds_floats(trace) && has_one_for_each_row(trace->feed_input->value) &&
+        reads_as_length(user, operand, &count))
+        suggest_table(trace, ROLE_LENGTH, way.form == FORM_PLAIN && way.scale == 1 ? count : NULL,
+                      way, -1);
+    else if (reads_as_size(user, operand) && (way.form == FORM_PLAIN || !holds_floats(trace)))
+        suggest(trace, ROLE_SIZE);
+}
+
+/* The largest of a list of offsets leaves the fewest rows. */
+static bool shift_beside(const Node *node, int operand, double *shift)
+{
+    const Tensor *constant = constant_beside(node, operand);
+    if (!constant || constant->count > MOST_LANDMARKS ||
+        (constant->count > 1 && !dtype_is_integer(constant->type)))
+        return false;
+    *shift = -INFINITY;
+    for (uint64_t i = 0; i < constant->count; i++)
+        *shift = fmax(*shift, (double)tensor_number(constant, i));
+    return true;
+}
+
+/* False unless the node's result is still scale * element + offset. */
+static bool step_linearly(const Node *node, int operand, Way *way)
+{
+    double number, factor = 1, shift = 0;
+    if ((node->op == OP_Add || node->op == OP_Sub) && shift_beside(node, operand, &number)) {
+        factor = node->op == OP_Sub && operand == 1 ? -1 : 1;
+        shift = node->op == OP_Sub && operand == 0 ? -number : number;
+    } else if (node->op == OP_Mul && scalar_beside(node, operand, &number)) {
+        factor = number;
+    } else if (node->op == OP_Div && operand == 0 && scalar_beside(node, operand, &number)) {
+        factor = number != 0 ? 1 / number : 0;
+    } else if (node->op == OP_Neg) {
+        factor = -1;
+    } else {
+        return false;
+    }
+    way->scale *= factor;
+    way->offset = way->offset * factor + shift;
+    return isnormal(way->scale) && fabs(way->offset) <= INT32_MAX;
+}
+
+static bool sums(const Node *node, int operand)
+{
+    return (node->op == OP_ReduceSum || node->op == OP_CumSum) && operand == 0;
+}
+
+/* What the node makes of the elements. */
+static Way step(const Trace *trace, const Node *user, int operand, Way way)
+{
+    bool joins = operand < 2 && !constant_beside(user, operand) &&
+                 (user->op == OP_Add || user->op == OP_Mul);
+    bool computes =
+        (op_has(user->op, ELEMENTWISE | REDUCES) && !compares(user)) || sums(user, operand);
+    way.distance++;
+    way.is_guarded |= bounds(user, operand);
+    if (moves(user, operand) || bounds(user, operand) || user->op == OP_Not ||
+        user->op == OP_Floor || step_linearly(user, operand, &way))
+        return way;
+    if (joins && way.form <= FORM_GATED)
+        way.form = user->op == OP_Mul ? FORM_GATED : MAX(way.form, FORM_JOINED);
+    else if (holds_floats(trace) || !computes)
+        way.form = FORM_LOST;
+    else if (way.form == FORM_COUNTED || (way.form == FORM_PLAIN && sums(user, operand)))
+        way.form = FORM_COUNTED;
+    else
+        way.form = FORM_OTHER;
+    return way;
+}
+
+/* A mask is also summed, measured, searched for its last token and handed on. */
+static bool suits_a_mask(const Node *user, int operand)
+{
+    return sums(user, operand) || user->op == OP_Shape || user->op == OP_Size ||
+           user->op == OP_ArgMax || user->op == OP_ArgMin || user->op == OP_ReduceMax ||
+           user->op == OP_ReduceMin || user->op == OP_NonZero || user->op == OP_Return ||
+           (user->op == OP_CastLike && operand == CAST_LIKE_EXAMPLE);
+}
+
+/* Where the operand goes in or out of a body; else NULL. */
+static const Value *across_body(const Node *user, int operand)
+{
+    const Node *owner = user->graph->owner;
+    if (user->op == OP_Return)
+        return owner && owner->op == OP_If ? output_of(owner, operand) : NULL;
+    bool enters = user->op == OP_Scan || (user->op == OP_Loop && operand > 1);
+    return enters && user->n_bodies == 1 && (size_t)operand < user->bodies[0]->inputs.count
+               ? user->bodies[0]->inputs.at[operand]
+               : NULL;
 }
 
 static void read_use(Trace *trace, const Use *use, Way way)
 {
     const Node *user = use->user;
     int operand = (int)(use - user->inputs);
-    int64_t shift = 0;
     job_tick(trace->job);
-    read_as_length(trace, user, operand, way);
-    if (!way.worked_on)
+    if (across_body(user, operand)) {
+        way.distance++;
+        follow(trace, across_body(user, operand), way);
+        return;
+    }
+    bool is_truth = way.form <= FORM_GATED && reads_as_truth(trace, user, operand, way);
+    Way next = step(trace, user, operand, way);
+    if (way.form == FORM_COUNTED && !has_one_for_each_row(trace->feed_input->value))
+        read_counts(trace, user, operand);
+    else if (way.form != FORM_GATED || has_one_for_each_row(trace->feed_input->value))
+        read_as_extent(trace, user, operand, way);
+    if (way.form == FORM_PLAIN)
         read_plainly(trace, user, operand, way);
-    bool intact = moves(user, operand) || bounds(user, operand) || shifts(user, operand, &shift) ||
-                  user->op == OP_Not;
-    if (output_of(user, 0) &&
-        (intact || (works_on_lengths(user) && has_one_for_each_row(trace->feed_input->value))))
-        follow(trace, user->outputs[0],
-               (Way){way.offset + shift, way.worked_on || !intact, way.distance + 1});
+    if (way.form <= FORM_GATED && reads_as_mask(user, operand, way))
+        suggest(trace, ROLE_MASK);
+    trace->is_truth |= is_truth;
+    trace->is_number |= way.form <= FORM_JOINED && next.form > FORM_GATED && !is_truth &&
+                        !suits_a_mask(user, operand);
+    if (output_of(user, 0) && next.form != FORM_LOST && !is_truth)
+        follow(trace, user->outputs[0], next);
 }
 
 static void follow(Trace *trace, const Value *value, Way way)
 {
-    void **seen = map_pointer_slot(trace->job, &trace->seen, (const char *)value + way.worked_on);
+    void **seen = map_pointer_slot(trace->job, &trace->seen, (const char *)value + way.form);
     if (*seen || way.distance > MAX_DISTANCE)
         return;
     *seen = trace;
@@ -183,23 +413,18 @@ static void follow(Trace *trace, const Value *value, Way way)
 
 void feed_input_trace(FeedInput *feed_input)
 {
-    DType type = feed_input->value->type;
-    follow(&(Trace){feed_input, feed_input->value->graph->model->job, {0}}, feed_input->value,
-           (Way){0});
-    /* Zeros and ones are valid for nearly any use of whole numbers. Bytes are pixels. */
-    if (feed_input->role == ROLE_DATA && (type == DT_BOOL || type == DT_INT32 || type == DT_INT64))
-        feed_input->role = ROLE_MASK;
-}
-
-FeedInputs feed_inputs_of(Model *model)
-{
-    FeedInputs feed_inputs = {0};
-    for (size_t i = 0; i < model->graph->inputs.count; i++) {
-        FeedInput feed_input = {.value = model->graph->inputs.at[i]};
-        if (feed_input.value->initializer)
-            continue;
-        feed_input_trace(&feed_input);
-        PUSH(model->job, &feed_inputs, feed_input);
+    const Value *input = feed_input->value;
+    Trace trace = {.feed_input = feed_input, .job = input->graph->model->job};
+    feed_input->role = ROLE_DATA;
+    feed_input->tables.count = feed_input->landmarks.count = 0;
+    follow(&trace, input, (Way){.scale = 1});
+    if (input->type == DT_BOOL ||
+        (trace.is_truth && !trace.is_number && !has_one_for_each_row(input)))
+        suggest(&trace, ROLE_MASK);
+    if (trace.is_truth && static_count(input) == 1) {
+        feed_input_add_landmark(feed_input, 0);
+        feed_input_add_landmark(feed_input, 1);
     }
-    return feed_inputs;
+    feed_input_list_words(feed_input);
+    feed_input->signal = feed_input->role == ROLE_DATA ? signal_of(input) : (Signal){0};
 }

@@ -1,14 +1,19 @@
 /* Numbers for the free input dimensions. What the facts cannot solve as polynomials, such as a
- * height that must survive three halvings, is a list of demands here. The search starts from the
+ * height that must survive three halvings, is a list of demands. The search starts from the
  * wished sizes and moves to the nearest ones that break fewer demands. */
 #include <math.h>
 
 #include "facts/symbols.h"
 #include "probe/feeds.h"
 
-#define LARGEST_SIZE 4096
+#define NEARBY 4096 /* sizes that the search tries one by one, in each direction */
+#define LONGEST_LENGTH (1 << 20)
 #define MAX_STEPS 20000000 /* terms evaluated in one search */
 #define MAX_DEPTH 200
+
+/* What such models usually get. */
+enum { CLASSIFIED_SIDE = 224, MAPPED_SIDE = 480, LINE_WIDTH = 320, FRAMES = 400 };
+enum { SENTENCE_SAMPLES = 48000, CHUNK_SAMPLES = 576, SAMPLES_FOR_A_TOKEN = 401 };
 
 typedef enum { AXIS_BATCH, AXIS_PAST, AXIS_LENGTH, AXIS_SIDE } AxisKind;
 
@@ -16,12 +21,9 @@ typedef struct {
     uint32_t atom;
     AxisKind kind;
     bool is_new; /* the length of the new tokens */
+    SignalKind signal;
+    int64_t usual; /* of a signal's axis */
 } Variable;
-
-typedef struct {
-    const Sym *a, *b;
-    bool or_more; /* a >= b, not a = b */
-} Demand;
 
 typedef struct {
     double value; /* NAN where unknown */
@@ -32,8 +34,9 @@ typedef struct {
 struct Sizes {
     Symbols *symbols;
     VEC(Variable) variables;
-    VEC(Demand) demands;
-    Map demanded;
+    Demands demands;
+    WantedSizes wanted;
+    const Graph *graph;
     Cell *cells; /* by atom */
     size_t n_cells;
     uint64_t stamp, steps;
@@ -80,46 +83,10 @@ static double evaluate(Sizes *sizes, const Sym *sym, int depth)
     return sum;
 }
 
-static void demand(Sizes *sizes, const Sym *a, const Sym *b, bool or_more)
+static void demand_equal(Sizes *sizes, const Sym *a, const Sym *b)
 {
-    const uintptr_t key[] = {(uintptr_t)a, (uintptr_t)b, or_more};
-    Job *job = sizes->symbols->job;
-    if (!a || !b || a == b)
-        return;
-    void **known = map_slot(job, &sizes->demanded, key, sizeof key);
-    if (!*known)
-        PUSH(job, &sizes->demands, (Demand){a, b, or_more});
-    *known = sizes;
-}
-
-static void demand_no_broadcast(Sizes *sizes, const Value *input, const Value *output)
-{
-    for (int back = 1; input && back <= rank_of(input); back++) {
-        if (!sym_is(dim_of(input, -back), 1))
-            demand(sizes, dim_of(input, -back), dim_of(output, -back), false);
-    }
-}
-
-static const Sym *count_of(Symbols *symbols, const Value *value)
-{
-    return shape_span(symbols, &value->shape, 0, rank_of(value));
-}
-
-static void gather_node_demands(Sizes *sizes, const Node *node)
-{
-    Symbols *symbols = sizes->symbols;
-    const Value *output = output_of(node, 0);
-    job_tick(symbols->job);
-    for (int i = 0; op_has(node->op, ELEMENTWISE) && i < node->n_inputs; i++)
-        demand_no_broadcast(sizes, input_of(node, i), output);
-    if (node->op == OP_Reshape)
-        demand(sizes, count_of(symbols, input_of(node, 0)), count_of(symbols, output), false);
-    /* A window must fit, and one position alone would leave a norm nothing to do. */
-    bool slides = node->op == OP_Conv || node->op == OP_MaxPool || node->op == OP_AveragePool;
-    for (int axis = 2; slides && axis < rank_of(output); axis++) {
-        if (static_dim(output, axis) < 0)
-            demand(sizes, dim_of(output, axis), sym_int(symbols, 2), true);
-    }
+    if (a && b && a != b)
+        PUSH(sizes->symbols->job, &sizes->demands, (Demand){.a = a, .b = b});
 }
 
 /* Whether the replacement is made of free atoms alone, and so does not lead back to the atom. */
@@ -148,7 +115,7 @@ static void add_variable(Sizes *sizes, const Value *input, int axis)
                     : is_image     ? AXIS_SIDE
                                    : AXIS_LENGTH;
     sizes->cells[id].is_variable = true;
-    PUSH(sizes->symbols->job, &sizes->variables, (Variable){id, kind, false});
+    PUSH(sizes->symbols->job, &sizes->variables, (Variable){.atom = id, .kind = kind});
 }
 
 static void mark_new(Sizes *sizes, const Sym *sym)
@@ -200,37 +167,106 @@ static void find_new_tokens(Sizes *sizes, const Graph *graph, const FeedInputs *
     }
 }
 
+/* How many axes of the first output grow with the inputs, its first apart. */
+static int growing_axes(const Graph *graph)
+{
+    const Value *output = input_of(graph->exit, 0);
+    int count = 0;
+    for (int axis = 1; output && axis < rank_of(output); axis++)
+        count += static_dim(output, axis) < 0;
+    return count;
+}
+
+/* A model that gives one answer and a state for its next run takes sound in short chunks. */
+static bool streams(const Graph *graph)
+{
+    return graph->inputs.count > 1 && graph->exit->n_inputs > 1 && !growing_axes(graph);
+}
+
+static int64_t usual_size(const Graph *graph, const FeedInput *feed_input)
+{
+    Signal signal = feed_input->signal;
+    if (signal.kind == SIGNAL_WAVE)
+        return streams(graph) ? CHUNK_SAMPLES : SENTENCE_SAMPLES;
+    if (signal.kind == SIGNAL_FRAMES)
+        return FRAMES;
+    if (static_dim(feed_input->value, signal.axis) >= 0 ||
+        static_dim(feed_input->value, signal.axis + 1) >= 0)
+        return LINE_WIDTH;
+    return growing_axes(graph) > 1 ? MAPPED_SIDE : CLASSIFIED_SIDE;
+}
+
+static void mark_signal(Sizes *sizes, const FeedInput *feed_input)
+{
+    Signal signal = feed_input->signal;
+    for (int axis = signal.axis; axis <= signal.axis + (signal.kind == SIGNAL_IMAGE); axis++) {
+        for (size_t i = 0; i < sizes->variables.count; i++) {
+            Variable *variable = &sizes->variables.at[i];
+            if (variable->atom != sym_lone_atom(dim_of(feed_input->value, axis)))
+                continue;
+            variable->kind = signal.kind == SIGNAL_IMAGE ? AXIS_SIDE : AXIS_LENGTH;
+            variable->signal = signal.kind;
+            variable->usual = usual_size(sizes->graph, feed_input);
+        }
+    }
+}
+
 Sizes *sizes_new(Model *model, const FeedInputs *feed_inputs)
 {
     Symbols *symbols = model->symbols;
     Sizes *sizes = NEW(model->job, Sizes);
     sizes->symbols = symbols;
+    sizes->graph = model->graph;
+    sizes->demands = demands_of(model);
     sizes->n_cells = symbols->atoms.count;
     sizes->cells = NEW_ARRAY(model->job, Cell, sizes->n_cells);
     for (size_t i = 0; i < feed_inputs->count; i++) {
         for (int axis = 0; axis < rank_of(feed_inputs->at[i].value); axis++)
             add_variable(sizes, feed_inputs->at[i].value, axis);
     }
+    for (size_t i = 0; i < feed_inputs->count; i++) {
+        if (feed_inputs->at[i].signal.kind)
+            mark_signal(sizes, &feed_inputs->at[i]);
+    }
     find_new_tokens(sizes, model->graph, feed_inputs);
     for (size_t id = 1; id < sizes->n_cells; id++) {
         const Atom *atom = &symbols->atoms.at[id];
         if (atom->kind != ATOM_FREE || sizes->cells[id].is_variable)
-            demand(sizes, atom->self, atom->replacement, false);
+            demand_equal(sizes, atom->self, atom->replacement);
     }
-    FOR_NODES (node, model->graph)
-        gather_node_demands(sizes, node);
     return sizes;
 }
 
+static bool breaks(Sizes *sizes, const Demand *demand)
+{
+    double a = evaluate(sizes, demand->a, 0), b = evaluate(sizes, demand->b, 0);
+    return a < b || (a > b && !demand->or_more);
+}
+
+bool sizes_meet(Sizes *sizes, const Demand *demand)
+{
+    return !isnan(evaluate(sizes, demand->a, 0)) && !breaks(sizes, demand);
+}
+
+static bool has_signal(const Sizes *sizes)
+{
+    for (size_t i = 0; i < sizes->variables.count; i++) {
+        if (sizes->variables.at[i].signal)
+            return true;
+    }
+    return false;
+}
+
+/* A signal of its usual size is as the model gets it, luxuries or not. */
 static size_t count_broken(Sizes *sizes)
 {
-    size_t broken = 0;
+    bool is_frugal = sizes->wanted.signal_share && has_signal(sizes);
     sizes->stamp++;
     job_tick(sizes->symbols->job);
+    size_t broken = sizes->wanted.margin && breaks(sizes, sizes->wanted.margin);
     for (size_t i = 0; i < sizes->demands.count; i++) {
         const Demand *demand = &sizes->demands.at[i];
-        double a = evaluate(sizes, demand->a, 0), b = evaluate(sizes, demand->b, 0);
-        broken += a < b || (a > b && !demand->or_more);
+        broken += !(is_frugal && demand->is_luxury) && breaks(sizes, demand);
     }
     return broken;
 }
@@ -241,19 +277,38 @@ static void assign(Sizes *sizes, size_t first, size_t end, double value)
         sizes->cells[sizes->variables.at[i].atom].value = value;
 }
 
-/* Moves a run of variables to one size, upward for choice. Returns the demands still broken. */
+/* The nearest above, then for a length ever larger ones, then the nearest below; 0 at the end. */
+static int64_t next_candidate(int64_t size, int64_t start, AxisKind kind)
+{
+    if (size < start)
+        return size > start - NEARBY ? size - 1 : 0;
+    if (size < start + NEARBY)
+        return size + 1;
+    return kind == AXIS_LENGTH && size < LONGEST_LENGTH ? size + size / 4 : start - 1;
+}
+
+static bool is_margin(const Sizes *sizes, size_t index)
+{
+    const Demand *margin = sizes->wanted.margin;
+    return margin && sym_lone_atom(margin->a) == sizes->variables.at[index].atom;
+}
+
+/* Moves a run of variables to one size. Returns the demands still broken. */
 static size_t improve(Sizes *sizes, size_t first, size_t end, size_t broken)
 {
     double before[MAX_RANK] = {0}, best = -1;
     for (size_t i = first; i < end; i++)
         before[i - first] = sizes->cells[sizes->variables.at[i].atom].value;
-    int start = (int)fmin(fmax(before[0], 1), LARGEST_SIZE), above = LARGEST_SIZE - start;
-    for (int i = 0; broken && i < LARGEST_SIZE && sizes->steps < MAX_STEPS; i++) {
-        int size = i <= above ? start + i : LARGEST_SIZE - i;
-        assign(sizes, first, end, size);
+    int64_t start = (int64_t)fmin(fmax(before[0], 1), LONGEST_LENGTH);
+    for (int64_t size = start; size && broken && sizes->steps < MAX_STEPS;
+         size = next_candidate(size, start, sizes->variables.at[first].kind)) {
+        assign(sizes, first, end, (double)size);
         size_t now = count_broken(sizes);
-        best = now < broken ? size : best;
-        broken = MIN(now, broken);
+        bool keeps_margin = !is_margin(sizes, first) || !breaks(sizes, sizes->wanted.margin);
+        if (now < broken && keeps_margin) {
+            best = (double)size;
+            broken = now;
+        }
     }
     for (size_t i = first; i < end; i++)
         assign(sizes, i, i + 1, best < 0 ? before[i - first] : best);
@@ -274,6 +329,17 @@ static bool tells_lengths_apart(const Sizes *sizes)
     return sizes_have_cache(sizes);
 }
 
+static int64_t wish_for(const Sizes *sizes, size_t index, int64_t by_kind)
+{
+    const Variable *variable = &sizes->variables.at[index];
+    int64_t bound;
+    if (is_margin(sizes, index) && sym_to_int(sizes->wanted.margin->b, &bound))
+        return bound;
+    if (variable->signal && sizes->wanted.signal_share)
+        return variable->usual / sizes->wanted.signal_share;
+    return variable->signal == SIGNAL_WAVE ? by_kind * SAMPLES_FOR_A_TOKEN : by_kind;
+}
+
 /* The new tokens get the wished length, and other lengths larger ones. */
 static void grant(Sizes *sizes, WantedSizes wanted)
 {
@@ -287,14 +353,16 @@ static void grant(Sizes *sizes, WantedSizes wanted)
         Variable variable = sizes->variables.at[i];
         const Atom *atom = &sizes->symbols->atoms.at[variable.atom];
         int64_t *size = variable.is_new ? &next_new : &next[variable.kind];
-        assign(sizes, i, i + 1, (double)MIN(MAX((Number)*size, atom->low), atom->high));
+        Number wished = (Number)wish_for(sizes, i, *size);
+        assign(sizes, i, i + 1, (double)MIN(MAX(wished, atom->low), atom->high));
         *size +=
             variable.kind >= AXIS_LENGTH && !(variable.is_new && *size == 1) ? wanted.spread : 0;
     }
 }
 
-void sizes_choose(Sizes *sizes, WantedSizes wanted)
+size_t sizes_choose(Sizes *sizes, WantedSizes wanted)
 {
+    sizes->wanted = wanted;
     grant(sizes, wanted);
     sizes->steps = 0;
     size_t broken = count_broken(sizes), before = SIZE_MAX;
@@ -309,6 +377,7 @@ void sizes_choose(Sizes *sizes, WantedSizes wanted)
             broken = improve(sizes, i, i + 1, broken);
     }
     sizes->stamp++;
+    return broken;
 }
 
 int64_t sizes_value(Sizes *sizes, const Sym *sym)
@@ -320,6 +389,16 @@ int64_t sizes_value(Sizes *sizes, const Sym *sym)
 bool sizes_have_cache(const Sizes *sizes)
 {
     return first_of(sizes, AXIS_PAST) != NULL;
+}
+
+bool sizes_have_tokens(const Sizes *sizes)
+{
+    for (size_t i = 0; i < sizes->variables.count; i++) {
+        const Variable *variable = &sizes->variables.at[i];
+        if (variable->kind == AXIS_PAST || (variable->kind == AXIS_LENGTH && !variable->signal))
+            return true;
+    }
+    return false;
 }
 
 static int64_t value_of(Sizes *sizes, const Variable *variable, int64_t least)
@@ -343,8 +422,25 @@ uint64_t sizes_positions(Sizes *sizes)
     const Variable *length = tells_lengths_apart(sizes) ? NULL : first_of(sizes, AXIS_LENGTH);
     for (size_t i = sizes->variables.count; i--;)
         length = sizes->variables.at[i].is_new ? &sizes->variables.at[i] : length;
-    double side = (double)value_of(sizes, first_of(sizes, AXIS_SIDE), 1);
     double positions = (double)value_of(sizes, first_of(sizes, AXIS_BATCH), 1) *
-                       (double)value_of(sizes, length, 1) * side * side;
+                       (double)value_of(sizes, length, 1);
+    for (size_t i = 0, sides = 0; i < sizes->variables.count && sides < 2; i++) {
+        sides += is_side(sizes, i);
+        positions *= is_side(sizes, i) ? (double)value_of(sizes, &sizes->variables.at[i], 1) : 1;
+    }
     return (uint64_t)fmin(positions, UINT32_MAX);
+}
+
+double sizes_largest_value(Sizes *sizes)
+{
+    double largest = 0;
+    FOR_NODES (node, sizes->graph) {
+        const Value *value = output_of(node, 0);
+        double count = 1;
+        job_tick(sizes->symbols->job);
+        for (int axis = 0; value && static_count(value) < 0 && axis < rank_of(value); axis++)
+            count *= fmax(evaluate(sizes, dim_of(value, axis), 0), 1);
+        largest = fmax(largest, count);
+    }
+    return largest;
 }

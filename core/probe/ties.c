@@ -84,6 +84,28 @@ static bool tie_masks(const Map *input_atoms, Model *model, const FeedInputs *fe
     return tied;
 }
 
+/* The operator also takes a buffer with room to spare, so the facts do not know these. */
+static void tie_grouped_attention(Model *model)
+{
+    uint64_t lessons = symbols_lessons(model->symbols);
+    bool learning = symbols_learn(model->symbols, true);
+    FOR_NODES (node, model->graph) {
+        job_tick(model->job);
+        for (int which = 0; node->op == OP_GroupQueryAttention && which < 2; which++) {
+            const Value *past = input_of(node, GQA_PAST_KEY + which);
+            const Value *total = input_of(node, GQA_TOTAL_LENGTH), *result = output_of(node, 0);
+            if (!past || !total || !result || static_dim(past, 2) >= 0)
+                continue;
+            sym_assume_equal(sym_times(dim_of(past, 3), attr_int(node, "num_heads", 0)),
+                             dim_of(result, 2));
+            sym_assume_equal(content_of(total, 0), sym_add(dim_of(past, 2), dim_of(result, 1)));
+        }
+    }
+    symbols_learn(model->symbols, learning);
+    if (symbols_lessons(model->symbols) != lessons)
+        facts_refresh(model);
+}
+
 void tie_dimensions(Model *model, const FeedInputs *feed_inputs)
 {
     Map input_atoms = {0};
@@ -92,6 +114,7 @@ void tie_dimensions(Model *model, const FeedInputs *feed_inputs)
         for (int axis = 0; axis < shape->rank; axis++)
             *map_pointer_slot(model->job, &input_atoms, shape->dim[axis]) = model;
     }
+    tie_grouped_attention(model);
     /* The surer kinds go first, as each tie may settle the later ones. */
     for (int round = 0; round < MAX_ROUNDS; round++) {
         if (!tie_operands(&input_atoms, model->symbols, ATOM_BROADCAST) &&

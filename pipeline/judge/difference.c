@@ -7,9 +7,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK = 1024 };
+enum { CHUNK = 1024, FEWEST_FOR_A_BACKGROUND = 64 };
 
 #define MASK_AT_LEAST 1e3
+
+/* As fmax for numbers, without a call for each element. */
+static double larger(double a, double b)
+{
+    return a > b ? a : b;
+}
+
+/* A map of probabilities counts as at least this large, however near zero it is. */
+static double least_magnitude(const Difference *difference)
+{
+    return difference->meaning.is_probability ? FAINT_PROBABILITY : 0;
+}
 
 static void add_float(Difference *difference, double a, double b, double weight, double mask_from)
 {
@@ -20,8 +32,8 @@ static void add_float(Difference *difference, double a, double b, double weight,
     if (!isfinite(b)) {
         difference->fault = "is not finite where the original's is";
     } else if (fabs(a) < mask_from) {
-        difference->max_error = fmax(difference->max_error, fabs(a - b));
-        difference->max_magnitude = fmax(difference->max_magnitude, fabs(a));
+        difference->max_error = larger(difference->max_error, fabs(a - b));
+        difference->max_magnitude = larger(difference->max_magnitude, fabs(a));
         difference->product += a * b * weight;
         difference->original_square += a * a * weight;
         difference->result_square += b * b * weight;
@@ -40,17 +52,38 @@ static size_t chunk_at(const Array *array, size_t first)
 static void add_floats(Difference *difference, const Array *original, const Array *result)
 {
     double a[CHUNK], b[CHUNK], mask_from = array_mask_from(original);
+    double faint = pow(least_magnitude(difference), 2),
+           weight = 1 / fmax((double)original->count, 1);
 
     for (size_t first = 0; first < original->count; first += CHUNK) {
         size_t count = chunk_at(original, first);
         array_widen(original, first, count, a);
         array_widen(result, first, count, b);
         for (size_t i = 0; i < count; i++)
-            add_float(difference, a[i], b[i], 1 / (double)original->count, mask_from);
+            add_float(difference, a[i], b[i], weight, mask_from);
     }
-    difference->unreadable |= !rows_add(&difference->rows, original, result) ||
-                              (difference->kind == ONNXFUSE_OUTPUT_LOGITS &&
-                               !logits_add(&difference->logits, original, result));
+    difference->product += faint;
+    difference->original_square += faint;
+    difference->result_square += faint;
+    difference->unreadable |=
+        !rows_add(&difference->rows, original, result, difference->meaning.is_probability) ||
+        (difference->meaning.kind == ONNXFUSE_OUTPUT_LOGITS &&
+         !logits_add(&difference->logits, original, result));
+}
+
+/* How many elements have the value that more than half of them have; else 0. */
+static size_t count_background(const char *elements, size_t count, size_t size)
+{
+    const char *leader = elements;
+    size_t lead = 0, votes = 0;
+
+    for (const char *at = elements; at < elements + count * size; at += size) {
+        leader = lead ? leader : at;
+        lead = memcmp(at, leader, size) == 0 ? lead + 1 : lead - 1;
+    }
+    for (const char *at = elements; at < elements + count * size; at += size)
+        votes += memcmp(at, leader, size) == 0;
+    return votes > count / 2 ? votes : 0;
 }
 
 static void add_integers(Difference *difference, const Array *original, const Array *result,
@@ -61,6 +94,9 @@ static void add_integers(Difference *difference, const Array *original, const Ar
     for (size_t i = 0; i < original->count; i++)
         difference->unequal += memcmp(a + i * size, b + i * size, size) != 0;
     difference->compared += original->count;
+    difference->telling += original->count;
+    if (original->count >= FEWEST_FOR_A_BACKGROUND)
+        difference->telling -= count_background(a, original->count, size);
 }
 
 /* For the caller to free; NULL on failure. */
@@ -92,10 +128,14 @@ static void add_strings(Difference *difference, Runtime *runtime, const Array *o
         free(b);
     }
     difference->compared += original->count;
+    difference->telling += original->count;
 }
 
-static void add_tensors(Difference *difference, Runtime *runtime, const Array *a, const Array *b)
+void difference_add_arrays(Difference *difference, Runtime *runtime, const Array *original,
+                           const Array *result)
 {
+    const Array *a = original, *b = result;
+
     if (a->type != b->type)
         difference->fault = "has another element type";
     else if (a->rank != b->rank || memcmp(a->dims, b->dims, sizeof a->dims) != 0)
@@ -143,14 +183,16 @@ void difference_add(Difference *difference, Runtime *runtime, OrtValue *original
     else if (kind == ORT_KIND_SEQUENCE || kind == ORT_KIND_MAP)
         difference->unreadable |= !add_parts(difference, runtime, original, result);
     else if (array_read(runtime, original, &a) && array_read(runtime, result, &b))
-        add_tensors(difference, runtime, &a, &b);
+        difference_add_arrays(difference, runtime, &a, &b);
     else
         difference->unreadable |= kind != ORT_KIND_ABSENT;
 }
 
 double difference_relative(const Difference *difference)
 {
-    return fmin(difference->max_error / fmax(difference->max_magnitude, FLT_MIN), DBL_MAX);
+    double magnitude = fmax(difference->max_magnitude, least_magnitude(difference));
+
+    return fmin(difference->max_error / fmax(magnitude, FLT_MIN), DBL_MAX);
 }
 
 bool value_has_nan(Runtime *runtime, OrtValue *value)
@@ -201,6 +243,11 @@ static void note_worst(Worst *worst, double figure, const char *label)
         *worst = (Worst){figure, label};
 }
 
+static double stray_share(const MatchFigures *matches)
+{
+    return matches->weight > 0 ? matches->stray_weight / matches->weight : 0;
+}
+
 void difference_merge(Difference *whole, const Difference *set, const char *label)
 {
     note_worst(&whole->worst.fault, set->fault != NULL, label);
@@ -209,11 +256,14 @@ void difference_merge(Difference *whole, const Difference *set, const char *labe
     note_worst(&whole->worst.distance, mean(set->rows.distance, set->rows.count), label);
     note_worst(&whole->worst.row, set->rows.worst_distance, label);
     note_worst(&whole->worst.kl, mean(set->logits.kl, set->logits.count), label);
+    note_worst(&whole->worst.strays, stray_share(&set->matches), label);
+    note_worst(&whole->worst.gap, set->matches.gap, label);
 
     whole->fault = whole->fault ? whole->fault : set->fault;
     whole->unreadable |= set->unreadable;
     whole->compared += set->compared;
     whole->unequal += set->unequal;
+    whole->telling += set->telling;
     whole->max_error = fmax(whole->max_error, set->max_error);
     whole->max_magnitude = fmax(whole->max_magnitude, set->max_magnitude);
     whole->max_mask_error = fmax(whole->max_mask_error, set->max_mask_error);
@@ -225,6 +275,16 @@ void difference_merge(Difference *whole, const Difference *set, const char *labe
     whole->logits.count += set->logits.count;
     whole->logits.same_top += set->logits.same_top;
     whole->logits.kl += set->logits.kl;
+    whole->matches.weight += set->matches.weight;
+    whole->matches.stray_weight += set->matches.stray_weight;
+}
+
+static json_t *choices_to_json(const Difference *difference)
+{
+    return json_pack("{sb sI sf sf ss* ss*}", "decided", difference->meaning.is_decided, "telling",
+                     (json_int_t)difference->telling, "strays", stray_share(&difference->matches),
+                     "gap", difference->worst.gap.figure, "worst_strays",
+                     difference->worst.strays.label, "worst_gap", difference->worst.gap.label);
 }
 
 static json_t *evidence_to_json(const Difference *difference)
@@ -238,7 +298,7 @@ static json_t *evidence_to_json(const Difference *difference)
         "{sf sf ss* sb sb sb sI sf sf sf sf sf s{ss* ss* ss* ss* ss* ss*}}", "magnitude",
         difference->max_magnitude, "squared_error", fmin(fmax(squared_error, 0), DBL_MAX), "fault",
         difference->fault, "unreadable", difference->unreadable, "random", difference->random,
-        "cache", difference->kind == ONNXFUSE_OUTPUT_CACHE, "logit_rows",
+        "cache", difference->meaning.kind == ONNXFUSE_OUTPUT_CACHE, "logit_rows",
         (json_int_t)difference->logits.count, "mask_error", difference->max_mask_error, "gain",
         gain_of(difference), "set_distance", difference->worst.distance.figure, "row_distance",
         difference->worst.row.figure, "set_kl", difference->worst.kl.figure, "worst", "fault",
@@ -259,6 +319,7 @@ json_t *difference_to_json(const Difference *difference, const char *name)
                                rows->count ? mean(rows->distance, rows->count) : 1 - cosine,
                                "evidence", evidence_to_json(difference));
 
+    json_object_set_new(output, "choices", choices_to_json(difference));
     if (logits->count) {
         json_object_set_new(output, "kl", json_real(mean(logits->kl, logits->count)));
         json_object_set_new(output, "top_agreement",

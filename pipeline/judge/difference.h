@@ -2,6 +2,7 @@
 #ifndef PIPELINE_JUDGE_DIFFERENCE_H
 #define PIPELINE_JUDGE_DIFFERENCE_H
 
+#include "pipeline/judge/matching.h"
 #include "pipeline/judge/rows.h"
 
 #include <jansson.h>
@@ -13,13 +14,14 @@ typedef struct {
 
 /* A zeroed one has seen nothing. */
 typedef struct {
-    OnnxfuseOutputKind kind;
+    OnnxfuseOutput meaning;
     const char *fault; /* what no rounding explains, such as another shape */
     bool unreadable;   /* a value was of a kind that cannot be compared */
     bool undefined;    /* the original had a NaN */
     bool random;       /* the original differs from run to run */
     uint64_t compared;
     uint64_t unequal; /* among integers, booleans and strings */
+    uint64_t telling; /* those of them that are not the background of a large array */
 
     double max_error, max_magnitude;
     double max_mask_error; /* relative, among the values near the type's limit */
@@ -27,13 +29,16 @@ typedef struct {
     double product, original_square, result_square;
     RowFigures rows;
     LogitFigures logits;
+    MatchFigures matches;
 
     struct {
-        Worst fault, unequal, error, distance, row, kl;
+        Worst fault, unequal, error, distance, row, kl, strays, gap;
     } worst;
 } Difference;
 
 void difference_add(Difference *difference, Runtime *runtime, OrtValue *original, OrtValue *result);
+void difference_add_arrays(Difference *difference, Runtime *runtime, const Array *original,
+                           const Array *result);
 
 /* Adds what one set showed. `label` must last. */
 void difference_merge(Difference *whole, const Difference *set, const char *label);

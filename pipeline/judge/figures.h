@@ -17,12 +17,17 @@ typedef struct {
     double cosine, gain;
     double cosine_distance, set_distance, row_distance; /* the mean, and the worst set and row */
 
+    bool is_decided;  /* it follows from a choice among floats */
+    int64_t telling;  /* the integers that are no background */
+    double strays;    /* the share of a selection's rows, by weight, that have no match */
+    double score_gap; /* the widest that a change of rows has crossed */
+
     int64_t logit_rows; /* 0 unless it is logits */
     double kl, set_kl, top_agreement;
 
     /* The label of the set on which each figure is worst. */
     struct {
-        const char *fault, *unequal, *error, *distance, *row, *kl;
+        const char *fault, *unequal, *error, *distance, *row, *kl, *strays, *gap;
     } worst;
 } OutputFigures;
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
+#include <string.h>
 
 /* An error of up to this many times the original's own noise is no sign of a fault. It passes
  * while it is at most so many times the limit; beyond that a fault could hide in it. */
@@ -16,7 +17,10 @@
 #define ROW_SLACK 50
 #define BYSTANDER_SLACK 10
 
-enum { MAX_CRITERIA = 5, ROWS_FOR_A_SHARE = 30 };
+#define GAP_SHARE 0.25    /* of what a value may move by, for a gap that no error explains */
+#define EXACT_STRAYS 0.01 /* of a selection's weight: one overlap may lie at its threshold */
+
+enum { MAX_CRITERIA = 7, ROWS_FOR_A_SHARE = 30, CHOICES_FOR_ONE_TIE = 8 };
 
 typedef struct {
     const char *before, *after; /* the words around the figure */
@@ -56,14 +60,21 @@ static Criteria for_logits(const Threshold *threshold, const OutputFigures *outp
     }};
 }
 
-/* Unit vectors at the largest distance allowed are sqrt(2 * limit) apart. */
+/* How far a value may move, as a share of its size: unit vectors at the largest distance allowed
+ * are this far apart. */
+static double allowed_share(const Threshold *threshold)
+{
+    return threshold_is_exact(threshold) ? threshold->max_relative_error
+                                         : sqrt(2 * threshold->max_distance);
+}
+
 static Criteria for_values(const Threshold *threshold, const OutputFigures *output)
 {
     double limit = threshold->max_distance;
 
     return (Criteria){{
         {"is not as large as the original's, by", " of its norm", output->worst.error,
-         fabs(output->gain - 1), sqrt(2 * limit)},
+         fabs(output->gain - 1), allowed_share(threshold)},
         by_distance(output, limit),
         {"has a cosine distance of", " as a whole", output->worst.error, 1 - output->cosine, limit},
         {"has a cosine distance of", " on one set", output->worst.distance, output->set_distance,
@@ -74,7 +85,7 @@ static Criteria for_values(const Threshold *threshold, const OutputFigures *outp
 }
 
 /* A cache is judged by the logits of the steps that go on from it. */
-static Criteria criteria_of(const Threshold *threshold, const OutputFigures *output)
+static Criteria for_numbers(const Threshold *threshold, const OutputFigures *output)
 {
     if (threshold_is_exact(threshold))
         return (Criteria){
@@ -85,6 +96,21 @@ static Criteria criteria_of(const Threshold *threshold, const OutputFigures *out
     if (threshold->has_logits && output->is_cache)
         return (Criteria){{by_distance(output, BYSTANDER_SLACK * threshold->max_distance)}};
     return for_values(threshold, output);
+}
+
+static Criteria criteria_of(const Threshold *threshold, const OutputFigures *output)
+{
+    Criteria numbers = for_numbers(threshold, output);
+    double share = allowed_share(threshold);
+    Criteria all = {{
+        {"has other rows, which weigh", " of all", output->worst.strays, output->strays,
+         fmax(share, EXACT_STRAYS)},
+        {"has other rows or another order, where the scores are", " of the largest from a tie",
+         output->worst.gap, output->score_gap, GAP_SHARE * share},
+    }};
+
+    memcpy(all.at + 2, numbers.at, sizeof all.at - 2 * sizeof *all.at);
+    return all;
 }
 
 PRINTF_LIKE(3, 4)
@@ -150,18 +176,27 @@ static Judgement judge_floats(const Threshold *threshold, const OutputFigures *o
     return worst;
 }
 
+/* Only a choice among floats can fall otherwise at a near tie, and only now and then. One choice
+ * alone, among few, says nothing either way. */
 static Judgement judge_integers(const Threshold *threshold, const OutputFigures *output,
                                 const OutputFigures *noise)
 {
+    bool may_tie = output->is_decided && !threshold_is_exact(threshold);
+    bool is_rare = (double)output->unequal <= allowed_share(threshold) * (double)output->telling ||
+                   (output->unequal == 1 && output->elements >= CHOICES_FOR_ONE_TIE);
     const char *excuse = noise && noise->unequal
                              ? ", as it does when the original's weights and inputs move by an ulp"
-                         : threshold_is_exact(threshold)
-                             ? ""
-                             : ", as a lower precision may at a near tie";
+                         : may_tie && output->unequal == 1
+                             ? ", as it may at a near tie; more sets of inputs would tell"
+                             : "";
+    Judgement made =
+        judgement(*excuse ? VERDICT_INCONCLUSIVE : VERDICT_FAILED, output->worst.unequal,
+                  "differs in %" PRId64 " of %" PRId64 " elements%s", output->unequal,
+                  output->elements, excuse);
 
-    return judgement(*excuse ? VERDICT_INCONCLUSIVE : VERDICT_FAILED, output->worst.unequal,
-                     "differs in %" PRId64 " of %" PRId64 " elements%s", output->unequal,
-                     output->elements, excuse);
+    if (may_tie && is_rare)
+        made = (Judgement){VERDICT_PASSED, .inputs = output->worst.unequal};
+    return made;
 }
 
 static Judgement judge_figures(const Threshold *threshold, const OutputFigures *output,
@@ -179,9 +214,10 @@ static Judgement judge_figures(const Threshold *threshold, const OutputFigures *
         return judgement(VERDICT_INCONCLUSIVE, "", "is of a type that cannot be compared");
 
     Judgement floats = judge_floats(threshold, output, noise);
-    return floats.verdict == VERDICT_FAILED || output->unequal == 0
-               ? floats
-               : judge_integers(threshold, output, noise);
+    if (floats.verdict == VERDICT_FAILED || output->unequal == 0)
+        return floats;
+    Judgement integers = judge_integers(threshold, output, noise);
+    return integers.verdict >= floats.verdict ? integers : floats;
 }
 
 Judgement judge_output(const Threshold *threshold, const OutputFigures *output,

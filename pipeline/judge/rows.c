@@ -11,7 +11,8 @@ enum { SHORTEST_ROW = 16 };
  * before centring: its direction alone would be all rounding. */
 #define QUIET_SHARE 0.1
 #define FLAT_SHARE 1e-4
-#define OPPOSITE 2.0 /* the distance of rows that point apart */
+#define MAP_SHARE 0.25 /* of the fullest row's, in a map */
+#define OPPOSITE 2.0   /* the distance of rows that point apart */
 
 /* The last axis, with those before it where that is short, but never the batch. 0 for no rows. */
 static size_t row_length(const Array *array)
@@ -42,7 +43,7 @@ static void measure_row(const double *a, const double *b, size_t length, double 
     *energy = fmax(squares - sum * sum / count, FLAT_SHARE * squares);
 }
 
-bool rows_add(RowFigures *figures, const Array *original, const Array *result)
+bool rows_add(RowFigures *figures, const Array *original, const Array *result, bool is_map)
 {
     size_t length = original->count ? row_length(original) : 0;
     if (!length)
@@ -62,6 +63,8 @@ bool rows_add(RowFigures *figures, const Array *original, const Array *result)
         sorted[row] = energies[row];
     }
     double quiet = QUIET_SHARE * sort_for_median(sorted, count);
+    if (is_map)
+        quiet = fmax(MAP_SHARE * sorted[count - 1], (double)length * pow(FAINT_PROBABILITY, 2));
     for (size_t row = 0; row < count; row++) {
         if (errors[row] == 0 && energies[row] == 0)
             continue; /* padding, which would only dilute the mean */

@@ -5,6 +5,8 @@
 
 #include "pipeline/runner/array.h"
 
+#define FAINT_PROBABILITY 0.01
+
 typedef struct {
     uint64_t count;
     /* Half the squared distance over the original's squared length, which is 1 - cosine where the
@@ -18,8 +20,9 @@ typedef struct {
 } LogitFigures;
 
 /* Both take arrays of one shape and type, and are false when out of memory. Where rows are too
- * short to have a meaningful mean, rows_add adds none. */
-bool rows_add(RowFigures *figures, const Array *original, const Array *result);
+ * short to have a meaningful mean, rows_add adds none. A row of a map of probabilities may
+ * well be blank, so it is measured against the rows that are not. */
+bool rows_add(RowFigures *figures, const Array *original, const Array *result, bool is_map);
 bool logits_add(LogitFigures *figures, const Array *original, const Array *result);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "api/internal.h"
 #include "pipeline/options.h"
+#include "pipeline/runner/copies.h"
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/supervise.h"
 
@@ -110,21 +111,26 @@ static Findings *send_child(const Check *check, Task task, const char *const mod
                             Problem *problem)
 {
     const Baseline *baseline = check->baseline;
+    Copies copies = copies_make(check, task, models);
     json_auto_t *paths = json_array();
     Readable readable = {.paths = paths};
 
     for (size_t i = 0; task != TASK_PROBE && i < 2; i++)
-        add_model(check, &readable, models[i]);
+        add_model(check, &readable, copies.models[i].text);
+    if (copies.branches)
+        add_model(check, &readable, copies.probe.text);
     uint64_t model_bytes = readable.bytes;
-    if (strcmp(models[0], baseline->original) != 0)
+    if (strcmp(copies.models[0].text, baseline->original) != 0)
         add_model(check, &readable, baseline->original);
 
     json_auto_t *request = json_pack(
-        "{si so so s[oo] so so sO sO* sb}", "task", (int)task, "library",
+        "{si so so s[oo] so so sO sO* sb sb so sI}", "task", (int)task, "library",
         path_to_json(baseline->settings->ort_library), "original", path_to_json(baseline->original),
-        "models", path_to_json(models[0]), path_to_json(models[1]), "options",
-        onnxfuse_options_spell(check->options, NULL), "given", list_given_sets(baseline, &readable),
-        "readable", paths, "only", baseline->sets, "timed", check->timed && !baseline->stands_in);
+        "models", path_to_json(copies.models[0].text), path_to_json(copies.models[1].text),
+        "options", onnxfuse_options_spell(check->options, NULL), "given",
+        list_given_sets(baseline, &readable), "readable", paths, "only", baseline->sets, "timed",
+        check->timed && !baseline->stands_in, "seeded", copies.seeded, "probe",
+        path_to_json(copies.probe.text), "branches", (json_int_t)copies.branches);
     if (!request) {
         (void)FAIL_MEMORY(problem);
         return NULL;

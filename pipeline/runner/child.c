@@ -117,7 +117,8 @@ static bool try_feed(void *comparison, const OnnxfuseFeed *feed)
     return comparison_try(comparison, feed);
 }
 
-/* A user's inputs are the better test of a lossy result, so they are not mixed with made ones. */
+/* A user's inputs are the better test of a lossy result, so made ones follow them only
+ * into the branches that they have missed. */
 static void run_feeds(Child *child)
 {
     const json_t *given = json_object_get(child->request, "given");
@@ -133,8 +134,32 @@ static void run_feeds(Child *child)
     reply_with(json_pack("{sI sI}", "given", (json_int_t)json_array_size(given), "given_ran",
                          (json_int_t)ran));
     comparison->made = true;
-    if (!ran && onnxfuse_make_feeds(&child->job, try_feed, comparison, &error))
+    comparison->supplements = ran > 0;
+    if ((!ran || comparison->reach.missing || json_array_size(comparison->only) > ran) &&
+        onnxfuse_make_feeds(&child->job, try_feed, comparison, &error) && !ran)
         comparison_refuse(comparison, "generated", error.detail);
+}
+
+static void open_copies(Child *child)
+{
+    const json_t *request = child->request;
+    json_int_t branches = json_integer_value(json_object_get(request, "branches"));
+
+    if (json_is_true(json_object_get(request, "seeded")))
+        child->comparison.seeded = json_object_get(request, "models");
+    if (branches > 0)
+        reach_open(&child->comparison.reach, &child->runtime,
+                   path_from_json(json_object_get(request, "probe")).text, (size_t)branches);
+}
+
+static void tell_unreached(const Child *child)
+{
+    const json_t *models = json_object_get(child->request, "models");
+
+    reply_with(json_pack("{so}", "unreached",
+                         reach_findings(&child->comparison.reach,
+                                        path_from_json(json_array_get(models, ORIGINAL)).text,
+                                        path_from_json(json_array_get(models, RESULT)).text)));
 }
 
 static void measure(Child *child)
@@ -146,7 +171,10 @@ static void measure(Child *child)
     reply_step(STEP_COMPARE);
     study_original(child);
     outputs_pair(comparison, &child->job);
+    open_copies(child);
     run_feeds(child);
+    if (!*comparison->fault)
+        tell_unreached(child);
     reply_with(comparison_findings(comparison));
     if (!json_is_true(json_object_get(child->request, "timed")) || *comparison->fault)
         return;

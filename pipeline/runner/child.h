@@ -8,6 +8,7 @@
  *   options   as in pipeline/options.h          given     folders of the user's inputs
  *   readable  the files that it may read     only      if there, the sets to run and no others
  *   timed     whether to time them too
+ *   seeded    the models draw random numbers   probe     tells which of so many `branches` ran
  *
  * It answers on REPLY_DESCRIPTOR with one JSON object a line, each of which adds to the earlier
  * ones, so that a crash loses no finding. "step" is the Step that it begins. */

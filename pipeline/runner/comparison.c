@@ -1,14 +1,21 @@
 #include "pipeline/runner/comparison.h"
 
+#include "pipeline/judge/detections.h"
+#include "pipeline/runner/paths.h"
 #include "pipeline/runner/reply.h"
 #include "support/clock.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 /* A made set that would take longer gives way to a smaller one. */
 #define LONGEST_SET_SECONDS 12.0
+/* The CPU seconds above which a set that is not needed is left out. A lossy result is judged by
+ * means, so there each further set tells more. */
+#define LONGEST_SPARE_SET 0.5
+#define LONGEST_USEFUL_SET 5.0
 #define RANDOM_FROM 0.01 /* the relative error between two runs of the original */
 
 static json_t *describe(const OnnxfuseFeed *feed)
@@ -25,13 +32,37 @@ static json_t *describe(const OnnxfuseFeed *feed)
     return json_pack("{so so}", "label", text_to_json(feed->label), "shapes", shapes);
 }
 
-static bool is_wanted(const Comparison *comparison, const OnnxfuseFeed *feed, json_t *description)
+static bool is_affordable(const Comparison *comparison, const OnnxfuseFeed *feed)
+{
+    double positions = (double)feed->positions;
+    bool is_spare = feed->worth == ONNXFUSE_FEED_SPARE && (comparison->exact || feed->tentative);
+
+    if (feed->worth != ONNXFUSE_FEED_NEEDED)
+        return comparison->cpu_pace * positions <=
+               (is_spare ? LONGEST_SPARE_SET : LONGEST_USEFUL_SET);
+    return !feed->typical || comparison->pace * positions <= LONGEST_SET_SECONDS;
+}
+
+static bool reaches_further(Comparison *comparison, const OnnxfuseFeed *feed)
+{
+    Values inputs = {0};
+    bool does = comparison->reach.missing &&
+                runtime_take_feed(comparison->runtime, feed, comparison->narrow, &inputs) &&
+                reach_is_new(&comparison->reach, comparison->runtime, &inputs);
+
+    values_free(comparison->runtime, &inputs);
+    return does;
+}
+
+static bool is_wanted(Comparison *comparison, const OnnxfuseFeed *feed, json_t *description)
 {
     for (size_t i = 0; i < json_array_size(comparison->only); i++)
         if (json_equal(json_array_get(comparison->only, i), description))
             return true;
-    return !comparison->only && (!comparison->made || !feed->typical ||
-                                 comparison->pace * (double)feed->positions <= LONGEST_SET_SECONDS);
+    if (!comparison->made)
+        return !comparison->only;
+    return (!comparison->only && !comparison->supplements && is_affordable(comparison, feed)) ||
+           reaches_further(comparison, feed);
 }
 
 /* Each model goes on from the cache that it made itself, where both made one of that shape. */
@@ -111,24 +142,32 @@ static const char *run_original(Comparison *comparison, const OnnxfuseFeed *feed
 static void gather(Comparison *comparison, const OnnxfuseFeed *feed, const char *label)
 {
     const Values *outputs = comparison->outputs;
+    size_t count = outputs[ORIGINAL].count;
+    Difference *parts = calloc(count + 1, sizeof *parts);
 
-    for (size_t i = 0; comparison->task != TASK_RACE && i < outputs[ORIGINAL].count; i++) {
-        Difference *whole = &comparison->differences[i], part = {.kind = whole->kind};
-        difference_add(&part, comparison->runtime, outputs[ORIGINAL].values[i],
-                       outputs[RESULT].values[i]);
+    if (!parts)
+        reply_last(OBSTACLE, "out of memory");
+    for (size_t i = 0; i < count; i++)
+        parts[i].meaning = comparison->differences[i].meaning;
+    differences_add(parts, comparison->runtime, &outputs[ORIGINAL], &outputs[RESULT],
+                    comparison->exact);
+    for (size_t i = 0; i < count; i++) {
         if (feed->blind_rows && !comparison->exact)
-            part = (Difference){.fault = part.fault};
-        difference_merge(whole, &part, label);
+            parts[i] = (Difference){.fault = parts[i].fault};
+        difference_merge(&comparison->differences[i], &parts[i], label);
     }
+    free(parts);
 }
 
 /* The largest set so far says most about a larger one: in the others, fixed costs weigh more. */
-static void note_pace(Comparison *comparison, const OnnxfuseFeed *feed, double seconds)
+static void note_pace(Comparison *comparison, const OnnxfuseFeed *feed, double seconds,
+                      clock_t ticks)
 {
     if (feed->positions <= comparison->most_positions)
         return;
     comparison->most_positions = feed->positions;
     comparison->pace = seconds / (double)feed->positions;
+    comparison->cpu_pace = (double)ticks / CLOCKS_PER_SEC / (double)feed->positions;
 }
 
 /* A run's cost can hang on the numbers in it, so a made set may take far longer than foreseen. */
@@ -151,6 +190,7 @@ static const char *run_both(Comparison *comparison, const OnnxfuseFeed *feed, js
 {
     const char *label = text_member(description, "label");
     double start = clock_seconds();
+    clock_t cpu_start = clock();
     const char *refusal = take_feed(comparison, feed, inputs)
                               ? run_original(comparison, feed, &inputs[ORIGINAL])
                               : comparison->runtime->error;
@@ -165,11 +205,30 @@ static const char *run_both(Comparison *comparison, const OnnxfuseFeed *feed, js
                     comparison->runtime->error);
         return NULL;
     }
-    KeptSet set = {.label = label, .typical = feed->typical, .seconds = clock_seconds() - start};
-    gather(comparison, feed, label);
-    note_pace(comparison, feed, set.seconds);
+    KeptSet set = {.label = label,
+                   .typical = feed->typical && !comparison->supplements,
+                   .seconds = clock_seconds() - start};
+    if (comparison->task != TASK_RACE)
+        gather(comparison, feed, label);
+    note_pace(comparison, feed, set.seconds, clock() - cpu_start);
+    if (reach_is_new(&comparison->reach, comparison->runtime, &inputs[RESULT]))
+        reach_accept(&comparison->reach, comparison->runtime);
     keep_set(comparison, set, inputs);
     return NULL;
+}
+
+/* A refused run has drawn numbers in the original alone, so both start from their seeds again. */
+static void reseed(Comparison *comparison)
+{
+    Runtime *runtime = comparison->runtime;
+
+    for (int model = 0; comparison->seeded && model < MODEL_COUNT; model++) {
+        runtime->api.ReleaseSession(comparison->sessions[model]);
+        comparison->sessions[model] = runtime_load(
+            runtime, path_from_json(json_array_get(comparison->seeded, (size_t)model)).text);
+        if (!comparison->sessions[model])
+            reply_last(OBSTACLE, "a model does not load a second time: %s", runtime->error);
+    }
 }
 
 bool comparison_try(Comparison *comparison, const OnnxfuseFeed *feed)
@@ -179,10 +238,10 @@ bool comparison_try(Comparison *comparison, const OnnxfuseFeed *feed)
 
     if (*comparison->fault || (comparison->task == TASK_RACE && !feed->typical))
         return true;
-    if (!is_wanted(comparison, feed, description))
-        return false;
+    if (!is_wanted(comparison, feed, description)) /* only a needed one has a plainer one follow */
+        return comparison->supplements || feed->worth != ONNXFUSE_FEED_NEEDED;
     const char *refusal = run_both(comparison, feed, description, inputs);
-    if (refusal)
+    if (refusal && !feed->tentative && !comparison->supplements)
         comparison_refuse(comparison, feed->label, refusal);
     /* The outputs stay for the next feed. One that is an input passed through is never carried. */
     for (int model = 0; model < MODEL_COUNT; model++) {
@@ -190,6 +249,8 @@ bool comparison_try(Comparison *comparison, const OnnxfuseFeed *feed)
             values_release(comparison->runtime, &comparison->outputs[model]);
         values_free(comparison->runtime, &inputs[model]);
     }
+    if (refusal)
+        reseed(comparison);
     return !refusal;
 }
 
@@ -201,7 +262,8 @@ void comparison_refuse(Comparison *comparison, const char *label, const char *ca
         json_object_set_new(comparison->refused, json_string_value(key), text_to_json(cause));
 }
 
-/* An output that disagrees with itself, as a sampled one does, says nothing about the result. */
+/* An output that disagrees with itself, as that of an unknown operator may, says nothing about
+ * the result. */
 static void find_random_outputs(Comparison *comparison)
 {
     Values *outputs = comparison->outputs;
@@ -223,7 +285,8 @@ json_t *comparison_findings(Comparison *comparison)
 {
     json_t *outputs = json_array();
 
-    if (comparison->task == TASK_COMPARE && comparison->n_kept && !*comparison->fault)
+    if (comparison->task == TASK_COMPARE && comparison->n_kept && !*comparison->fault &&
+        comparison->differences->meaning.may_be_random && !comparison->seeded)
         find_random_outputs(comparison);
     for (size_t i = 0; i < comparison->outputs[ORIGINAL].count; i++)
         json_array_append_new(outputs, difference_to_json(&comparison->differences[i],

@@ -5,6 +5,7 @@
 
 #include "pipeline/judge/difference.h"
 #include "pipeline/runner/child.h"
+#include "pipeline/runner/reach.h"
 #include "pipeline/runner/reading.h"
 
 enum { ORIGINAL, RESULT, MODEL_COUNT };
@@ -24,11 +25,14 @@ typedef struct {
     const json_t *only; /* as in the request */
     bool exact;         /* both models round to float32 or finer */
     bool made;          /* the feeds are made ones, so that a plainer one can follow */
+    bool supplements;   /* they follow the user's, and run only to reach a further branch */
     bool narrow;        /* an optimized model takes int32 where the original takes int64 */
     OrtSession *sessions[MODEL_COUNT];
     Values outputs[MODEL_COUNT]; /* once paired, of the same names */
     Difference *differences;     /* one for each output */
     Cut *cuts;                   /* likewise */
+    Reach reach;
+    const json_t *seeded; /* the request's models, where they draw random numbers */
 
     json_t *ran;     /* {"label", "shapes"} of each feed that the original ran */
     json_t *refused; /* from the label of each other feed to the cause */
@@ -36,6 +40,7 @@ typedef struct {
 
     uint64_t most_positions; /* of a feed so far */
     double pace;             /* the seconds that each of them took */
+    double cpu_pace;         /* the same in CPU time, which a busy machine does not stretch */
 
     KeptSet kept[1 + MAX_TIMED_SETS]; /* the first of all, and typical ones */
     size_t n_kept;

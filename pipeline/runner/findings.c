@@ -27,6 +27,7 @@ static OutputFigures read_output(const json_t *entry)
 {
     const json_t *evidence = json_object_get(entry, "evidence");
     const json_t *worst = json_object_get(evidence, "worst");
+    const json_t *choices = json_object_get(entry, "choices");
 
     return (OutputFigures){
         .name = text_member(entry, "name"),
@@ -47,13 +48,18 @@ static OutputFigures read_output(const json_t *entry)
         .cosine_distance = number(entry, "cosine_distance"),
         .set_distance = number(evidence, "set_distance"),
         .row_distance = number(evidence, "row_distance"),
+        .is_decided = flag(choices, "decided"),
+        .telling = count(choices, "telling"),
+        .strays = number(choices, "strays"),
+        .score_gap = number(choices, "gap"),
         .logit_rows = count(evidence, "logit_rows"),
         .kl = number(entry, "kl"),
         .set_kl = number(evidence, "set_kl"),
         .top_agreement = number(entry, "top_agreement"),
         .worst = {text_member(worst, "fault"), text_member(worst, "unequal"),
                   text_member(worst, "error"), text_member(worst, "distance"),
-                  text_member(worst, "row"), text_member(worst, "kl")},
+                  text_member(worst, "row"), text_member(worst, "kl"),
+                  text_member(choices, "worst_strays"), text_member(choices, "worst_gap")},
     };
 }
 
@@ -84,6 +90,7 @@ static Findings read_scalars(json_t *reply)
         .sets = sets,
         .first_set = text_member(json_array_get(sets, 0), "label"),
         .refusals = json_object_get(reply, "refused_inputs"),
+        .unreached = json_object_get(reply, "unreached"),
         .compared = json_object_get(reply, "outputs") != NULL,
         .reply = reply,
     };
@@ -138,6 +145,16 @@ void findings_free(Findings *findings)
     free(findings->outputs);
     free(findings->timings);
     free(findings);
+}
+
+Unreached findings_first_untried(const Findings *findings)
+{
+    for (size_t i = 0; i < json_array_size(findings->unreached); i++) {
+        const json_t *entry = json_array_get(findings->unreached, i);
+        if (flag(entry, "changed"))
+            return (Unreached){text_member(entry, "node"), text_member(entry, "branch")};
+    }
+    return (Unreached){0};
 }
 
 json_t *timing_to_json(const Timing *timing)

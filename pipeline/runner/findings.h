@@ -32,6 +32,7 @@ typedef struct {
     json_t *sets;             /* those that ran, as the report and a later request have them */
     const char *first_set;    /* its label */
     json_t *refusals;         /* from the label of each other set to the cause, as tried */
+    json_t *unreached; /* the second model's branches that no set took, as the report has them */
 
     bool compared; /* so that `outputs` is whole */
     OutputFigures *outputs;
@@ -54,6 +55,13 @@ static inline const char *findings_cause(const Findings *findings)
 {
     return *findings->obstacle ? findings->obstacle : findings->mishap;
 }
+
+typedef struct {
+    const char *node, *branch;
+} Unreached;
+
+/* The first branch that was changed and never ran; both are NULL if there is none. */
+Unreached findings_first_untried(const Findings *findings);
 
 json_t *timing_to_json(const Timing *timing);
 json_t *findings_timings_json(const Findings *findings);

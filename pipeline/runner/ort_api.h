@@ -77,7 +77,9 @@ typedef struct {
     ENTRY(78, OrtStatus *, GetAllocatorWithDefaultOptions, OrtAllocator **) \
     ENTRY(80, OrtStatus *, GetValue, const OrtValue *, int index, OrtAllocator *, OrtValue **) \
     ENTRY(81, OrtStatus *, GetValueCount, const OrtValue *, size_t *) \
+    ENTRY(82, OrtStatus *, CreateValue, const OrtValue *const *, size_t, int kind, OrtValue **) \
     ENTRY(93, void, ReleaseStatus, OrtStatus *) \
+    ENTRY(95, void, ReleaseSession, OrtSession *) \
     ENTRY(96, void, ReleaseValue, OrtValue *) \
     ENTRY(99, void, ReleaseTensorTypeAndShapeInfo, OrtShape *) \
     ENTRY(119, OrtStatus *, CreateEnvWithGlobalThreadPools, int log_level, const char *log_id, \

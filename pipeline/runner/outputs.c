@@ -42,12 +42,14 @@ static bool have_same_names(const Values *a, const Values *b)
 }
 
 /* These two write to a spare place for an output that is not compared. */
-static void note_kind(void *context, const OnnxfuseOutput *output)
+static void note_meaning(void *context, const OnnxfuseOutput *output)
 {
     Comparison *comparison = ((Pairing *)context)->comparison;
+    OnnxfuseOutput *meaning =
+        &comparison->differences[values_find(&comparison->outputs[ORIGINAL], output->name)].meaning;
 
-    comparison->differences[values_find(&comparison->outputs[ORIGINAL], output->name)].kind =
-        output->kind;
+    *meaning = *output;
+    meaning->name = NULL; /* it ends with the call */
 }
 
 static void note_cut(void *context, const OnnxfuseTokenAxis *axis)
@@ -81,7 +83,7 @@ void outputs_pair(Comparison *comparison, const OnnxfuseJob *original)
     comparison->cuts = calloc(outputs[ORIGINAL].count + 1, sizeof(Cut));
     if (!comparison->differences || !comparison->cuts)
         reply_last(OBSTACLE, "out of memory");
-    if (onnxfuse_describe_outputs(original, note_kind, &pairing, &error) ||
+    if (onnxfuse_describe_outputs(original, note_meaning, &pairing, &error) ||
         onnxfuse_token_axes(original, note_cut, &pairing, &error))
         reply_last(OBSTACLE, "the original cannot be read: %s", error.detail);
 }

@@ -160,6 +160,37 @@ static bool make_tensor(Runtime *runtime, const OnnxfuseTensor *tensor, void *da
                                                           tensor->rank, tensor->type, value));
 }
 
+/* A container may outlive the feed and share its parts' memory, so that is the runtime's. */
+static bool copy_part(Runtime *runtime, const OnnxfuseTensor *part, OrtValue **value)
+{
+    const OrtApi *api = &runtime->api;
+    void *data;
+
+    if (part->type == TYPE_STRING)
+        return make_tensor(runtime, part, (void *)part->data, value);
+    if (!runtime_ok(runtime, api->CreateTensorAsOrtValue(runtime->allocator, part->dims, part->rank,
+                                                         part->type, value)) ||
+        !runtime_ok(runtime, api->GetTensorMutableData(*value, &data)))
+        return false;
+    if (part->bytes)
+        memcpy(data, part->data, part->bytes);
+    return true;
+}
+
+static bool make_container(Runtime *runtime, const OnnxfuseTensor *container, OrtValue **value)
+{
+    int kind = container->kind == ONNXFUSE_MAP ? ORT_KIND_MAP : ORT_KIND_SEQUENCE;
+    Values parts;
+    bool ok = values_init(runtime, &parts, container->n_parts);
+
+    for (size_t i = 0; ok && i < parts.count; i++)
+        ok = copy_part(runtime, &container->parts[i], &parts.values[i]);
+    ok = ok && runtime_ok(runtime, runtime->api.CreateValue((const OrtValue *const *)parts.values,
+                                                            parts.count, kind, value));
+    values_free(runtime, &parts);
+    return ok;
+}
+
 static OnnxfuseTensor narrowed(OnnxfuseTensor tensor, int32_t *copy)
 {
     for (size_t i = 0; i < tensor.bytes / sizeof(int64_t); i++) {
@@ -185,9 +216,10 @@ bool runtime_take_feed(Runtime *runtime, const OnnxfuseFeed *feed, bool narrow, 
         if (tensor->bytes)
             memcpy(block, tensor->data, tensor->bytes);
         inputs->names[i] = memcpy(block + tensor->bytes, tensor->name, name_size);
-        OnnxfuseTensor taken =
-            narrow && tensor->type == TYPE_INT64 ? narrowed(*tensor, inputs->owned[i]) : *tensor;
-        if (!make_tensor(runtime, &taken, block, &inputs->values[i]))
+        bool narrows = narrow && tensor->type == TYPE_INT64 && !tensor->stays_wide;
+        OnnxfuseTensor taken = narrows ? narrowed(*tensor, inputs->owned[i]) : *tensor;
+        if (taken.kind == ONNXFUSE_TENSOR ? !make_tensor(runtime, &taken, block, &inputs->values[i])
+                                          : !make_container(runtime, &taken, &inputs->values[i]))
             return false;
     }
     return true;

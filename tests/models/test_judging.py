@@ -9,7 +9,7 @@ import onnx
 import pytest
 from builder import Graph, below
 from oracle import command, optimize
-from verifying import WITH_LIBRARY, compare_in, endless, linear, rounding_amplifier, save, shapes
+from verifying import WITH_LIBRARY, compare_in, endless, finished, linear, rounding_amplifier, save, shapes
 
 INT8 = ("--precision", "int8")
 
@@ -17,15 +17,6 @@ INT8 = ("--precision", "int8")
 @pytest.fixture
 def compare(tmp_path):
     return lambda *arguments: compare_in(tmp_path, *arguments)
-
-
-def finished(g, *outputs):
-    """The model, with outputs whose names do not depend on how they are computed."""
-    for index, output in enumerate(outputs):
-        g.proto.node.append(onnx.helper.make_node("Identity", [output.name], [f"y{index}"]))
-    model = g.model()
-    model.graph.output.extend(onnx.ValueInfoProto(name=f"y{index}") for index in range(len(outputs)))
-    return onnx.shape_inference.infer_shapes(model)
 
 
 # Exact results.

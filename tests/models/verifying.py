@@ -37,6 +37,15 @@ def shapes(verification, position=0):
     return [list(feed["shapes"].values())[position] for feed in verification["inputs"]]
 
 
+def finished(g, *outputs):
+    """The model, with outputs whose names do not depend on how they are computed."""
+    for index, output in enumerate(outputs):
+        g.proto.node.append(onnx.helper.make_node("Identity", [output.name], [f"y{index}"]))
+    model = g.model()
+    model.graph.output.extend(onnx.ValueInfoProto(name=f"y{index}") for index in range(len(outputs)))
+    return onnx.shape_inference.infer_shapes(model)
+
+
 def linear(dtype=np.float32, gain=1.0, noise=0.0):
     g = Graph(dtype=dtype)
     weight = gain * g.random(16, 64) + g.random(16, 64, scale=noise)
