@@ -108,10 +108,16 @@ OnnxfuseStatus onnxfuse_describe_outputs(const OnnxfuseJob *job, OnnxfuseVisitOu
  * the model's own noise. */
 OnnxfuseStatus onnxfuse_nudge(const OnnxfuseJob *job, OnnxfuseError *error);
 
-/* Writes to `job->output` a copy whose random operators draw the same numbers as those in such a
- * copy of `original`, and counts them. Where there are none it writes nothing. */
-OnnxfuseStatus onnxfuse_seed(const OnnxfuseJob *job, const char *original, size_t *count,
-                             OnnxfuseError *error);
+typedef struct {
+    bool is_written; /* a model that needs no copy gets none */
+    bool draws;
+} OnnxfuseSteadying;
+
+/* Writes to `job->output` a copy of `models[which]` that can be compared with such a copy of the
+ * other: its random operators have seeds, and its oscillators a fixed frequency. The true one is a
+ * further output, whose name starts with ONNXFUSE_INNER_PREFIX. */
+OnnxfuseStatus onnxfuse_steady(const OnnxfuseJob *job, const char *const models[2], size_t which,
+                               OnnxfuseSteadying *done, OnnxfuseError *error);
 
 /* Writes to `job->output` a model of the same inputs whose one output has a float for each branch
  * of an If, which is 1 where the run takes it, and counts them. Where there are none it writes

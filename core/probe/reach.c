@@ -22,7 +22,8 @@ static bool computes(const Graph *graph)
                 return true;
         }
         if (!node->n_bodies && output && !output->n_contents && node->op != OP_Shape &&
-            (!op_has(node->op, MOVES) || node->op == OP_Gather) && node->op != OP_Cast)
+            (!op_has(node->op, MOVES) || node->op == OP_Gather) && node->op != OP_Cast &&
+            node->op != OP_ConstantOfShape)
             return true;
     }
     return false;

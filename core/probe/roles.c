@@ -353,13 +353,14 @@ static Way step(const Trace *trace, const Node *user, int operand, Way way)
     return way;
 }
 
-/* A mask is also summed, measured, searched for its last token and handed on. */
+/* A mask is also summed, measured, searched for its last token, added to scores and handed on. */
 static bool suits_a_mask(const Node *user, int operand)
 {
-    return sums(user, operand) || user->op == OP_Shape || user->op == OP_Size ||
-           user->op == OP_ArgMax || user->op == OP_ArgMin || user->op == OP_ReduceMax ||
-           user->op == OP_ReduceMin || user->op == OP_NonZero || user->op == OP_Return ||
-           (user->op == OP_CastLike && operand == CAST_LIKE_EXAMPLE);
+    return sums(user, operand) || user->op == OP_Softmax ||
+           op_input(user->op, operand).role == INPUT_SCORE_BIAS || user->op == OP_Shape ||
+           user->op == OP_Size || user->op == OP_ArgMax || user->op == OP_ArgMin ||
+           user->op == OP_ReduceMax || user->op == OP_ReduceMin || user->op == OP_NonZero ||
+           user->op == OP_Return || (user->op == OP_CastLike && operand == CAST_LIKE_EXAMPLE);
 }
 
 /* Where the operand goes in or out of a body; else NULL. */

@@ -102,8 +102,10 @@ static int time_of_wave(const Value *input, const Node *window)
     return found == 1 ? time : -1;
 }
 
-static int time_of_frames(const Value *input)
+static int time_of_frames(const Value *input, const Node *window)
 {
+    if (window->op != OP_Conv || static_dim(input_of(window, CONV_WEIGHTS), -1) < 2)
+        return -1;
     for (int bands = 1; rank_of(input) == 3 && bands < 3; bands++) {
         if (static_dim(input, bands) >= FEWEST_BANDS && static_dim(input, bands) <= MOST_BANDS &&
             is_long(input, 3 - bands, MOST_BANDS))
@@ -120,7 +122,8 @@ Signal signal_of(const Value *input)
     Level level = dtype_is_float(input->type) ? reader.level : LEVEL_INTEGER;
     int rows = rows_of_image(input, reader.window);
     int samples = reader.window ? time_of_wave(input, reader.window) : -1;
-    int frames = reader.window && dtype_is_float(input->type) ? time_of_frames(input) : -1;
+    int frames =
+        reader.window && dtype_is_float(input->type) ? time_of_frames(input, reader.window) : -1;
     return rows >= 0      ? (Signal){SIGNAL_IMAGE, level, rows}
            : samples >= 0 ? (Signal){SIGNAL_WAVE, level, samples}
            : frames >= 0  ? (Signal){SIGNAL_FRAMES, LEVEL_UNKNOWN, frames}

@@ -13,7 +13,10 @@
 
 /* What such models usually get. */
 enum { CLASSIFIED_SIDE = 224, MAPPED_SIDE = 480, LINE_WIDTH = 320, FRAMES = 400 };
-enum { SENTENCE_SAMPLES = 48000, CHUNK_SAMPLES = 576, SAMPLES_FOR_A_TOKEN = 401 };
+enum { SENTENCE_SAMPLES = 48000, CHUNK_SAMPLES = 576 };
+
+/* A small wave or line of text is this many times the wished size. */
+enum { SAMPLES_FOR_A_TOKEN = 401, PIXELS_FOR_A_LETTER = 13 };
 
 typedef enum { AXIS_BATCH, AXIS_PAST, AXIS_LENGTH, AXIS_SIDE } AxisKind;
 
@@ -202,7 +205,8 @@ static void mark_signal(Sizes *sizes, const FeedInput *feed_input)
     for (int axis = signal.axis; axis <= signal.axis + (signal.kind == SIGNAL_IMAGE); axis++) {
         for (size_t i = 0; i < sizes->variables.count; i++) {
             Variable *variable = &sizes->variables.at[i];
-            if (variable->atom != sym_lone_atom(dim_of(feed_input->value, axis)))
+            if (variable->atom != sym_lone_atom(dim_of(feed_input->value, axis)) ||
+                (variable->kind == AXIS_BATCH && axis > 0))
                 continue;
             variable->kind = signal.kind == SIGNAL_IMAGE ? AXIS_SIDE : AXIS_LENGTH;
             variable->signal = signal.kind;
@@ -337,7 +341,9 @@ static int64_t wish_for(const Sizes *sizes, size_t index, int64_t by_kind)
         return bound;
     if (variable->signal && sizes->wanted.signal_share)
         return variable->usual / sizes->wanted.signal_share;
-    return variable->signal == SIGNAL_WAVE ? by_kind * SAMPLES_FOR_A_TOKEN : by_kind;
+    return by_kind * (variable->signal == SIGNAL_WAVE ? SAMPLES_FOR_A_TOKEN
+                      : variable->usual == LINE_WIDTH ? PIXELS_FOR_A_LETTER
+                                                      : 1);
 }
 
 /* The new tokens get the wished length, and other lengths larger ones. */

@@ -4,20 +4,20 @@
 
 #include <unistd.h>
 
-static void seed(const Check *check, const char *const models[2], Copies *copies)
+static void steady(const Check *check, const char *const models[2], Copies *copies)
 {
-    Path seeded[2];
-    size_t draws[2] = {0};
+    Path paths[2];
+    OnnxfuseSteadying done[2];
 
     for (size_t i = 0; i < 2; i++) {
-        seeded[i] = path_format("%s/seeded-%zu.onnx", check->baseline->scratch, i);
-        OnnxfuseJob job = check_job(check, models[i], seeded[i].text);
-        if (onnxfuse_seed(&job, models[0], &draws[i], &(OnnxfuseError){0}) || !draws[0])
+        paths[i] = path_format("%s/steady-%zu.onnx", check->baseline->scratch, i);
+        OnnxfuseJob job = check_job(check, models[i], paths[i].text);
+        if (onnxfuse_steady(&job, models, i, &done[i], &(OnnxfuseError){0}) || !done[0].is_written)
             return;
     }
-    copies->seeded = true;
+    copies->seeded = done[0].draws;
     for (size_t i = 0; i < 2; i++)
-        copies->models[i] = draws[i] ? seeded[i] : copies->models[i];
+        copies->models[i] = done[i].is_written ? paths[i] : copies->models[i];
 }
 
 Copies copies_make(const Check *check, Task task, const char *const models[2])
@@ -26,7 +26,7 @@ Copies copies_make(const Check *check, Task task, const char *const models[2])
                      .probe = path_format("%s/probe.onnx", check->baseline->scratch)};
 
     if (task != TASK_PROBE && task != TASK_RACE)
-        seed(check, models, &copies);
+        steady(check, models, &copies);
     if (task == TASK_COMPARE) {
         OnnxfuseJob job = check_job(check, copies.models[1].text, copies.probe.text);
         unlink(copies.probe.text); /* an earlier result's */

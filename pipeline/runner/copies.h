@@ -1,5 +1,5 @@
-/* What a child gets in place of two models, or beside them: copies with seeds where they draw
- * random numbers, and a probe where the second has branches. */
+/* What a child gets in place of two models, or beside them: steadied copies where they draw random
+ * numbers or have oscillators, and a probe where the second has branches. */
 #ifndef PIPELINE_RUNNER_COPIES_H
 #define PIPELINE_RUNNER_COPIES_H
 

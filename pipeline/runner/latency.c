@@ -19,7 +19,8 @@ typedef struct {
     double seconds; /* at most */
 } Patience;
 
-static const Patience for_report = {7, 0.04, 2}, for_race = {9, 0.02, 5};
+static const Patience for_report = {7, 0.04, 1}, for_further_sets = {7, 0.04, 0.3},
+                      for_race = {9, 0.02, 5};
 
 typedef struct {
     double before[MOST_PAIRS], ratios[MOST_PAIRS];
@@ -74,9 +75,11 @@ static bool warm_up(Comparison *comparison, const KeptSet *set, Samples *samples
     return true;
 }
 
-static json_t *time_set(Comparison *comparison, const KeptSet *set)
+static json_t *time_set(Comparison *comparison, const KeptSet *set, bool is_first)
 {
-    const Patience *patience = comparison->task == TASK_RACE ? &for_race : &for_report;
+    const Patience *patience = comparison->task == TASK_RACE ? &for_race
+                               : is_first                    ? &for_report
+                                                             : &for_further_sets;
     Samples samples = {0};
     double seconds[MODEL_COUNT];
 
@@ -103,7 +106,7 @@ json_t *comparison_time(Comparison *comparison)
         bool affordable =
             !json_array_size(timings) || set->seconds <= SLOW_PAIR || comparison->task == TASK_RACE;
         if (affordable && (set->typical || comparison->n_kept == 1))
-            json_array_append_new(timings, time_set(comparison, set));
+            json_array_append_new(timings, time_set(comparison, set, !json_array_size(timings)));
     }
     return timings;
 }

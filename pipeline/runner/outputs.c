@@ -16,7 +16,8 @@ static void keep_those_read(Values *outputs, const char *option)
     size_t kept = 0;
 
     for (size_t i = 0; i < outputs->count; i++)
-        if (!option || list_has(option, outputs->names[i]))
+        if (!option || list_has(option, outputs->names[i]) ||
+            text_starts_with(outputs->names[i], ONNXFUSE_INNER_PREFIX))
             outputs->names[kept++] = outputs->names[i];
     outputs->count = kept;
 }

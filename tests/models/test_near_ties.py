@@ -43,6 +43,21 @@ def test_sampling_hides_no_fault(compare, change):
     assert compare(sampler("RandomNormalLike"), sampler("RandomNormalLike", **change))["status"] == "failed"
 
 
+def vocoder(pitch=1.0, volume=1.0, regrouped=False):
+    """Its phase grows to a million, where float32 keeps hardly a digit of the sine."""
+    g = Graph()
+    x, weight = g.input("batch length 16"), g.random(16, 16) * np.float32(pitch)
+    frequency = x @ (weight * np.float32(7001.7)) if regrouped else x @ weight * 7001.7
+    return finished(g, g.Sin(g.CumSum(g.Abs(frequency), np.int64(1))) * volume + x)
+
+
+@pytest.mark.parametrize(("change", "status"), [({}, "passed"), ({"pitch": 1.01}, "failed"), ({"volume": 1.01}, "failed")])
+def test_an_oscillator_is_judged_by_its_frequency(compare, change, status):
+    verification = compare(vocoder(), vocoder(regrouped=True, **change))
+    assert verification["status"] == status
+    assert [output["name"] for output in verification["outputs"]] == ["y0", "inner:frequency 1"]
+
+
 # Selections.
 
 

@@ -341,16 +341,6 @@ def test_a_killed_check_fails_a_lossy_job_and_no_exact_one(tmp_path):
         daemon.stop()
 
 
-def test_a_sampled_output_is_inconclusive(compare):
-    def sampling(seed):
-        g = Graph()
-        x = g.input("batch 16")
-        return g.case(x + g.RandomNormalLike(x, seed=seed)).model
-
-    verification = compare(sampling(1.0), sampling(2.0))
-    assert verification["status"] == "inconclusive" and "is random" in verification["detail"]
-
-
 @pytest.mark.parametrize("flags", [WITH_LIBRARY, ()])
 def test_require_refuses_what_is_not_verified(tmp_path, flags):
     done = command("optimize", save(foreign(), tmp_path), "-o", tmp_path / "out.onnx", "--verify", "require", *flags)
@@ -409,7 +399,7 @@ def test_sizes_meet_demands_that_the_facts_cannot_solve():
     sizes = [{"batch": 1, "height": 56, "width": 56, "length": 400}]
     verification = verified(g.case(patches, frames, sizes=sizes).model)
     assert verification["status"] == "passed" and "refused_inputs" not in verification
-    assert {tuple(shape[2:]) for shape in shapes(verification)} == {(56, 56)}
+    assert {(shape[2] // 8, shape[3] // 8) for shape in shapes(verification)} == {(7, 7)}
 
 
 def test_ids_span_their_table_and_stay_inside_it(compare):

@@ -1,0 +1,174 @@
+/* Copies of two models that can be compared although the models cannot:
+ *
+ * - Random operators get seeds, so that both draw the same numbers.
+ * - An oscillator sums a computed frequency to a phase, and with it every rounding error. So the
+ *   frequency becomes an output, and the oscillator gets a fixed one. */
+#include "base/text.h"
+#include "facts/facts.h"
+#include "io/io.h"
+#include "probe/outlets.h"
+#include "probing.h"
+
+#define FIXED_FREQUENCY 0.0123
+#define MAX_DISTANCE 12 /* from a sum to its sine */
+
+typedef struct {
+    const char *const *models;
+    size_t which;
+    OnnxfuseSteadying *done;
+} Request;
+
+typedef struct {
+    Model *model;
+    NodeList draws, oscillators;
+} Unsteady;
+
+static bool is_training(const Node *dropout)
+{
+    const Value *training = input_of(dropout, DROPOUT_TRAINING);
+    return training &&
+           !(training->tensor && training->tensor->count == 1 &&
+             training->tensor->type == DT_BOOL && tensor_number(training->tensor, 0) == 0);
+}
+
+static bool takes_seed(const Node *node)
+{
+    return op_has(node->op, MAY_BE_RANDOM) && node->op != OP_Unknown &&
+           (node->op != OP_Dropout || is_training(node));
+}
+
+static void list_draws(const Graph *graph, NodeList *draws)
+{
+    FOR_NODES (node, graph) {
+        job_tick(graph->model->job);
+        if (takes_seed(node))
+            PUSH(graph->model->job, draws, node);
+        for (int i = 0; i < node->n_bodies; i++)
+            list_draws(node->bodies[i], draws);
+    }
+}
+
+static bool reaches_sine(const Value *phase, int distance, uint64_t mark)
+{
+    FOR_USES (use, phase) {
+        Node *user = use->user;
+        bool hands_on = op_has(user->op, ELEMENTWISE | MOVES) || user->op == OP_Resize;
+        job_tick(user->graph->model->job);
+        if (user->op == OP_Sin || user->op == OP_Cos)
+            return true;
+        if (!hands_on || user->visit == mark || distance == MAX_DISTANCE || !output_of(user, 0) ||
+            !dtype_is_float(user->outputs[0]->type))
+            continue;
+        user->visit = mark;
+        if (reaches_sine(user->outputs[0], distance + 1, mark))
+            return true;
+    }
+    return false;
+}
+
+/* The positions that a mask sums to go through a sine too, but no weights compute those. */
+static void list_oscillators(Model *model, NodeList *oscillators)
+{
+    Map computed = {0};
+    FOR_NODES (node, model->graph) {
+        bool is_computed = op_has(node->op, MULTIPLIES);
+        for (int i = 0; node->op != OP_Shape && i < node->n_inputs; i++)
+            is_computed |= input_of(node, i) && dtype_is_float(input_of(node, i)->type) &&
+                           map_pointer_get(&computed, input_of(node, i)->producer);
+        if (!is_computed)
+            continue;
+        *map_pointer_slot(model->job, &computed, node) = node;
+        if (node->op == OP_CumSum && reaches_sine(node->outputs[0], 0, model_new_visit(model)))
+            PUSH(model->job, oscillators, node);
+    }
+}
+
+static Unsteady load(Job *job, const char *path)
+{
+    Unsteady found = {.model = model_load(job, path)};
+    if (model_obstacle(found.model))
+        return found;
+    model_import(found.model);
+    list_draws(found.model->graph, &found.draws);
+    if (found.draws.count || found.model->n_nodes_of[OP_CumSum]) {
+        facts_rebuild(found.model);
+        list_oscillators(found.model, &found.oscillators);
+    }
+    return found;
+}
+
+/* Its place among the original's, which may have more or another order. That is told by its name
+ * where exactly one has it. */
+static size_t place_of(const Node *draw, size_t own_place, const NodeList *originals)
+{
+    size_t place = own_place, found = 0;
+    for (size_t i = 0; i < originals->count; i++) {
+        job_tick(draw->graph->model->job);
+        if (originals->at[i]->op == draw->op &&
+            text_equal(node_label(originals->at[i]), node_label(draw))) {
+            place = i;
+            found++;
+        }
+    }
+    return found == 1 ? place : own_place;
+}
+
+static void seed(const NodeList *draws, const NodeList *originals)
+{
+    const size_t spacing = 7919; /* neighbouring seeds would give related numbers */
+    for (size_t i = 0; i < draws->count; i++) {
+        Node *draw = draws->at[i];
+        int64_t number = (int64_t)(spacing * (1 + place_of(draw, i, originals)));
+        if (!attr_find(draw, "seed"))
+            attr_set(draw, draw->op == OP_Dropout ? INT_ATTR("seed", number)
+                                                  : FLOAT_ATTR("seed", number));
+    }
+}
+
+static Value *combine(Node *successor, Op op, Value *value, DType type, Number number)
+{
+    Model *model = successor->graph->model;
+    Node *node = node_new(successor->graph, op, 2, 1);
+    const Tensor *scalar =
+        tensor_from_numbers(&model->tensors, (TensorType){.type = type}, &number);
+    use_set(&node->inputs[0], value);
+    use_set(&node->inputs[1], facts_constant(model, scalar));
+    node_place(node, successor);
+    return node_add_output(node, 0, NULL);
+}
+
+static void fix_frequency(Node *sum, size_t index)
+{
+    Value *frequency = input_of(sum, CUMSUM_X);
+    DType type = frequency->type;
+    const char *name =
+        job_format(sum->graph->model->job, ONNXFUSE_INNER_PREFIX "frequency %zu", index + 1);
+    graph_add_outputs(sum->graph, &frequency, &name, 1);
+    use_set(&sum->inputs[CUMSUM_X],
+            combine(sum, OP_Add, combine(sum, OP_Mul, frequency, type, 0), type, FIXED_FREQUENCY));
+}
+
+static void steady(Job *job, void *context)
+{
+    const Request *request = context;
+    Unsteady own = load(job, request->models[request->which]);
+    if (!own.draws.count && !own.oscillators.count)
+        return;
+    Unsteady other = load(job, request->models[!request->which]);
+    size_t oscillators =
+        own.oscillators.count == other.oscillators.count ? own.oscillators.count : 0;
+    seed(&own.draws, request->which ? &other.draws : &own.draws);
+    for (size_t i = 0; i < oscillators; i++)
+        fix_frequency(own.oscillators.at[i], i);
+    model_export(own.model);
+    Written written = model_write(own.model, job->request.output);
+    model_publish(&written);
+    *request->done = (OnnxfuseSteadying){true, own.draws.count > 0};
+}
+
+OnnxfuseStatus onnxfuse_steady(const OnnxfuseJob *job, const char *const models[2], size_t which,
+                               OnnxfuseSteadying *done, OnnxfuseError *error)
+{
+    *done = (OnnxfuseSteadying){0};
+    return job_run(job, error, steady, &(Request){models, which, done});
+}
