@@ -29,6 +29,7 @@ static Node *draft(Match *m, Op op, const Node *like, Inputs inputs, Attrs attrs
         node->attributes = like->attributes;
         node->n_attributes = like->n_attributes;
         node->proto = like->op == op ? like->proto : NULL;
+        node->copy_of = like->op == op ? like : NULL;
         node->name = like->name;
     }
     for (int i = 0; i < attrs.count; i++)
@@ -56,8 +57,10 @@ static Node *stage(Match *m, Node *node)
     if (twin) {
         for (int i = 0; i < node->n_inputs; i++)
             use_set(&node->inputs[i], NULL);
-        if (twin->position > staging->cursor->position)
+        if (twin->position > staging->cursor->position) {
+            PUSH(m->job, &staging->moves, (MovedTwin){twin, twin->next});
             node_place(twin, staging->cursor);
+        }
         move_cursor_past(m, twin);
         return twin;
     }
@@ -78,6 +81,14 @@ Node *emit_copy(Match *m, const Node *node, Inputs inputs, Attrs attrs)
     for (int i = 1; i < node->n_outputs; i++)
         outputs |= (unsigned)(node->outputs[i] != NULL) << i;
     return stage(m, draft(m, node->op, node, inputs, attrs, outputs));
+}
+
+Value *emit_shortened(Match *m, const Node *node, int n_inputs)
+{
+    Value **inputs = NEW_ARRAY(m->job, Value *, n_inputs);
+    for (int i = 0; i < n_inputs; i++)
+        inputs[i] = input_of(node, i);
+    return emit_copy(m, node, (Inputs){n_inputs, inputs}, NO_ATTRS)->outputs[0];
 }
 
 Value *emit(Match *m, Op op, Inputs inputs, Attrs attrs)

@@ -2,18 +2,13 @@
 #include <float.h>
 #include <math.h>
 
+#include "rewrite/forms.h"
 #include "rules/attention/emit/kernels.h"
 #include "target/needs.h"
 
 static Value *scalar(Match *m, const Attention *attention, Number value)
 {
     return constant_scalar(m, attention->type, value);
-}
-
-static Value *emit_row_maxima(Match *m, Value *value)
-{
-    return emit_on_axes(m, OP_ReduceMax, value, 1U << MAX(rank_of(value) - 1, 0),
-                        INT_ATTR("keepdims", 1));
 }
 
 /* Whether each key is kept, as [batch, keys]. */
@@ -30,7 +25,7 @@ static Value *emit_kept_keys(Match *m, const Attention *attention, const MaskPro
                                  : emit_cast(m, kept, DT_BOOL);
     /* At -inf a row with no key is NaN, so it is either zeroed below or outside the promise. */
     mask->filter = MAX(proof->filter, attention->type == DT_FLOAT16 ? -65504 : -FLT_MAX);
-    if (attention->zeroes_dead_rows && isinf(proof->filter))
+    if ((attention->zeroes_dead_rows || attention->restores_nan) && isinf(proof->filter))
         mask->live_result =
             emit_reshape(m, emit_row_maxima(m, emit_cast(m, kept, attention->type)),
                          SHAPE(attention->batch, size_of(m, 1), size_of(m, 1), size_of(m, 1)));
@@ -195,7 +190,7 @@ static bool emit_bias(Match *m, const Attention *attention, Mask *mask)
         mask->live_query = emit_cast(m, emit_binary(m, OP_Greater, emit_row_maxima(m, bias), floor),
                                      attention->type);
     }
-    if (attention->zeroes_dead_rows) {
+    if (attention->zeroes_dead_rows || attention->restores_nan) {
         Value *live = emit_live_rows(m, bias);
         bias = emit(m, OP_Where, IN(live, bias, scalar(m, attention, 0)), NO_ATTRS);
         mask->live_result = emit_cast(m, live, attention->type);
@@ -260,7 +255,7 @@ static Value *cast_if_any(Match *m, Value *value, DType type)
     return value ? emit_cast(m, value, type) : NULL;
 }
 
-bool mask_emit(Match *m, const Attention *attention, const MaskProof *proof, Mask *mask)
+static bool emit_mask(Match *m, const Attention *attention, const MaskProof *proof, Mask *mask)
 {
     static const char *const names[] = {"none", "causal", "key_padding", "bias"};
     /* Few of the operators that make a mask have bfloat16 kernels. */
@@ -276,6 +271,8 @@ bool mask_emit(Match *m, const Attention *attention, const MaskProof *proof, Mas
         mask->bias = widen_bias(m, attention, lift_extremes(m, &wide, mask->bias));
     mask->bias = cast_if_any(m, mask->bias, attention->type);
     mask->live_query = cast_if_any(m, mask->live_query, attention->type);
+    if (mask->live_result && attention->restores_nan) /* 0 / 0 */
+        mask->live_result = emit_binary(m, OP_Div, mask->live_result, mask->live_result);
     mask->live_result = cast_if_any(m, mask->live_result, attention->type);
     assume_kernel_limits(m, attention, mask);
     return true;
@@ -295,4 +292,12 @@ Value *emit_row_factors(Match *m, const Attention *attention, Value *merged, Val
         m, merged, SHAPE(shape.dim[0], shape.dim[1], heads, sym_quotient(shape.dim[2], heads)));
     return emit_reshape(
         m, emit_binary(m, OP_Mul, split, emit_transpose(m, live, 4, (int[]){0, 2, 1, 3})), shape);
+}
+
+bool mask_emit(Match *m, const Attention *attention, const MaskProof *proof, Mask *mask)
+{
+    size_t begun = shared_work_begin(m);
+    bool emitted = emit_mask(m, attention, proof, mask);
+    shared_work_end(m, begun);
+    return emitted;
 }

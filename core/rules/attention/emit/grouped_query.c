@@ -21,8 +21,11 @@ typedef struct {
     int n_results; /* 3 with the presents */
 } GroupedSite;
 
-bool can_group_queries(const Match *m, const Attention *attention, const MaskProof *proof)
+bool can_group_queries(const Match *m, const void *site)
 {
+    const ProvedAttention *proved = site;
+    const Attention *attention = proved->attention;
+    const MaskProof *proof = &proved->proof;
     const Operand *q = &attention->operand[QUERY];
     bool may_be_causal = proof->kind == MASK_CAUSAL || proof->kind == MASK_BIAS ||
                          (proof->kind == MASK_NONE && sym_is(q->length, 1));
@@ -126,7 +129,7 @@ static void emit_fallback(Match *m, const void *context, Value *results[])
                             .number = attention_scale(m, site->attention, site->scale)};
     plain.steps[1] = (Step){STEP_ADD, m->root, site->bias, .frame = frame};
     plain.n_steps = 2;
-    plain.zeroes_dead_rows = false;
+    plain.zeroes_dead_rows = plain.restores_nan = false;
     presents[QUERY] = emit_folded(m, &plain, &(MaskProof){.kind = MASK_BIAS});
     if (!presents[QUERY])
         spoil(m);
