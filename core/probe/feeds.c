@@ -16,6 +16,7 @@
 
 typedef enum {
     ANY_MODEL,
+    WITH_SIZES, /* other than the batch; without them, the first scenario is the typical one */
     WITH_TOKENS,
     WITH_CACHE,
     WITH_PADDING,
@@ -51,7 +52,7 @@ static const Scenario scenarios[] = {
     {"other defaults", {.batch = 1, .length = 6, .past = 0, .side = 8, .spread = 2},
      .need = WITH_DEFAULTS},
     {"typical", {.batch = 1, .length = 128, .past = 0, .side = 32, .signal_share = 1},
-     .typical = true},
+     .need = WITH_SIZES, .typical = true},
     {"typical step", {.batch = 1, .length = 1, .past = 8, .side = 32, .spread = 127},
      .need = WITH_CACHE, .continues = true, .typical = true},
     {"typical batch", {.batch = 6, .length = 48, .past = 0, .side = 32},
@@ -234,7 +235,7 @@ static OnnxfuseFeedWorth worth_of(const Feeder *feeder)
     const Demand *margin = scenario->wanted.margin;
     if (margin)
         return margin->is_luxury ? ONNXFUSE_FEED_SPARE : ONNXFUSE_FEED_USEFUL;
-    bool repeats = scenario->need == ANY_MODEL && !scenario->basic && !scenario->typical &&
+    bool repeats = scenario->need == ANY_MODEL && !scenario->basic &&
                    !feeder->masked && !sizes_have_cache(feeder->sizes);
     return repeats ? ONNXFUSE_FEED_SPARE : ONNXFUSE_FEED_NEEDED;
 }
@@ -244,6 +245,12 @@ static bool is_tentative(const Feeder *feeder)
     const Scenario *scenario = feeder->scenario;
     return scenario->wanted.margin || scenario->need == WITH_RARE_VALUES ||
            scenario->need == WITH_DEFAULTS || feeder->combination >= FULL_COMBINATIONS;
+}
+
+static bool is_typical(const Feeder *feeder)
+{
+    return feeder->scenario->typical ||
+           (feeder->scenario == scenarios && sizes_have_only_batches(feeder->sizes));
 }
 
 static void choose_sizes(Feeder *feeder, WantedSizes wanted)
@@ -290,7 +297,7 @@ static bool offer(Feeder *feeder, WantedSizes wanted, bool opening)
                          inputs,
                          count,
                          .blind_rows = feeder->masked && padding_of(feeder) == PAD_LEFT,
-                         .typical = feeder->scenario->typical && !opening,
+                         .typical = is_typical(feeder) && !opening,
                          .carried = carried,
                          .positions = sizes_positions(feeder->sizes),
                          .worth = worth_of(feeder),
@@ -372,6 +379,7 @@ static bool applies(const Feeder *feeder, const Scenario *scenario)
     if (feeder->combination >= FULL_COMBINATIONS)
         return scenario->basic;
     switch (scenario->need) {
+    case WITH_SIZES: return !sizes_have_only_batches(feeder->sizes);
     case WITH_TOKENS: return sizes_have_tokens(feeder->sizes);
     case WITH_CACHE: return has_cache;
     case WITH_PADDING: return feeder->masked && !has_cache;

@@ -126,6 +126,7 @@ typedef struct Sizes Sizes;
 Sizes *sizes_new(Model *model, const FeedInputs *feed_inputs);
 bool sizes_have_cache(const Sizes *sizes);
 bool sizes_have_tokens(const Sizes *sizes);
+bool sizes_have_only_batches(const Sizes *sizes);
 size_t sizes_choose(Sizes *sizes, WantedSizes wanted); /* returns how many demands are broken */
 bool sizes_meet(Sizes *sizes, const Demand *demand);
 int64_t sizes_value(Sizes *sizes, const Sym *sym); /* -1 if the choice does not settle it */

@@ -407,6 +407,12 @@ bool sizes_have_tokens(const Sizes *sizes)
     return false;
 }
 
+bool sizes_have_only_batches(const Sizes *sizes)
+{
+    return !first_of(sizes, AXIS_PAST) && !first_of(sizes, AXIS_LENGTH) &&
+           !first_of(sizes, AXIS_SIDE);
+}
+
 static int64_t value_of(Sizes *sizes, const Variable *variable, int64_t least)
 {
     return variable ? MAX(sizes_value(sizes, sym_of_atom(sizes->symbols, variable->atom)), least)

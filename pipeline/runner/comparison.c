@@ -14,8 +14,10 @@
 #define LONGEST_SET_SECONDS 12.0
 /* The CPU seconds above which a set that is not needed is left out. A lossy result is judged by
  * means, so there each further set tells more. */
-#define LONGEST_SPARE_SET 0.5
+#define LONGEST_SPARE_SET 0.25
 #define LONGEST_USEFUL_SET 5.0
+/* Of an error where a query may have no key: a fill of -10000 rounds its scores to a thousandth. */
+#define BLIND_SHARE 0.1
 #define RANDOM_FROM 0.01 /* the relative error between two runs of the original */
 
 static json_t *describe(const OnnxfuseFeed *feed)
@@ -112,8 +114,10 @@ static bool take_feed(Comparison *comparison, const OnnxfuseFeed *feed, Values i
 static bool run(Comparison *comparison, int model, const OnnxfuseFeed *feed, const Values *inputs)
 {
     reply_step(model == ORIGINAL ? STEP_RUN_ORIGINAL : STEP_RUN_RESULT);
+    double start = clock_seconds();
     bool ran = runtime_run(comparison->runtime, comparison->sessions[model], inputs,
                            &comparison->outputs[model]);
+    comparison->last_run[model] = fmax(clock_seconds() - start, 1e-9);
     reply_step(STEP_COMPARE);
     for (size_t i = 0;
          ran && !comparison_is_optimized(comparison, model) && i < comparison->outputs[model].count;
@@ -152,6 +156,8 @@ static void gather(Comparison *comparison, const OnnxfuseFeed *feed, const char 
     differences_add(parts, comparison->runtime, &outputs[ORIGINAL], &outputs[RESULT],
                     comparison->exact);
     for (size_t i = 0; i < count; i++) {
+        if (feed->blind_rows)
+            parts[i].max_error *= BLIND_SHARE;
         if (feed->blind_rows && !comparison->exact)
             parts[i] = (Difference){.fault = parts[i].fault};
         difference_merge(&comparison->differences[i], &parts[i], label);
@@ -173,7 +179,7 @@ static void note_pace(Comparison *comparison, const OnnxfuseFeed *feed, double s
 /* A run's cost can hang on the numbers in it, so a made set may take far longer than foreseen. */
 static void keep_set(Comparison *comparison, KeptSet set, Values inputs[MODEL_COUNT])
 {
-    bool worth_timing = set.typical && !(comparison->made && set.seconds > LONGEST_SET_SECONDS);
+    bool worth_timing = set.typical && !(comparison->made && kept_seconds(&set) > LONGEST_SET_SECONDS);
 
     if (comparison->n_kept == COUNT(comparison->kept) || (comparison->n_kept && !worth_timing))
         return;
@@ -189,7 +195,6 @@ static const char *run_both(Comparison *comparison, const OnnxfuseFeed *feed, js
                             Values inputs[MODEL_COUNT])
 {
     const char *label = text_member(description, "label");
-    double start = clock_seconds();
     clock_t cpu_start = clock();
     const char *refusal = take_feed(comparison, feed, inputs)
                               ? run_original(comparison, feed, &inputs[ORIGINAL])
@@ -207,10 +212,10 @@ static const char *run_both(Comparison *comparison, const OnnxfuseFeed *feed, js
     }
     KeptSet set = {.label = label,
                    .typical = feed->typical && !comparison->supplements,
-                   .seconds = clock_seconds() - start};
+                   .seconds = {comparison->last_run[ORIGINAL], comparison->last_run[RESULT]}};
     if (comparison->task != TASK_RACE)
         gather(comparison, feed, label);
-    note_pace(comparison, feed, set.seconds, clock() - cpu_start);
+    note_pace(comparison, feed, kept_seconds(&set), clock() - cpu_start);
     if (reach_is_new(&comparison->reach, comparison->runtime, &inputs[RESULT]))
         reach_accept(&comparison->reach, comparison->runtime);
     keep_set(comparison, set, inputs);

@@ -16,8 +16,13 @@ typedef struct {
     Values inputs[MODEL_COUNT];
     const char *label;
     bool typical;
-    double seconds; /* that both models took */
+    double seconds[MODEL_COUNT]; /* that each model took */
 } KeptSet;
+
+static inline double kept_seconds(const KeptSet *set)
+{
+    return set->seconds[ORIGINAL] + set->seconds[RESULT];
+}
 
 typedef struct {
     Runtime *runtime;
@@ -38,6 +43,7 @@ typedef struct {
     json_t *refused; /* from the label of each other feed to the cause */
     char fault[600]; /* why the result could not follow the original */
 
+    double last_run[MODEL_COUNT]; /* its seconds */
     uint64_t most_positions; /* of a feed so far */
     double pace;             /* the seconds that each of them took */
     double cpu_pace;         /* the same in CPU time, which a busy machine does not stretch */

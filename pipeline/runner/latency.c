@@ -10,7 +10,8 @@
 enum { FEWEST_PAIRS = 3, MOST_PAIRS = 61, MOST_REPEATS = 1000 };
 
 #define SHORTEST_SAMPLE 0.0005 /* seconds; shorter runs are repeated */
-#define SLOW_PAIR 2.0          /* seconds; its first run was warm-up enough */
+#define LONG_PAIR 0.2          /* seconds; it needs no warm-up, so its first run counts */
+#define SLOW_PAIR 2.0          /* seconds; only the first such set is timed */
 
 /* When to stop timing one set. */
 typedef struct {
@@ -20,7 +21,7 @@ typedef struct {
     double lost;    /* a speed-up that is surely under this settles the matter */
 } Patience;
 
-static const Patience for_report = {7, 0.04, 1, 0}, for_further_sets = {7, 0.04, 0.3, 0},
+static const Patience for_report = {7, 0.04, 0.7, 0}, for_further_sets = {7, 0.04, 0.2, 0},
                       for_race = {9, 0.02, 2, 1};
 
 typedef struct {
@@ -69,8 +70,10 @@ static bool warm_up(Comparison *comparison, const KeptSet *set, Samples *samples
     double seconds[MODEL_COUNT];
 
     samples->repeats = 1;
-    if (set->seconds > SLOW_PAIR)
+    if (kept_seconds(set) > (comparison->task == TASK_RACE ? SLOW_PAIR : LONG_PAIR)) {
+        add_pair(samples, set->seconds);
         return true;
+    }
     if (!time_pair(comparison, set, samples, seconds))
         return false;
     samples->repeats = (size_t)fmin(ceil(SHORTEST_SAMPLE / seconds[ORIGINAL]), MOST_REPEATS);
@@ -106,7 +109,7 @@ json_t *comparison_time(Comparison *comparison)
     for (const KeptSet *set = comparison->kept; set < comparison->kept + comparison->n_kept;
          set++) {
         bool affordable =
-            !json_array_size(timings) || set->seconds <= SLOW_PAIR || comparison->task == TASK_RACE;
+            !json_array_size(timings) || kept_seconds(set) <= SLOW_PAIR || comparison->task == TASK_RACE;
         if (affordable && (set->typical || comparison->n_kept == 1))
             json_array_append_new(timings, time_set(comparison, set, !json_array_size(timings)));
     }

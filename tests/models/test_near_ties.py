@@ -152,6 +152,16 @@ def test_boxes_count_by_what_their_query_found(compare, moved, status):
     assert compare(query_detector(slice(0)), query_detector(moved), *INT8)["status"] == status
 
 
+@pytest.mark.parametrize(("error", "status"), [(4e-4, "passed"), (4e-3, "failed")])
+def test_a_row_of_nothing_but_padding_may_round_ten_times_as_much(compare, error, status):
+    def model(error):
+        g = Graph()
+        keeps = g.input("batch length", np.int64).cast(bool).cast(np.float32)
+        return finished(g, keeps + (1.0 - keeps.reduce("Max", 1)) * error)
+
+    assert compare(model(0.0), model(error))["status"] == status
+
+
 # Maps.
 
 
