@@ -3,7 +3,6 @@
 #include "pipeline/judge/detections.h"
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/reply.h"
-#include "support/clock.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -114,10 +113,10 @@ static bool take_feed(Comparison *comparison, const OnnxfuseFeed *feed, Values i
 static bool run(Comparison *comparison, int model, const OnnxfuseFeed *feed, const Values *inputs)
 {
     reply_step(model == ORIGINAL ? STEP_RUN_ORIGINAL : STEP_RUN_RESULT);
-    double start = clock_seconds();
+    double start = runtime_clock(comparison->runtime);
     bool ran = runtime_run(comparison->runtime, comparison->sessions[model], inputs,
                            &comparison->outputs[model]);
-    comparison->last_run[model] = fmax(clock_seconds() - start, 1e-9);
+    comparison->last_run[model] = fmax(runtime_clock(comparison->runtime) - start, 1e-9);
     reply_step(STEP_COMPARE);
     for (size_t i = 0;
          ran && !comparison_is_optimized(comparison, model) && i < comparison->outputs[model].count;

@@ -35,12 +35,12 @@ static bool time_pair(Comparison *comparison, const KeptSet *set, const Samples 
 {
     for (size_t turn = 0; turn < MODEL_COUNT; turn++) {
         size_t model = (samples->pairs + turn) % MODEL_COUNT;
-        double start = clock_seconds();
+        double start = runtime_clock(comparison->runtime);
         for (size_t i = 0; i < samples->repeats; i++)
             if (!runtime_run(comparison->runtime, comparison->sessions[model], &set->inputs[model],
                              &comparison->outputs[model]))
                 return false;
-        seconds[model] = fmax(clock_seconds() - start, 1e-9) / (double)samples->repeats;
+        seconds[model] = fmax(runtime_clock(comparison->runtime) - start, 1e-9) / (double)samples->repeats;
     }
     return true;
 }

@@ -1,10 +1,12 @@
 #include "pipeline/runner/runtime.h"
 
+#include "support/clock.h"
 #include "support/text.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 static bool fail(Runtime *runtime, const char *message, int code)
@@ -80,6 +82,7 @@ bool runtime_open(Runtime *runtime, const char *library, int cores)
      * and TensorFloat-32 rounds more coarsely than the float32 threshold allows. */
     setenv("ORT_DISABLE_TELEMETRY", "1", 1);
     setenv("NVIDIA_TF32_OVERRIDE", "0", 1);
+    runtime->is_serial = cores == 1;
     return load_table(runtime, library) && choose_threading(runtime, cores, &threading) &&
            runtime_ok(runtime, api->CreateEnvWithGlobalThreadPools(ORT_LOG_FATAL, "onnxfuse",
                                                                    threading, &runtime->env)) &&
@@ -93,10 +96,21 @@ bool runtime_use_cuda(Runtime *runtime)
 {
     const OrtApi *api = &runtime->api;
     OrtCudaOptions *cuda;
+    bool ok = runtime_ok(runtime, api->CreateCUDAProviderOptions(&cuda)) &&
+              runtime_ok(runtime,
+                         api->SessionOptionsAppendExecutionProvider_CUDA_V2(runtime->options, cuda));
 
-    return runtime_ok(runtime, api->CreateCUDAProviderOptions(&cuda)) &&
-           runtime_ok(runtime,
-                      api->SessionOptionsAppendExecutionProvider_CUDA_V2(runtime->options, cuda));
+    runtime->is_serial &= !ok;
+    return ok;
+}
+
+double runtime_clock(const Runtime *runtime)
+{
+    struct timespec used;
+
+    if (!runtime->is_serial || clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used) != 0)
+        return clock_seconds();
+    return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
 }
 
 /* A message may quote the path, which on a server is no business of the client's. */

@@ -12,6 +12,7 @@ typedef struct {
     OrtEnv *env;
     OrtSessionOptions *options;
     OrtAllocator *allocator;
+    bool is_serial; /* a run does all its work on the calling thread */
     char error[400];
     int error_code;
 } Runtime;
@@ -44,6 +45,10 @@ bool runtime_name_outputs(Runtime *runtime, const OrtSession *session, Values *o
 
 /* Copies the feed, with `narrow` its int64 as int32. Call values_free whatever it returns. */
 bool runtime_take_feed(Runtime *runtime, const OnnxfuseFeed *feed, bool narrow, Values *inputs);
+
+/* Seconds for timing runs. Where those are serial it is the thread's CPU time, which other work on
+ * the machine does not stretch. */
+double runtime_clock(const Runtime *runtime);
 
 /* Replaces the values of `outputs`. */
 bool runtime_run(Runtime *runtime, OrtSession *session, const Values *inputs, Values *outputs);
