@@ -1,5 +1,7 @@
 #include "probe/decisions.h"
 
+#define FEWEST_PADDED_ROWS 10
+
 Decision decision_of(const Map *decisions, const Value *value)
 {
     const Decision *known = map_pointer_get(decisions, value);
@@ -91,8 +93,8 @@ static bool is_input_size(const Graph *graph, const Sym *size)
     return false;
 }
 
-/* The first axis is tried last, as it is mostly the batch. Detections may have been joined or cut
- * since, and then have a count of their own. */
+/* The first axis is tried last, as it is mostly the batch. Detections may have been joined, cut or
+ * padded since, and then have a count of their own. */
 int selected_axis(const Value *value, Decision decision)
 {
     const Sym *rows = decision.selector ? rows_of(decision.selector) : NULL;
@@ -104,5 +106,7 @@ int selected_axis(const Value *value, Decision decision)
         if (static_dim(value, axis) < 0 && !is_input_size(value->graph, dim_of(value, axis)))
             return axis;
     }
+    if (decision.suppresses && static_dim(value, 1) >= FEWEST_PADDED_ROWS)
+        return 1;
     return decision.suppresses && rank_of(value) < 0 ? 0 : -1;
 }

@@ -57,6 +57,9 @@ static Interval index_range(Filler *filler, const FeedInput *feed_input, int64_t
             strict = (Interval){MAX(strict.first, own.first), MIN(strict.end, own.end)};
     }
     Interval range = strict.end < INT32_MAX ? strict : guarded;
+    DType type = feed_input->value->type;
+    while (dtype_is_integer(type) && range.end > 1 && !dtype_holds(type, (Number)range.end - 1))
+        range.end = (int64_t)1 << ilogb((double)range.end - 1); /* a type ends at a power of two */
     range.end = MAX(range.end, range.first + 1);
     if (filler->values == VALUES_SMALL)
         range.end = MIN(range.end, range.first + 2);

@@ -235,8 +235,8 @@ static OnnxfuseFeedWorth worth_of(const Feeder *feeder)
     const Demand *margin = scenario->wanted.margin;
     if (margin)
         return margin->is_luxury ? ONNXFUSE_FEED_SPARE : ONNXFUSE_FEED_USEFUL;
-    bool repeats = scenario->need == ANY_MODEL && !scenario->basic &&
-                   !feeder->masked && !sizes_have_cache(feeder->sizes);
+    bool repeats = scenario->need == ANY_MODEL && !scenario->basic && !feeder->masked &&
+                   !sizes_have_cache(feeder->sizes);
     return repeats ? ONNXFUSE_FEED_SPARE : ONNXFUSE_FEED_NEEDED;
 }
 

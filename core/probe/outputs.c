@@ -64,13 +64,16 @@ static OnnxfuseOutputKind kind_of(const Value *output, const char *name, int64_t
                : ONNXFUSE_OUTPUT_PLAIN;
 }
 
-/* Whether it comes from a function with values from 0 to 1, and is only moved or resized since. */
+/* Whether it comes from a function with values from 0 to 1, and is only moved or resized since.
+ * A Softmax's rows are never blank, but one class that is taken out of them may be. */
 static bool is_probability(const Value *value)
 {
+    bool is_part = false;
     for (int i = 0; value && value->producer && i < MAX_DISTANCE; i++) {
         Op op = value->producer->op;
-        if (op == OP_Sigmoid || op == OP_HardSigmoid)
+        if (op == OP_Sigmoid || op == OP_HardSigmoid || (op == OP_Softmax && is_part))
             return true;
+        is_part |= op == OP_Slice || op == OP_Gather || op == OP_Split;
         bool keeps_range = (op_has(op, MOVES) && op != OP_Concat) || op == OP_Cast ||
                            op == OP_Resize || op == OP_MaxPool || op == OP_ReduceMean ||
                            op == OP_ReduceMax;

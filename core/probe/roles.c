@@ -419,10 +419,10 @@ void feed_input_trace(FeedInput *feed_input)
     feed_input->role = ROLE_DATA;
     feed_input->tables.count = feed_input->landmarks.count = 0;
     follow(&trace, input, (Way){.scale = 1});
-    if (input->type == DT_BOOL ||
-        (trace.is_truth && !trace.is_number && !has_one_for_each_row(input)))
+    if (input->type == DT_BOOL || (trace.is_truth && !trace.is_number))
         suggest(&trace, ROLE_MASK);
-    if (trace.is_truth && static_count(input) == 1) {
+    if (static_count(input) == 1 ? trace.is_truth || input->type == DT_BOOL
+                                 : trace.is_truth && !dtype_is_float(input->type)) {
         feed_input_add_landmark(feed_input, 0);
         feed_input_add_landmark(feed_input, 1);
     }

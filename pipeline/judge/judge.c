@@ -17,10 +17,13 @@
 #define ROW_SLACK 50
 #define BYSTANDER_SLACK 10
 
+/* Of the largest value. Rows that are smaller still are all rounding, even in float32. */
+#define LAST_BITS 1e-6
+
 #define GAP_SHARE 0.25    /* of what a value may move by, for a gap that no error explains */
 #define EXACT_STRAYS 0.01 /* of a selection's weight: one overlap may lie at its threshold */
 
-enum { MAX_CRITERIA = 7, ROWS_FOR_A_SHARE = 30, CHOICES_FOR_ONE_TIE = 8 };
+enum { MAX_CRITERIA = 7, SELECTION_CRITERIA = 2, ROWS_FOR_A_SHARE = 30, CHOICES_FOR_ONE_TIE = 8 };
 
 typedef struct {
     const char *before, *after; /* the words around the figure */
@@ -109,7 +112,8 @@ static Criteria criteria_of(const Threshold *threshold, const OutputFigures *out
          output->worst.gap, output->score_gap, GAP_SHARE * share},
     }};
 
-    memcpy(all.at + 2, numbers.at, sizeof all.at - 2 * sizeof *all.at);
+    memcpy(all.at + SELECTION_CRITERIA, numbers.at,
+           sizeof all.at - SELECTION_CRITERIA * sizeof *all.at);
     return all;
 }
 
@@ -164,6 +168,9 @@ static Judgement judge_floats(const Threshold *threshold, const OutputFigures *o
     Judgement worst = {.excess = -1};
     bool by_noise = false;
 
+    if (!threshold_is_exact(threshold) && !threshold->given &&
+        fmax(output->relative_error, output->mask_error) <= LAST_BITS)
+        own.at[SELECTION_CRITERIA] = (Criterion){0};
     if (noise)
         noises = criteria_of(threshold, noise);
     for (size_t i = 0; i < MAX_CRITERIA && own.at[i].before && worst.verdict != VERDICT_FAILED;

@@ -201,11 +201,12 @@ static void weigh_by_scores(const Table *table, size_t group, MatchFigures *figu
 {
     double cutoff = 1;
 
-    for (size_t row = 0; row < table->rows[ORIGINAL]; row++)
-        cutoff = fmin(cutoff, score_of(table, ORIGINAL, group, row));
+    for (int side = 0; side < SIDES; side++)
+        for (size_t row = 0; row < table->rows[side]; row++)
+            cutoff = fmin(cutoff, score_of(table, side, group, row));
     for (int side = 0; side < SIDES; side++) {
         for (size_t row = 0; row < table->rows[side]; row++) {
-            double margin = fmin(fabs(score_of(table, side, group, row) - cutoff), 1);
+            double margin = fmin(score_of(table, side, group, row) - cutoff, 1);
             double weight = fmin(margin / NEAR_CUTOFF, 1) + margin;
             figures->weight += weight + LEAST_WEIGHT;
             if (*partner_at(table, side, group, row) != UNMATCHED)

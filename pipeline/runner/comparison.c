@@ -178,7 +178,8 @@ static void note_pace(Comparison *comparison, const OnnxfuseFeed *feed, double s
 /* A run's cost can hang on the numbers in it, so a made set may take far longer than foreseen. */
 static void keep_set(Comparison *comparison, KeptSet set, Values inputs[MODEL_COUNT])
 {
-    bool worth_timing = set.typical && !(comparison->made && kept_seconds(&set) > LONGEST_SET_SECONDS);
+    bool worth_timing =
+        set.typical && !(comparison->made && kept_seconds(&set) > LONGEST_SET_SECONDS);
 
     if (comparison->n_kept == COUNT(comparison->kept) || (comparison->n_kept && !worth_timing))
         return;

@@ -44,9 +44,9 @@ typedef struct {
     char fault[600]; /* why the result could not follow the original */
 
     double last_run[MODEL_COUNT]; /* its seconds */
-    uint64_t most_positions; /* of a feed so far */
-    double pace;             /* the seconds that each of them took */
-    double cpu_pace;         /* the same in CPU time, which a busy machine does not stretch */
+    uint64_t most_positions;      /* of a feed so far */
+    double pace;                  /* the seconds that each of them took */
+    double cpu_pace;              /* the same in CPU time, which a busy machine does not stretch */
 
     KeptSet kept[1 + MAX_TIMED_SETS]; /* the first of all, and typical ones */
     size_t n_kept;

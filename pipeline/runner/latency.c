@@ -40,7 +40,8 @@ static bool time_pair(Comparison *comparison, const KeptSet *set, const Samples 
             if (!runtime_run(comparison->runtime, comparison->sessions[model], &set->inputs[model],
                              &comparison->outputs[model]))
                 return false;
-        seconds[model] = fmax(runtime_clock(comparison->runtime) - start, 1e-9) / (double)samples->repeats;
+        seconds[model] =
+            fmax(runtime_clock(comparison->runtime) - start, 1e-9) / (double)samples->repeats;
     }
     return true;
 }
@@ -108,8 +109,8 @@ json_t *comparison_time(Comparison *comparison)
 
     for (const KeptSet *set = comparison->kept; set < comparison->kept + comparison->n_kept;
          set++) {
-        bool affordable =
-            !json_array_size(timings) || kept_seconds(set) <= SLOW_PAIR || comparison->task == TASK_RACE;
+        bool affordable = !json_array_size(timings) || kept_seconds(set) <= SLOW_PAIR ||
+                          comparison->task == TASK_RACE;
         if (affordable && (set->typical || comparison->n_kept == 1))
             json_array_append_new(timings, time_set(comparison, set, !json_array_size(timings)));
     }

@@ -96,9 +96,10 @@ bool runtime_use_cuda(Runtime *runtime)
 {
     const OrtApi *api = &runtime->api;
     OrtCudaOptions *cuda;
-    bool ok = runtime_ok(runtime, api->CreateCUDAProviderOptions(&cuda)) &&
-              runtime_ok(runtime,
-                         api->SessionOptionsAppendExecutionProvider_CUDA_V2(runtime->options, cuda));
+    bool ok =
+        runtime_ok(runtime, api->CreateCUDAProviderOptions(&cuda)) &&
+        runtime_ok(runtime,
+                   api->SessionOptionsAppendExecutionProvider_CUDA_V2(runtime->options, cuda));
 
     runtime->is_serial &= !ok;
     return ok;

@@ -225,7 +225,9 @@ def test_grouped_attention_gets_its_head_size_and_right_padding(compare):
     x, mask = g.input("batch length 64"), g.input("batch total", I)
     past = g.input("batch 1 past head"), g.input("batch 1 past head")
     lengths = (g.ReduceSum(mask, ints(1), keepdims=0) - I(1)).cast(np.int32), mask.size(1).cast(np.int32)
-    results = g.GroupQueryAttention(x, None, None, *past, *lengths, num_heads=2, kv_num_heads=1, domain=CONTRIB, outputs=3)
+    results = g.GroupQueryAttention(
+        x, None, None, *past, *lengths, num_heads=2, kv_num_heads=1, domain=CONTRIB, outputs=3
+    )
     model = g.model(*results)
     for output in model.graph.output:
         output.type.tensor_type.elem_type = TensorProto.FLOAT

@@ -51,7 +51,9 @@ def vocoder(pitch=1.0, volume=1.0, regrouped=False):
     return finished(g, g.Sin(g.CumSum(g.Abs(frequency), np.int64(1))) * volume + x)
 
 
-@pytest.mark.parametrize(("change", "status"), [({}, "passed"), ({"pitch": 1.01}, "failed"), ({"volume": 1.01}, "failed")])
+@pytest.mark.parametrize(
+    ("change", "status"), [({}, "passed"), ({"pitch": 1.01}, "failed"), ({"volume": 1.01}, "failed")]
+)
 def test_an_oscillator_is_judged_by_its_frequency(compare, change, status):
     verification = compare(vocoder(), vocoder(regrouped=True, **change))
     assert verification["status"] == status
@@ -114,7 +116,9 @@ def classes(noise=0.0):
     return finished(g, g.ArgMax(projected(g, g.input("batch length 16"), 8, noise), axis=2))
 
 
-@pytest.mark.parametrize(("noise", "flags", "status"), [(0.03, INT8, "passed"), (0.5, INT8, "failed"), (0.03, (), "failed")])
+@pytest.mark.parametrize(
+    ("noise", "flags", "status"), [(0.03, INT8, "passed"), (0.5, INT8, "failed"), (0.03, (), "failed")]
+)
 def test_a_few_choices_may_change_under_a_lower_precision(compare, noise, flags, status):
     verification = compare(classes(), classes(noise), *flags)
     assert verification["status"] == status and verification["outputs"][0]["unequal"] > 1
@@ -166,7 +170,8 @@ def test_a_row_of_nothing_but_padding_may_round_ten_times_as_much(compare, error
 
 
 @pytest.mark.parametrize(
-    ("bias", "flags", "status"), [(-17.0, (), "passed"), (-12.0, INT8, "passed"), (-9.0, (), "failed"), (-3.0, INT8, "failed")]
+    ("bias", "flags", "status"),
+    [(-17.0, (), "passed"), (-12.0, INT8, "passed"), (-9.0, (), "failed"), (-3.0, INT8, "failed")],
 )
 def test_a_map_near_zero_is_measured_against_its_range(compare, bias, flags, status):
     def model(bias):
@@ -174,3 +179,13 @@ def test_a_map_near_zero_is_measured_against_its_range(compare, bias, flags, sta
         return finished(g, g.Sigmoid(g.input("batch 1 32 32") * 0.5 + bias))
 
     assert compare(model(-16.0), model(bias), *flags)["status"] == status
+
+
+@pytest.mark.parametrize(("error", "status"), [(1e-7, "passed"), (1e-2, "failed")])
+def test_rows_of_nothing_but_rounding_do_not_fail_a_lossy_result(compare, error, status):
+    def model(error):
+        g = Graph()
+        x = g.input("batch 8 32")
+        return finished(g, x * np.float32([1] + [1e-8] * 7)[:, None] + g.Sin(x * 9.0) * error)
+
+    assert compare(model(0.0), model(error), *INT8)["status"] == status
