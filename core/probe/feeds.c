@@ -189,6 +189,8 @@ static WantedSizes wish_of(const Scenario *scenario, Attempt attempt)
         return wanted;
     wanted.spread = 0;
     wanted.side = attempt == EQUAL_SIZES ? 32 : 224; /* which most vision models were made for */
+    if (scenario->typical && attempt == EQUAL_SIZES) /* it may have been too slow */
+        wanted.side = scenario->wanted.side / 2;
     wanted.signal_share *= attempt == EQUAL_SIZES ? 2 : 7;
     if (scenario->typical && wanted.length > 1) /* the table of positions may be short */
         wanted.length = attempt == EQUAL_SIZES ? 32 : 8;

@@ -232,8 +232,13 @@ static bool reads_as_length(const Node *user, int operand, const Sym **count)
            (user->op != OP_Equal && compares_with_ramp(user, operand, count));
 }
 
+/* A short list of integers that an unknown operator reads may well be a shape. */
 static bool reads_as_size(const Node *user, int operand)
 {
+    const Value *list = input_of(user, operand);
+    if (user->op == OP_Unknown)
+        return domain_is_standard(user->proto->domain) && list->type == DT_INT64 &&
+               rank_of(list) == 1 && static_count(list) > 0 && static_count(list) <= MAX_RANK;
     return op_input(user->op, operand).role == INPUT_SIZES || (user->op == OP_Loop && operand == 0);
 }
 
