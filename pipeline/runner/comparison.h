@@ -5,6 +5,7 @@
 
 #include "pipeline/judge/difference.h"
 #include "pipeline/runner/child.h"
+#include "pipeline/runner/reach.h"
 #include "pipeline/runner/reading.h"
 
 enum { ORIGINAL, RESULT, MODEL_COUNT };
@@ -15,8 +16,13 @@ typedef struct {
     Values inputs[MODEL_COUNT];
     const char *label;
     bool typical;
-    double seconds; /* that both models took */
+    double seconds[MODEL_COUNT]; /* that each model took */
 } KeptSet;
+
+static inline double kept_seconds(const KeptSet *set)
+{
+    return set->seconds[ORIGINAL] + set->seconds[RESULT];
+}
 
 typedef struct {
     Runtime *runtime;
@@ -24,6 +30,7 @@ typedef struct {
     const json_t *only; /* as in the request */
     bool exact;         /* both models round to float32 or finer */
     bool made;          /* the feeds are made ones, so that a plainer one can follow */
+    bool supplements;   /* they follow the user's, and run only to reach a further branch */
     bool narrow;        /* an optimized model takes int32 where the original takes int64 */
     bool shares_beams;  /* an optimized model may hold a run of equal rows once */
     OrtSession *sessions[MODEL_COUNT];
@@ -31,13 +38,17 @@ typedef struct {
     Values outputs[MODEL_COUNT]; /* once paired, of the same names */
     Difference *differences;     /* one for each output */
     Cut *cuts;                   /* likewise */
+    Reach reach;
+    const json_t *seeded; /* the request's models, where they draw random numbers */
 
     json_t *ran;     /* {"label", "shapes"} of each feed that the original ran */
     json_t *refused; /* from the label of each other feed to the cause */
     char fault[600]; /* why the result could not follow the original */
 
-    uint64_t most_positions; /* of a feed so far */
-    double pace;             /* the seconds that each of them took */
+    double last_run[MODEL_COUNT]; /* its seconds */
+    uint64_t most_positions;      /* of a feed so far */
+    double pace;                  /* the seconds that each of them took */
+    double cpu_pace;              /* the same in CPU time, which a busy machine does not stretch */
 
     KeptSet kept[1 + MAX_TIMED_SETS]; /* the first of all, and typical ones */
     size_t n_kept;

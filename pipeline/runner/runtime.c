@@ -1,10 +1,12 @@
 #include "pipeline/runner/runtime.h"
 
+#include "support/clock.h"
 #include "support/text.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 static bool fail(Runtime *runtime, const char *message, int code)
@@ -80,6 +82,7 @@ bool runtime_open(Runtime *runtime, const char *library, int cores)
      * and TensorFloat-32 rounds more coarsely than the float32 threshold allows. */
     setenv("ORT_DISABLE_TELEMETRY", "1", 1);
     setenv("NVIDIA_TF32_OVERRIDE", "0", 1);
+    runtime->is_serial = cores == 1;
     return load_table(runtime, library) && choose_threading(runtime, cores, &threading) &&
            runtime_ok(runtime, api->CreateEnvWithGlobalThreadPools(ORT_LOG_FATAL, "onnxfuse",
                                                                    threading, &runtime->env)) &&
@@ -93,10 +96,22 @@ bool runtime_use_cuda(Runtime *runtime)
 {
     const OrtApi *api = &runtime->api;
     OrtCudaOptions *cuda;
+    bool ok =
+        runtime_ok(runtime, api->CreateCUDAProviderOptions(&cuda)) &&
+        runtime_ok(runtime,
+                   api->SessionOptionsAppendExecutionProvider_CUDA_V2(runtime->options, cuda));
 
-    return runtime_ok(runtime, api->CreateCUDAProviderOptions(&cuda)) &&
-           runtime_ok(runtime,
-                      api->SessionOptionsAppendExecutionProvider_CUDA_V2(runtime->options, cuda));
+    runtime->is_serial &= !ok;
+    return ok;
+}
+
+double runtime_clock(const Runtime *runtime)
+{
+    struct timespec used;
+
+    if (!runtime->is_serial || clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used) != 0)
+        return clock_seconds();
+    return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
 }
 
 /* A message may quote the path, which on a server is no business of the client's. */
@@ -160,6 +175,37 @@ static bool make_tensor(Runtime *runtime, const OnnxfuseTensor *tensor, void *da
                                                           tensor->rank, tensor->type, value));
 }
 
+/* A container may outlive the feed and share its parts' memory, so that is the runtime's. */
+static bool copy_part(Runtime *runtime, const OnnxfuseTensor *part, OrtValue **value)
+{
+    const OrtApi *api = &runtime->api;
+    void *data;
+
+    if (part->type == TYPE_STRING)
+        return make_tensor(runtime, part, (void *)part->data, value);
+    if (!runtime_ok(runtime, api->CreateTensorAsOrtValue(runtime->allocator, part->dims, part->rank,
+                                                         part->type, value)) ||
+        !runtime_ok(runtime, api->GetTensorMutableData(*value, &data)))
+        return false;
+    if (part->bytes)
+        memcpy(data, part->data, part->bytes);
+    return true;
+}
+
+static bool make_container(Runtime *runtime, const OnnxfuseTensor *container, OrtValue **value)
+{
+    int kind = container->kind == ONNXFUSE_MAP ? ORT_KIND_MAP : ORT_KIND_SEQUENCE;
+    Values parts;
+    bool ok = values_init(runtime, &parts, container->n_parts);
+
+    for (size_t i = 0; ok && i < parts.count; i++)
+        ok = copy_part(runtime, &container->parts[i], &parts.values[i]);
+    ok = ok && runtime_ok(runtime, runtime->api.CreateValue((const OrtValue *const *)parts.values,
+                                                            parts.count, kind, value));
+    values_free(runtime, &parts);
+    return ok;
+}
+
 static OnnxfuseTensor narrowed(OnnxfuseTensor tensor, int32_t *copy)
 {
     for (size_t i = 0; i < tensor.bytes / sizeof(int64_t); i++) {
@@ -185,9 +231,10 @@ bool runtime_take_feed(Runtime *runtime, const OnnxfuseFeed *feed, bool narrow, 
         if (tensor->bytes)
             memcpy(block, tensor->data, tensor->bytes);
         inputs->names[i] = memcpy(block + tensor->bytes, tensor->name, name_size);
-        OnnxfuseTensor taken =
-            narrow && tensor->type == TYPE_INT64 ? narrowed(*tensor, inputs->owned[i]) : *tensor;
-        if (!make_tensor(runtime, &taken, block, &inputs->values[i]))
+        bool narrows = narrow && tensor->type == TYPE_INT64 && !tensor->stays_wide;
+        OnnxfuseTensor taken = narrows ? narrowed(*tensor, inputs->owned[i]) : *tensor;
+        if (taken.kind == ONNXFUSE_TENSOR ? !make_tensor(runtime, &taken, block, &inputs->values[i])
+                                          : !make_container(runtime, &taken, &inputs->values[i]))
             return false;
     }
     return true;
