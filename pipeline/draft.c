@@ -13,8 +13,7 @@ static bool optimize(const ModelRun *run, double excerpt, const Progress *progre
     job.data_files = run->pipeline->data_names.at;
     job.n_data_files = run->pipeline->data_names.count;
     OnnxfuseOrder order = {&draft->plan, excerpt, run->pipeline->shared};
-    return onnxfuse_optimize_by_plan(&job, order, &draft->outcome,
-                                     &error) == ONNXFUSE_OK ||
+    return onnxfuse_optimize_by_plan(&job, order, &draft->outcome, &error) == ONNXFUSE_OK ||
            pipeline_job_failed(&relay, &error, run->problem);
 }
 

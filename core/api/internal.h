@@ -8,8 +8,8 @@
 #include "request/shared_data.h"
 
 typedef struct {
-    const Plan *plan; /* in place of the choices that the options spell */
-    double excerpt;   /* the share of the model's layers to keep, for timing; 0 keeps all */
+    const Plan *plan;   /* in place of the choices that the options spell */
+    double excerpt;     /* the share of the model's layers to keep, for timing; 0 keeps all */
     SharedData *shared; /* optional: takes the weights, in place of a file of their own */
 } OnnxfuseOrder;
 

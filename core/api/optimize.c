@@ -149,7 +149,8 @@ OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, OnnxfuseOrder o
     planned.options = &options;
     *outcome = (OnnxfuseOutcome){0};
     if (onnxfuse_options_check(&options, error) != ONNXFUSE_OK ||
-        job_run(&planned, error, run, &(Destination){outcome, .shared = order.shared}) != ONNXFUSE_OK)
+        job_run(&planned, error, run, &(Destination){outcome, .shared = order.shared}) !=
+            ONNXFUSE_OK)
         onnxfuse_outcome_free(outcome);
     return error->status;
 }

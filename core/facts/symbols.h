@@ -17,7 +17,7 @@ typedef struct {
     Number low, high;
     Presumption presumption;
     const Sym *usual; /* what estimates take it for, or NULL */
-    bool is_side; /* of an image, or a factor of one */
+    bool is_side;     /* of an image, or a factor of one */
     int least_usual;
     int64_t per_input_size; /* an input's size is this many times the atom; or 0 */
 } Atom;

@@ -194,10 +194,24 @@ static void wire_inputs(Wirer *wirer)
     }
 }
 
+static FeedInputs required_inputs_of(Model *model)
+{
+    FeedInputs inputs = {0};
+    for (size_t i = 0; i < model->graph->inputs.count; i++) {
+        FeedInput input = {.value = model->graph->inputs.at[i]};
+        if (input.value->initializer)
+            continue;
+        feed_input_trace(&input);
+        PUSH(model->job, &inputs, input);
+    }
+    switches_find(&inputs);
+    return inputs;
+}
+
 static Wirer wire_step(Job *job, const GeneratorRequest *request, Part part)
 {
     Wirer wirer = {request, part, .model = part_load(job, request->originals[part])};
-    wirer.inputs = feed_inputs_of(wirer.model);
+    wirer.inputs = required_inputs_of(wirer.model);
     for (size_t i = 0; i < wirer.inputs.count; i++) {
         if (wirer.inputs.at[i].role == ROLE_SWITCH && wirer.inputs.at[i].value->type == DT_BOOL)
             part_throw_switch(wirer.model, wirer.inputs.at[i].value, part == PART_LATER);
@@ -220,7 +234,7 @@ const Wire *wiring_find(const StepWiring *step, WireRole role)
 
 static const char *find_source_mask(Job *job, const char *encoder)
 {
-    FeedInputs inputs = encoder ? feed_inputs_of(part_load(job, encoder)) : (FeedInputs){0};
+    FeedInputs inputs = encoder ? required_inputs_of(part_load(job, encoder)) : (FeedInputs){0};
     const char *name = NULL;
     int found = 0;
     for (size_t i = 0; i < inputs.count; i++) {

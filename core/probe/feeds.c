@@ -480,7 +480,11 @@ void offer_step(Job *job, const StepRequest *step, OnnxfuseTryFeed try_feed, voi
     static const Scenario steps[] = {
         {"first step", {.batch = 1, .length = 12, .side = 8, .spread = 4}, .padding = PAD_NONE},
         {"later step", {.batch = 1, .length = 1, .side = 8, .spread = 4}, .padding = PAD_NONE}};
-    Feeder feeder = {try_feed, context, job, {job}, .scenario = &steps[step->is_later],
+    Feeder feeder = {try_feed,
+                     context,
+                     job,
+                     {.job = job},
+                     .scenario = &steps[step->is_later],
                      .combination = step->is_later};
     study(&feeder);
     for (size_t i = 0; i < step->n_given; i++) {

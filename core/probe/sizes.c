@@ -245,7 +245,7 @@ Sizes *sizes_new(Model *model, const FeedInputs *feed_inputs)
 
 void sizes_fix(Sizes *sizes, const Sym *dim, int64_t size)
 {
-    demand(sizes, dim, sym_int(sizes->symbols, size), false);
+    demand_equal(sizes, dim, sym_int(sizes->symbols, size));
     for (size_t i = 0; i < sizes->variables.count; i++) {
         Variable *variable = &sizes->variables.at[i];
         if (variable->atom == sym_lone_atom(dim)) {

@@ -163,7 +163,8 @@ static void add_differences(const Comparison *comparison, Difference parts[])
 {
     Runtime *runtime = comparison->runtime;
     const Values *wanted = &comparison->outputs[ORIGINAL], *got = &comparison->outputs[RESULT];
-    Values whole = {got->count, got->names, (OrtValue **)calloc(got->count + 1, sizeof(void *))};
+    Values whole = {got->count, got->names,
+                    .values = (OrtValue **)calloc(got->count + 1, sizeof(void *))};
 
     if (!whole.values)
         reply_last(OBSTACLE, "out of memory");

@@ -65,9 +65,9 @@ static void allocate(Input *input, int32_t type, size_t rank, const int64_t *dim
     for (size_t axis = 0; axis < rank; axis++)
         count *= (size_t)(input->dims[axis] = dims[axis]);
     input->data = zeroed(count, sizeof(int64_t));
-    input->tensor =
-        (OnnxfuseTensor){input->tensor.name, type,        rank,
-                         input->dims,        input->data, count * onnxfuse_number_size(type)};
+    input->tensor = (OnnxfuseTensor){
+        input->tensor.name, type,        rank,
+        input->dims,        input->data, .bytes = count * onnxfuse_number_size(type)};
 }
 
 /* `picked` is NULL for the first row each time. */

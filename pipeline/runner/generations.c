@@ -103,10 +103,11 @@ static Sequence generate(const Trial *trial, OrtSession *session, const Onnxfuse
                               (int32_t)search->beams};
     const int64_t dims[] = {1, (int64_t)search->prompt.length};
     const OnnxfuseTensor own[N_SEARCH_INPUTS] = {
-        {GENERATOR_PROMPT, TYPE_INT32, 2, dims, prompt, search->prompt.length * sizeof *prompt},
-        {GENERATOR_MAX_LENGTH, TYPE_INT32, 1, dims, &limits[0], sizeof *limits},
-        {GENERATOR_MIN_LENGTH, TYPE_INT32, 1, dims, &limits[1], sizeof *limits},
-        {GENERATOR_BEAMS, TYPE_INT32, 1, dims, &limits[2], sizeof *limits}};
+        {GENERATOR_PROMPT, TYPE_INT32, 2, dims, prompt,
+         .bytes = search->prompt.length * sizeof *prompt},
+        {GENERATOR_MAX_LENGTH, TYPE_INT32, 1, dims, &limits[0], .bytes = sizeof *limits},
+        {GENERATOR_MIN_LENGTH, TYPE_INT32, 1, dims, &limits[1], .bytes = sizeof *limits},
+        {GENERATOR_BEAMS, TYPE_INT32, 1, dims, &limits[2], .bytes = sizeof *limits}};
     const OnnxfuseTensor **all = checked(calloc(N_SEARCH_INPUTS + source->n_inputs, sizeof *all));
     OnnxfuseFeed feed = {.inputs = all, .n_inputs = N_SEARCH_INPUTS + source->n_inputs};
     Runtime *runtime = trial->runtime;
