@@ -101,7 +101,7 @@ def test_rows_that_change_at_near_ties_pass(compare, build):
         (detector, {"overlap": 0.1}),
         (detector, {"gain": 1.3}),
     ],
-    ids=str,
+    ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_rows_that_really_change_fail(compare, build, change):
     assert compare(build(), build(**change), *INT8)["status"] == "failed"
