@@ -86,13 +86,8 @@ typedef struct {
 OnnxfuseStatus onnxfuse_optimize(const OnnxfuseJob *job, OnnxfuseResult *result,
                                  OnnxfuseError *error);
 
-/* Calls `visit` with the location of each external data file that `model` names, once each and
- * relative to its folder. */
-OnnxfuseStatus onnxfuse_data_files(const char *model,
-                                   void (*visit)(void *context, const char *location),
-                                   void *context, OnnxfuseError *error);
-
-/* The same for `job->input`, under the job's limits. */
+/* Calls `visit` with the location of each external data file that `job->input` names, once each
+ * and relative to its folder. */
 OnnxfuseStatus onnxfuse_job_data_files(const OnnxfuseJob *job,
                                        void (*visit)(void *context, const char *location),
                                        void *context, OnnxfuseError *error);

@@ -63,11 +63,12 @@ OnnxfuseStatus onnxfuse_read_feed(const OnnxfuseJob *job, const char *folder,
 
 typedef struct {
     const char *output;
-    size_t axis;      /* which `first` and `last` leave with length 1 */
-    const char *mask; /* the [batch, keys] input whose last columns tell padding; or NULL */
-    bool zero_keeps;  /* that mask is not 0 at padding, but everywhere else */
-    int64_t pad_id;   /* if not 0: it is this at padding, and anything else elsewhere */
-    bool is_counted;  /* its sum tells the padding: all the tokens after that many */
+    size_t axis;        /* which `first` and `last` leave with length 1 */
+    const char *mask;   /* the [batch, keys] input whose last columns tell padding; or NULL */
+    bool zero_keeps;    /* that mask is not 0 at padding, but everywhere else */
+    bool negatives_pad; /* it is 0 or less at padding */
+    int64_t pad_id;     /* if not 0: it is this at padding, and anything else elsewhere */
+    bool is_counted;    /* its sum tells the padding: all the tokens after that many */
 } OnnxfuseTokenAxis;
 
 typedef void (*OnnxfuseVisitTokenAxis)(void *context, const OnnxfuseTokenAxis *axis);

@@ -131,10 +131,3 @@ OnnxfuseStatus onnxfuse_job_data_files(const OnnxfuseJob *job,
 {
     return job_run(job, error, list_data_files, &(Listing){.visit = visit, .context = context});
 }
-
-OnnxfuseStatus onnxfuse_data_files(const char *model,
-                                   void (*visit)(void *context, const char *location),
-                                   void *context, OnnxfuseError *error)
-{
-    return onnxfuse_job_data_files(&(OnnxfuseJob){.input = model}, visit, context, error);
-}

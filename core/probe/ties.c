@@ -94,7 +94,8 @@ static void tie_grouped_attention(Model *model)
         for (int which = 0; node->op == OP_GroupQueryAttention && which < 2; which++) {
             const Value *past = input_of(node, GQA_PAST_KEY + which);
             const Value *total = input_of(node, GQA_TOTAL_LENGTH), *result = output_of(node, 0);
-            if (!past || !total || !result || static_dim(past, 2) >= 0)
+            if (!past || !total || !result || static_dim(past, 2) >= 0 ||
+                sym_equal(content_of(total, 0), dim_of(past, 2)))
                 continue;
             sym_assume_equal(sym_times(dim_of(past, 3), attr_int(node, "num_heads", 0)),
                              dim_of(result, 2));

@@ -30,7 +30,8 @@ static void list_token_axes(Job *job, void *context)
                 listener->context,
                 &(OnnxfuseTokenAxis){model->proto->graph->output[i]->name, (size_t)reading.axes[i],
                                      mask ? mask->name : NULL, reading.paddings[i].zero_keeps,
-                                     reading.paddings[i].pad_id, reading.paddings[i].is_counted});
+                                     reading.paddings[i].negatives_pad, reading.paddings[i].pad_id,
+                                     reading.paddings[i].is_counted});
     }
 }
 

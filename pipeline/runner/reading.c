@@ -11,6 +11,7 @@ Cut cut_of(const OnnxfuseTokenAxis *axis, const char *tokens)
                  strdup(axis->mask ? axis->mask : ""),
                  axis->pad_id,
                  axis->zero_keeps,
+                 axis->negatives_pad,
                  axis->is_counted};
 }
 
@@ -80,6 +81,8 @@ static bool is_padding(const Mask *mask, size_t sequence, size_t token)
     if (cut->is_counted)
         return (double)token >= count;
     double entry = entry_at(mask->tensor, sequence, keys - mask->length + token);
+    if (cut->negatives_pad)
+        return entry <= 0;
     return cut->pad_id ? entry == (double)cut->pad_id : (entry == 0) != cut->zero_keeps;
 }
 

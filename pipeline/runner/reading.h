@@ -8,9 +8,9 @@
 typedef struct {
     enum { CUT_NOTHING, CUT_TO_FIRST, CUT_TO_LAST, CUT_PADDING } kind;
     size_t axis;
-    char *mask; /* these four as in OnnxfuseTokenAxis */
+    char *mask; /* these five as in OnnxfuseTokenAxis */
     int64_t pad_id;
-    bool zero_keeps, is_counted;
+    bool zero_keeps, negatives_pad, is_counted;
 } Cut;
 
 Cut cut_of(const OnnxfuseTokenAxis *axis, const char *tokens);

@@ -76,6 +76,14 @@ def optimize(model, *flags, program=ONNXFUSE):
         return Result(onnx.load(results / "model.onnx"), json.loads(report.read_text()), files)
 
 
+def refusal(model, *flags):
+    """The message of a job that must fail, and leave no result."""
+    with tempfile.TemporaryDirectory() as scratch:
+        done = command("optimize", _save(model, Path(scratch)), "-o", Path(scratch, "result.onnx"), *flags)
+        assert done.returncode and not Path(scratch, "result.onnx").exists()
+        return done.stderr
+
+
 def check(case, *flags, target="cpu", tolerance=None):
     """Optimizes the case's model and asserts the whole promise."""
     flags = ("--target", target, *flags)

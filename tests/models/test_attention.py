@@ -450,7 +450,7 @@ def test_a_later_test_for_nan_still_finds_the_dead_rows(mask, fill):
 @pytest.mark.parametrize(
     ("first", "second", "fused"),
     [
-        (Attention(masks=[("padding_filled", -INF)]), Attention(cross=True, guard=True), 0),
+        (Attention(masks=[("padding_filled", -INF)]), Attention(cross=True, guard=True), 1),
         (Attention(masks=[("causal_added", -INF)]), Attention(cross=True, guard=True), 2),
         (Attention(masks=[("causal_and_padding", -INF)], guard=True), Attention(cross=True, guard=True), 2),
         (Attention(masks=[("causal_and_padding", -INF)]), Attention(cross=True, masks=[("padding_filled", None)]), 1),

@@ -145,3 +145,27 @@ def test_last_takes_no_bias_for_a_mask():
         return lambda scores: scores + bias.unsqueeze(1, 2)
 
     assert_last_is(case_padded_by(np.float32, 1, 0, biased), -1)
+
+
+def test_last_takes_negative_ids_for_padding_where_the_model_does():
+    def masking(g, ids):
+        return corners.filled(g, g.Greater(ids, np.int64(0)))
+
+    assert_last_is(case_padded_by(np.int64, 7, -1, masking), 2)
+
+
+def by_lengths(g, x):
+    positions = g.Range(np.int64(0), x.size(1), np.int64(1))
+    return corners.filled(g, g.Less(positions.unsqueeze(0), g.input("batch", np.int64).unsqueeze(1)))
+
+
+def by_added(shape):
+    return lambda g, _: lambda scores: scores + g.input(shape)
+
+
+@pytest.mark.parametrize("masking", [by_lengths, by_added("batch 1 1 length"), by_added("batch 1 length length")])
+def test_last_is_refused_where_padding_is_told_in_another_way(masking):
+    g = Graph()
+    x = g.input("batch length 16")
+    y = corners.attend(g, *(corners.project(g, x) for _ in range(3)), masking(g, x))
+    assert "where each sequence ends" in oracle.refusal(g.case(y @ g.weight(16, 30)).model, "--tokens", "last")

@@ -48,4 +48,4 @@ def test_a_guard_on_the_mask(name, target):
     first = g.Softmax(q @ keys + (GUARDS | LOOK_ALIKES)[name](g, other_mask(g))) @ v
     weights = g.Softmax(first @ keys)
     result = oracle.check(g.case(g.Where(g.IsNaN(weights), 0, weights) @ v), "--force", "attention", target=target)
-    assert result.fused("attention") == (2 if name in GUARDS else 0)
+    assert result.fused("attention") == (2 if name in GUARDS else 1)

@@ -85,13 +85,6 @@ def test_roi_align_keeps_its_coordinates():
     check_raised(case_of(15, roi_align), 16)
 
 
-def refusal(tmp_path, model, *flags):
-    onnx.save(model, tmp_path / "model.onnx")
-    done = oracle.command("optimize", tmp_path / "model.onnx", "-o", tmp_path / "result.onnx", *flags)
-    assert done.returncode and not (tmp_path / "result.onnx").exists()
-    return done.stderr
-
-
 REFUSED = {
     "spatial=0": (8, lambda g, x: batch_norm(g, x, spatial=0)),
     "training mode": (13, lambda g, x: batch_norm(g, x, outputs=5)[1]),
@@ -106,18 +99,18 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("cause", REFUSED)
-def test_a_node_that_cannot_be_converted_is_named(tmp_path, cause):
+def test_a_node_that_cannot_be_converted_is_named(cause):
     opset, build = REFUSED[cause]
     g = Graph(opset)
     model = g.model(build(g, g.input(IMAGE)))
-    message = refusal(tmp_path, model, "--opset", 23)
+    message = oracle.refusal(model, "--opset", 23)
     assert cause in message and f"'{model.graph.node[-1].name}'" in message
 
 
-def test_the_opset_is_never_lowered(tmp_path):
+def test_the_opset_is_never_lowered():
     model = case_of(17, lambda g, x: -x).model
-    assert "under the model's own, which is 17" in refusal(tmp_path, model, "--opset", 16)
-    assert "from 7 to" in refusal(tmp_path, model, "--opset", "17.5")
-    assert "loads opsets up to 21" in refusal(tmp_path, model, "--opset", 23, "--runtime", "1.20")
+    assert "under the model's own, which is 17" in oracle.refusal(model, "--opset", 16)
+    assert "from 7 to" in oracle.refusal(model, "--opset", "17.5")
+    assert "loads opsets up to 21" in oracle.refusal(model, "--opset", 23, "--runtime", "1.20")
     model.opset_import[0].version = 6
-    assert "cannot be changed" in refusal(tmp_path, model, "--opset", 17)
+    assert "cannot be changed" in oracle.refusal(model, "--opset", 17)

@@ -67,6 +67,17 @@ static bool has_masked_output(const Match *m, const int *axes)
     return false;
 }
 
+static bool knows_last_tokens(const Match *m, const int *axes)
+{
+    for (int i = 0; i < m->root->n_inputs; i++) {
+        Value *output = input_of(m->root, i);
+        if (axes[i] >= 0 && other_padding_input(m->model, output, axes[i]) &&
+            !padding_input(m->model, output, axes[i]).input)
+            return false;
+    }
+    return true;
+}
+
 /* As a pooler does, which shows that the first token sums up its sequence. */
 static bool reads_first_token(Match *m, const int *axes)
 {
@@ -101,7 +112,8 @@ void hint_at_options(Match *m)
     Saving now = saving_of(&(Demands){m, m->root->graph, .given = NULL});
     hint_at_outputs(m, axes, now);
     double share = saving_if(m, axes, READ_POSITION).one_token;
-    if (share - now.one_token >= WORTH_A_HINT && (has_cache || reads_first_token(m, axes)))
+    if (share - now.one_token >= WORTH_A_HINT &&
+        (has_cache ? knows_last_tokens(m, axes) : reads_first_token(m, axes)))
         suggest(m, has_cache ? "tokens=last" : "tokens=first",
                 "if only the %s token is read, %.0f%% of the products' work is done for it alone",
                 has_cache ? "last" : "first", share);

@@ -43,6 +43,11 @@ static Element element_if(Search *search, Value *term, const Sym *entry)
     return element_at(&probe, term, &term->shape, &index);
 }
 
+static bool holds_ids(const Value *input)
+{
+    return input->type == DT_INT64 || input->type == DT_INT32;
+}
+
 static bool is_like(Element element, Element other)
 {
     return element.is_number && element.number == other.number;
@@ -76,6 +81,8 @@ static void try_term(Search *search, Value *term, int sign)
     search->found = !is_bias && (candidate->zero_keeps || search->other == 1);
     bool is_id = candidate->zero_keeps && !all_but_zero_are_like(search, term, other);
     candidate->pad_id = is_id ? search->other : 0;
+    candidate->negatives_pad = !candidate->zero_keeps && holds_ids(candidate->input) &&
+                               is_like(element_if(search, term, sym_int(symbols, -1)), zero);
 }
 
 static void search_scores(Search *search, Value *scores)
@@ -185,7 +192,7 @@ PaddingInput padding_input(Model *model, Value *output, int token_axis)
             continue;
         search.other = 1;
         search_graph(&search, model->graph);
-        if (input->type == DT_INT64 || input->type == DT_INT32)
+        if (holds_ids(input))
             search_pad_ids(&search, input);
     }
     return search.found ? search.candidate : (PaddingInput){0};

@@ -32,6 +32,18 @@ static void find_paddings(Model *model, TokenReading *reading)
                  "masks the tokens of this model's outputs");
 }
 
+static PaddingInput padding_of_last(Model *model, Value *output, int axis)
+{
+    PaddingInput padding = padding_input(model, output, axis);
+    const Value *other = padding.input ? NULL : other_padding_input(model, output, axis);
+    if (other && static_dim(output, axis) != 1)
+        job_fail(model->job, ONNXFUSE_INVALID_OPTION,
+                 "tokens=last cannot tell from the input '%.200s' where each sequence ends; it "
+                 "follows a [batch, length] mask. Leave tokens out",
+                 value_label(other));
+    return padding;
+}
+
 TokenReading read_tokens(Model *model, TokenChoice choice)
 {
     const Node *exit = model->graph->exit;
@@ -51,7 +63,7 @@ TokenReading read_tokens(Model *model, TokenChoice choice)
         find_paddings(model, &reading);
     for (int i = 0; choice == TOKENS_LAST && i < exit->n_inputs; i++) {
         if (reading.axes[i] >= 0)
-            reading.paddings[i] = padding_input(model, input_of(exit, i), reading.axes[i]);
+            reading.paddings[i] = padding_of_last(model, input_of(exit, i), reading.axes[i]);
     }
     return reading;
 }
@@ -108,6 +120,9 @@ static Value *emit_real_tokens(Match *m, const PaddingInput *padding, const Sym 
     if (!sym_equal(end, length))
         mask = emit(m, OP_Gather, IN(mask, emit_positions(m, sym_sub(end, length), end)),
                     ATTRS(INT_ATTR("axis", 1)));
+    if (padding->negatives_pad)
+        return emit_binary(m, OP_Greater, emit_cast(m, mask, DT_INT64),
+                           constant_scalar(m, DT_INT64, 0));
     mask = padding->pad_id ? emit_binary(m, OP_Equal, emit_cast(m, mask, DT_INT64),
                                          constant_scalar(m, DT_INT64, padding->pad_id))
                            : emit_cast(m, mask, DT_BOOL);

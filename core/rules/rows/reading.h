@@ -33,11 +33,14 @@ bool stream_ends_keys(const Stream *stream, const Node *attention);
 /* padding_input.c: the [batch, keys] input by which attention masks the tokens of this output. */
 typedef struct {
     Value *input;   /* NULL if there is none */
-    int64_t pad_id; /* these three as in OnnxfuseTokenAxis */
-    bool zero_keeps, is_counted;
+    int64_t pad_id; /* these four as in OnnxfuseTokenAxis */
+    bool zero_keeps, negatives_pad, is_counted;
 } PaddingInput;
 
 PaddingInput padding_input(Model *model, Value *output, int token_axis);
+
+/* other_padding.c: an input of another shape that masks them, or NULL. */
+const Value *other_padding_input(Model *model, Value *output, int token_axis);
 
 /* These fail the job where the model has no such output or axis. */
 
