@@ -10,6 +10,7 @@ _Static_assert(MAX_CACHE_RANK == MAX_RANK, "a wire holds any shape that the fact
 typedef struct {
     const GeneratorRequest *request;
     Part part;
+    const Wire *later_mask; /* for a first step, if the later one has it */
     Model *model;
     FeedInputs inputs;
     StepWiring step; /* with a wire for each of `inputs` */
@@ -147,7 +148,32 @@ static bool is_length_of_source(const Wirer *wirer, const Sym *length)
     return false;
 }
 
-/* Whole numbers of unknown use are traced as a mask. But a later step's mask covers the cache. */
+static bool is_whole(const Value *value)
+{
+    return value->type == DT_INT64 || value->type == DT_INT32;
+}
+
+static bool is_proved_mask(const FeedInput *input)
+{
+    return rank_of(input->value) == 2 && input->role == ROLE_MASK;
+}
+
+/* A mask that is only multiplied with, or summed, is traced as any other whole numbers. */
+static bool may_be_mask(const FeedInput *input)
+{
+    return is_proved_mask(input) ||
+           (rank_of(input->value) == 2 && input->role == ROLE_DATA && is_whole(input->value));
+}
+
+/* A later step's mask covers the cache. A first step's has the shape of its positions. */
+static bool masks_tokens(const Wirer *wirer, const FeedInput *input, bool is_per_token)
+{
+    if (!is_per_token || wirer->part != PART_FIRST)
+        return !is_per_token;
+    return is_proved_mask(input) ||
+           (wirer->later_mask && text_equal(wirer->later_mask->name, input->value->name));
+}
+
 static WireRole role_by_use(const Wirer *wirer, const FeedInput *input)
 {
     const Value *value = input->value;
@@ -155,18 +181,17 @@ static WireRole role_by_use(const Wirer *wirer, const FeedInput *input)
         return WIRE_TOKENS;
     if (input->role == ROLE_SWITCH && value->type == DT_BOOL)
         return WIRE_SWITCH;
-    bool is_whole = value->type == DT_INT64 || value->type == DT_INT32;
     bool is_per_token =
         rank_of(value) > 0 && sym_equal(dim_of(value, -1), dim_of(wirer->tokens, 1));
-    if (rank_of(value) == 1 && is_whole && is_per_token)
+    if (rank_of(value) == 1 && is_whole(value) && is_per_token)
         return WIRE_SLOTS;
-    if (rank_of(value) == 2 && input->role == ROLE_MASK) {
+    if (may_be_mask(input)) {
         if (is_length_of_source(wirer, dim_of(value, 1)))
             return WIRE_SOURCE_MASK;
-        if (!is_per_token || wirer->part == PART_FIRST)
+        if (masks_tokens(wirer, input, is_per_token))
             return WIRE_MASK;
     }
-    if (rank_of(value) == 2 && is_whole && is_per_token)
+    if (rank_of(value) == 2 && is_whole(value) && is_per_token)
         return WIRE_POSITIONS;
     refuse_input(wirer, value,
                  "is none of tokens, positions, a mask, an encoder's states or a cache");
@@ -208,9 +233,9 @@ static FeedInputs required_inputs_of(Model *model)
     return inputs;
 }
 
-static Wirer wire_step(Job *job, const GeneratorRequest *request, Part part)
+static Wirer wire_step(Job *job, const GeneratorRequest *request, Part part, const Wire *later_mask)
 {
-    Wirer wirer = {request, part, .model = part_load(job, request->originals[part])};
+    Wirer wirer = {request, part, later_mask, .model = part_load(job, request->originals[part])};
     wirer.inputs = required_inputs_of(wirer.model);
     for (size_t i = 0; i < wirer.inputs.count; i++) {
         if (wirer.inputs.at[i].role == ROLE_SWITCH && wirer.inputs.at[i].value->type == DT_BOOL)
@@ -232,17 +257,27 @@ const Wire *wiring_find(const StepWiring *step, WireRole role)
     return NULL;
 }
 
+/* How many of the inputs fit, and the name of the last that does. */
+static int count_fitting(const FeedInputs *inputs, bool (*fits)(const FeedInput *),
+                         const char **name)
+{
+    int found = 0;
+    for (size_t i = 0; i < inputs->count; i++) {
+        if (!fits(&inputs->at[i]))
+            continue;
+        *name = inputs->at[i].value->name;
+        found++;
+    }
+    return found;
+}
+
 static const char *find_source_mask(Job *job, const char *encoder)
 {
     FeedInputs inputs = encoder ? required_inputs_of(part_load(job, encoder)) : (FeedInputs){0};
     const char *name = NULL;
-    int found = 0;
-    for (size_t i = 0; i < inputs.count; i++) {
-        if (inputs.at[i].role != ROLE_MASK || rank_of(inputs.at[i].value) != 2)
-            continue;
-        name = inputs.at[i].value->name;
-        found++;
-    }
+    int found = count_fitting(&inputs, is_proved_mask, &name);
+    if (!found)
+        found = count_fitting(&inputs, may_be_mask, &name);
     if (found != 1)
         REFUSE(job, "the decoder takes its encoder's mask, but the folder's encoder has %d masks",
                found);
@@ -252,8 +287,10 @@ static const char *find_source_mask(Job *job, const char *encoder)
 const Generator *generator_read(Job *job, const GeneratorRequest *request)
 {
     Generator *generator = NEW(job, Generator);
-    Wirer later = wire_step(job, request, PART_LATER);
-    Wirer first = request->originals[PART_FIRST] ? wire_step(job, request, PART_FIRST) : later;
+    Wirer later = wire_step(job, request, PART_LATER, NULL);
+    Wirer first = later;
+    if (request->originals[PART_FIRST])
+        first = wire_step(job, request, PART_FIRST, wiring_find(&later.step, WIRE_MASK));
     if (first.vocabulary != later.vocabulary)
         REFUSE(job, "'%.200s' and '%.200s' have different vocabularies", file_of(&first),
                file_of(&later));
