@@ -5,9 +5,10 @@
 # make fuzz-load [SECONDS=1200]     the pre-scan, the loader and the writer, on any bytes
 # make fuzz-form [SECONDS=1200]     the reader of multipart forms
 # make fuzz-plan [SECONDS=1200]     the reader of plan files
+# make fuzz-settings [SECONDS=1200] the reader of generation_config.json
 # make fuzz-pipeline [SECONDS=1200] whole jobs, on mutations of the fixtures and of random graphs
 
-.PHONY: test-fuzz fuzzers fuzz-load fuzz-pipeline fuzz-form fuzz-plan
+.PHONY: test-fuzz fuzzers fuzz-load fuzz-pipeline fuzz-form fuzz-plan fuzz-settings
 
 FLAGS_fuzz := $(FLAGS_asan) -fsanitize=fuzzer-no-link
 FUZZ_WORK := build/fuzz/work
@@ -22,13 +23,14 @@ build/fuzz/fuzz_%: build/fuzz/obj/tests/fuzz/fuzz_%.o build/fuzz/obj/tests/fuzz/
 
 fuzzers:
 	@scripts/packages install build fuzz
-	@$(MAKE) $(SUBMAKE) VARIANT=fuzz CC=clang $(addprefix build/fuzz/fuzz_,load pipeline form plan)
+	@$(MAKE) $(SUBMAKE) VARIANT=fuzz CC=clang $(addprefix build/fuzz/fuzz_,load pipeline form plan settings)
 
-$(FUZZ_SEEDS): tests/fuzz/seeds.py tests/fuzz/plan.json $(VENV)/.installed
+$(FUZZ_SEEDS): tests/fuzz/seeds.py tests/fuzz/plan.json tests/fuzz/settings.json $(VENV)/.installed
 	PYTHONPATH=tests/models $(PYTHON) $< $(FUZZ_WORK)
 	@mkdir -p $(FUZZ_WORK)/form
 	@printf -- '--edge\r\nContent-Disposition: form-data; name="a"; filename*=utf-8\47\47b%%20c\r\n\r\nd\r\n--edge--' > $(FUZZ_WORK)/form/seed
 	@install -D -m 644 tests/fuzz/plan.json $(FUZZ_WORK)/plan/seed
+	@install -D -m 644 tests/fuzz/settings.json $(FUZZ_WORK)/settings/seed
 	@touch $@
 
 FUZZ_FLAGS_load := -max_len=8192
@@ -43,6 +45,7 @@ test-fuzz: fuzzers $(FUZZ_SEEDS)
 	$(call fuzz,pipeline,-seed=1 -reload=0 -use_cmp=0 -runs=1000)
 	$(call fuzz,form,-seed=1 -reload=0 -use_cmp=0 -runs=5000)
 	$(call fuzz,plan,-seed=1 -reload=0 -use_cmp=0 -runs=20000)
+	$(call fuzz,settings,-seed=1 -reload=0 -use_cmp=0 -runs=20000)
 
-fuzz-load fuzz-pipeline fuzz-form fuzz-plan: fuzz-%: fuzzers $(FUZZ_SEEDS)
+fuzz-load fuzz-pipeline fuzz-form fuzz-plan fuzz-settings: fuzz-%: fuzzers $(FUZZ_SEEDS)
 	$(call fuzz,$*,-entropic_scale_per_exec_time=1 -max_total_time=$(or $(SECONDS),1200))
