@@ -7,6 +7,7 @@
 #include "pipeline/links.h"
 #include "pipeline/options.h"
 #include "pipeline/sequence.h"
+#include "pipeline/shared_beams.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -242,6 +243,30 @@ static bool verify_chains(Folder *folder, JobResult *result)
     return ok;
 }
 
+static bool check_beams(const Folder *folder)
+{
+    Pipeline pipeline = pipeline_of(folder, 0);
+    OnnxfuseOptions *options = parse_options(folder, 0);
+    bool ok = options && (!folder->program.n_links || !option_is(options, "beams", "shared") ||
+                          shared_beams_check(&pipeline, folder->output, &folder->contents.models,
+                                             folder->problem));
+
+    onnxfuse_options_free(options);
+    return ok;
+}
+
+static bool suggest_storage(const Folder *folder, JobResult *result)
+{
+    static const OptionHint hint = {"storage=shared",
+                                    "if the folder is loaded from a disk, the decoder's steps can "
+                                    "keep their weights once, in one file"};
+    size_t model = storage_find_repeater(&folder->contents.storage, &folder->program);
+
+    return model == result->n_models ||
+           onnxfuse_outcome_add_hint(&result->models[model].outcome, hint) ||
+           FAIL_MEMORY(folder->problem);
+}
+
 static bool add_search(Folder *folder, JobResult *result)
 {
     const Generation *generation = &folder->generation;
@@ -301,7 +326,8 @@ static bool write_results(Folder *folder, JobResult *result)
     for (size_t i = 0; i < folder->contents.models.count; i++)
         if (!optimize_model(folder, i, result))
             return false;
-    if (folder->refused || !verify_chains(folder, result) || !add_search(folder, result))
+    if (folder->refused || !check_beams(folder) || !verify_chains(folder, result) ||
+        !add_search(folder, result) || !suggest_storage(folder, result))
         return false;
     for (size_t i = 0; i < files->count; i++)
         if (contents_is_companion(&folder->contents, &files->entries[i]) &&

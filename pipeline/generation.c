@@ -8,6 +8,7 @@
 
 #define MODEL_NAME "search.onnx"
 #define CONFIG_NAME "generation_config.json"
+#define MAX_CONFIG_BYTES ((uint64_t)1 << 20)
 
 /* The model that gives `model` its states, or its first cache. */
 static size_t source_of(const Program *program, size_t model, bool is_cache)
@@ -70,11 +71,13 @@ static bool read_config(Generation *generation, Problem *problem)
     if (!file)
         return FAIL(problem, PROBLEM_INVALID_OPTION,
                     "search=on needs the model's " CONFIG_NAME " in the folder");
-    char *text = files_read_text(PATH("%s/%s", generation->input, file->path));
-    if (!text)
+    if (file->size > MAX_CONFIG_BYTES)
+        return FAIL(problem, PROBLEM_INVALID_OPTION, "search=on: '%s' is larger than %s",
+                    file->path, text_size(MAX_CONFIG_BYTES).text);
+    json_t *config = generation->request.config =
+        json_load_file(PATH("%s/%s", generation->input, file->path), 0, &error);
+    if (!config && json_error_code(&error) == json_error_cannot_open_file)
         return FAIL_ERRNO(problem, "cannot read '%s'", file->path);
-    json_t *config = generation->request.config = json_loads(text, 0, &error);
-    free(text);
     return json_is_object(config) ||
            FAIL(problem, PROBLEM_INVALID_OPTION, "search=on: '%s' is no JSON object%s%s",
                 file->path, config ? "" : ": ", config ? "" : error.text);
@@ -115,14 +118,21 @@ static bool describe_parts(Generation *generation, Problem *problem)
     return true;
 }
 
+static Path path_beside(const Contents *contents, size_t model)
+{
+    return path_format("%s" MODEL_NAME, path_folder(contents->models.entries[model].path).text);
+}
+
+static bool is_vacant(const Contents *contents, const char *path)
+{
+    return !file_list_find(&contents->files, path) &&
+           !file_list_find(&contents->files, PATH("%s.data", path));
+}
+
 static bool name_model(Generation *generation, Problem *problem)
 {
-    const Contents *contents = generation->contents;
-    const char *later = contents->models.entries[generation->models[PART_LATER]].path;
-
-    generation->path = path_format("%s" MODEL_NAME, path_folder(later).text);
-    return (!file_list_find(&contents->files, generation->path.text) &&
-            !file_list_find(&contents->files, PATH("%s.data", generation->path.text))) ||
+    generation->path = path_beside(generation->contents, generation->models[PART_LATER]);
+    return is_vacant(generation->contents, generation->path.text) ||
            FAIL(problem, PROBLEM_INVALID_PATH,
                 "search=on writes '%s', but the folder has that file or its data; remove it",
                 generation->path.text);
@@ -263,7 +273,8 @@ bool generation_suggest(const Program *program, const Contents *contents, JobRes
     size_t models[PART_COUNT];
 
     if (!find_parts(program, models) || models[PART_ENCODER] == NO_MODEL ||
-        !find_config(contents, models[PART_LATER]))
+        !find_config(contents, models[PART_LATER]) ||
+        !is_vacant(contents, path_beside(contents, models[PART_LATER]).text))
         return true;
     return onnxfuse_outcome_add_hint(&result->models[models[PART_LATER]].outcome, hint) ||
            FAIL_MEMORY(problem);

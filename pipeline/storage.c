@@ -40,12 +40,19 @@ static Store *new_store(Storage *storage, size_t model)
     return storage->placements[model].store = &storage->stores[storage->n_stores++];
 }
 
+static bool are_in_one_directory(const Storage *storage, size_t model, size_t other)
+{
+    const char *path = path_of(storage, other);
+
+    return location_for(path_of(storage, model), path) == path_name(path);
+}
+
 static bool share_by_directory(Storage *storage, size_t model)
 {
     const char *path = path_of(storage, model);
 
     for (size_t other = model; other--;)
-        if (location_for(path_of(storage, other), path) == path_name(path)) {
+        if (are_in_one_directory(storage, other, model)) {
             storage->placements[model].store = storage->placements[other].store;
             return true;
         }
@@ -197,6 +204,17 @@ void storage_limit_permissions(const Storage *storage, size_t model, const char 
         for (size_t k = 0; k < placement->data.count; k++)
             permissions_limit(file, PATH("%s/%s", input, placement->data.entries[k].path));
     }
+}
+
+size_t storage_find_repeater(const Storage *storage, const Program *program)
+{
+    for (const Link *link = program->links; link < program->links + program->n_links; link++) {
+        size_t first = link->output->model, later = link->input->model;
+        if (link->is_cache && first != later && !storage->placements[later].store &&
+            are_in_one_directory(storage, first, later))
+            return later;
+    }
+    return storage->n_placements;
 }
 
 uint64_t storage_bytes(const Storage *storage)

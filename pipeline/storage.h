@@ -3,6 +3,7 @@
 #define PIPELINE_STORAGE_H
 
 #include "pipeline/data_names.h"
+#include "pipeline/program.h"
 #include "request/shared_data.h"
 
 /* Data files that several results are written into. */
@@ -39,6 +40,10 @@ DataNames storage_names(const Storage *storage, size_t model);
 
 /* Makes the model's store no more readable than the original and its data, which are in `input`. */
 void storage_limit_permissions(const Storage *storage, size_t model, const char *input);
+
+/* A later step that has its own copy of its first step's weights, though they could share a store.
+ * The number of models if there is none. */
+size_t storage_find_repeater(const Storage *storage, const Program *program);
 
 /* Of all stores, so far. */
 uint64_t storage_bytes(const Storage *storage);

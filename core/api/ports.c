@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "facts/facts.h"
 #include "io/io.h"
+#include "rules/generation/cross_attention.h"
 
 _Static_assert(ONNXFUSE_PORT_RANK == MAX_RANK, "a port holds any shape that the facts follow");
 
@@ -23,12 +24,23 @@ static int64_t number_of(Job *job, Listing *listing, const Value *value, int axi
     return *(const int64_t *)*slot;
 }
 
-static void list_port(Job *job, Listing *listing, const char *name, const Value *value,
-                      bool is_output)
+static bool shares_rows(const Onnx__ValueInfo *declared)
 {
-    OnnxfusePort port = {
-        text_or_empty(name), is_output,      !value->type || dtype_is_float(value->type),
-        value->type,         rank_of(value), {0}};
+    const Onnx__TensorType *tensor = declared->type ? declared->type->tensor_type : NULL;
+    const char *rows =
+        tensor && tensor->shape && tensor->shape->n_dim ? tensor->shape->dim[0]->dim_param : NULL;
+    return text_equal(rows, MADE_ROWS) || text_equal(rows, STORED_ROWS);
+}
+
+static void list_port(Job *job, Listing *listing, const Onnx__ValueInfo *declared,
+                      const Value *value, bool is_output)
+{
+    OnnxfusePort port = {.name = text_or_empty(declared->name),
+                         .is_output = is_output,
+                         .holds_floats = !value->type || dtype_is_float(value->type),
+                         .type = value->type,
+                         .rank = rank_of(value),
+                         .shares_rows = shares_rows(declared)};
     for (int axis = 0; axis < port.rank; axis++)
         port.dims[axis] = number_of(job, listing, value, axis);
     listing->visit(listing->context, &port);
@@ -43,9 +55,9 @@ static void list_ports(Job *job, void *context)
     facts_rebuild(model);
     const Graph *graph = model->graph;
     for (size_t i = 0; i < graph->inputs.count; i++)
-        list_port(job, context, graph->inputs.at[i]->name, graph->inputs.at[i], false);
+        list_port(job, context, graph->inputs.at[i]->declared, graph->inputs.at[i], false);
     for (int i = 0; i < graph->exit->n_inputs; i++)
-        list_port(job, context, graph->proto->output[i]->name, input_of(graph->exit, i), true);
+        list_port(job, context, graph->proto->output[i], input_of(graph->exit, i), true);
 }
 
 OnnxfuseStatus onnxfuse_ports(const OnnxfuseJob *job, OnnxfuseVisitPort visit, void *context,

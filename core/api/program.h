@@ -17,6 +17,7 @@ typedef struct {
     int rank;          /* -1 if it is unknown */
     /* A size that is not fixed is negative, and the same number wherever the model has it. */
     int64_t dims[ONNXFUSE_PORT_RANK];
+    bool shares_rows; /* it is a cache with a row for each source, as beams=shared leaves it */
 } OnnxfusePort;
 
 typedef void (*OnnxfuseVisitPort)(void *context, const OnnxfusePort *port);

@@ -149,6 +149,16 @@ static Value *from_beams(const Assembly *assembly, Graph *g, const Wire *wire, c
     }
 }
 
+/* Without an encoder, the first step takes the caller's own text, of any length. */
+static void check_tokens(const Assembly *assembly, const Value *tokens, bool takes_prompt)
+{
+    if (static_dim(tokens, 0) >= 0)
+        REFUSE(assembly->job, "the decoder's input '%.200s' has a fixed batch", tokens->name);
+    if (takes_prompt && !assembly->parts[PART_ENCODER] && static_dim(tokens, 1) >= 0)
+        REFUSE(assembly->job, "the decoder's input '%.200s' has a fixed length, so no prompt fits",
+               tokens->name);
+}
+
 /* The states and the caches are bound already. */
 static Beams take_step(Assembly *assembly, Splice *splice, const StepWiring *step,
                        const Beams *beams)
@@ -157,8 +167,8 @@ static Beams take_step(Assembly *assembly, Splice *splice, const StepWiring *ste
     for (const Wire *wire = step->wires; wire < step->wires + step->n_wires; wire++) {
         const Value *input = part_input(splice->part, wire->name);
         Value *given = from_beams(assembly, g, wire, beams);
-        if (wire->role == WIRE_TOKENS && static_dim(input, 0) >= 0)
-            REFUSE(assembly->job, "the decoder's input '%.200s' has a fixed batch", wire->name);
+        if (wire->role == WIRE_TOKENS)
+            check_tokens(assembly, input, g == assembly->outer || !assembly->parts[PART_FIRST]);
         if (given)
             splice_bind(splice, input, put_cast(g, given, input->type));
     }

@@ -22,7 +22,7 @@ static const char *const without_effect[] = {
     "disable_compile", "low_memory", "output_attentions", "output_hidden_states", "output_scores",
     "output_logits", "return_dict_in_generate", "return_legacy_cache", "is_assistant",
     "num_assistant_tokens", "num_assistant_tokens_schedule", "assistant_confidence_threshold",
-    "assistant_lookbehind", "target_lookbehind"};
+    "assistant_lookbehind", "target_lookbehind", "prefill_chunk_size", "trust_remote_code"};
 
 static const char *const off_at_one[] = {
     "num_return_sequences", "num_beam_groups", "encoder_repetition_penalty", "guidance_scale"};
@@ -171,10 +171,16 @@ static bool is_among(const char *key, const char *const *keys, size_t count)
     return false;
 }
 
+static bool is_empty(const json_t *value)
+{
+    return json_is_null(value) || json_is_false(value) ||
+           (json_is_array(value) && !json_array_size(value)) ||
+           (json_is_object(value) && !json_object_size(value));
+}
+
 static bool has_no_effect(const char *key, const json_t *value)
 {
-    if (json_is_null(value) || json_is_false(value) || *key == '_' ||
-        is_among(key, without_effect, COUNT_OF(without_effect)))
+    if (is_empty(value) || *key == '_' || is_among(key, without_effect, COUNT_OF(without_effect)))
         return true;
     if (!json_is_number(value))
         return false;

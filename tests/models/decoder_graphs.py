@@ -1,5 +1,6 @@
 """The steps of an encoder-decoder's decoder, alone and merged under an If, and Ifs whose branches nearly agree."""
 
+import copy
 import math
 import random
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import oracle
 import runtime
+from attention_graphs import Attention
 from builder import Case, Graph, awkward_mask, below, element_type
 from onnx import helper
 
@@ -152,6 +154,26 @@ class Decoder:
             runs.append(outputs)
         return feeds, runs
 
+    def assert_shared(self, result):
+        feeds, expected = self.shared_runs()
+        runtime.assert_same_runs(expected, runtime.run(result, feeds, optimized=True))
+
+    def with_cache_names(self):
+        return with_cache_names(self.model, [*self.own, *self.stored])
+
+
+def with_cache_names(model, caches):
+    """A copy in which those inputs are "past_0" and so on, and the outputs after the first "present_0" and so on."""
+    model = copy.deepcopy(model)
+    graph, inputs = model.graph, {value.name: value for value in model.graph.input}
+    for i, cache in enumerate(caches):
+        graph.node.insert(0, helper.make_node("Identity", [f"past_{i}"], [cache.name]))
+        inputs[cache.name].name = f"past_{i}"
+    for i, output in enumerate(graph.output[1:]):
+        graph.node.append(helper.make_node("Identity", [output.name], [f"present_{i}"]))
+        output.name = f"present_{i}"
+    return model
+
 
 def random_decoder(dice):
     quirks = ["", "", "queries_share_weights", "first_reads_cache", "later_reads_cache", "first_is_doubled"]
@@ -163,7 +185,25 @@ def random_decoder(dice):
         opset=dice.choice([12, 13, 17, 20]),
         seed=dice.randrange(1000),
         quirk=dice.choice(quirks),
-    ).case()
+    )
+
+
+def random_groups(dice):
+    """Query heads that share key heads, between two projections."""
+    g, key_heads, size = (
+        Graph(dice.choice([13, 17]), seed=dice.randrange(1000)),
+        dice.randint(1, 3),
+        dice.choice([4, 8]),
+    )
+    heads = key_heads * dice.randint(2, 3)
+    masks = tuple(
+        (mask, None) for mask in dice.sample(["causal_added", "padding_added", "per_head"], dice.randint(0, 2))
+    )
+    attention = Attention(heads=heads, key_heads=key_heads, size=size, value_size=size, cache="past", masks=masks)
+    merged, *caches = attention.build(g)
+    if dice.random() < 0.3:
+        merged *= g.input("batch length 1")
+    return g.case(merged @ g.weight(heads * size, 16), *caches)
 
 
 def random_branches(dice):
@@ -210,4 +250,12 @@ def random_branches(dice):
 
 def check_random(seed):
     dice = random.Random(seed)
-    return oracle.check(dice.choice([random_decoder, random_branches])(dice), *FORCED)
+    if dice.random() < 0.6:
+        return oracle.check(dice.choice([random_branches, random_branches, random_groups])(dice), *FORCED)
+    decoder = random_decoder(dice)
+    if dice.random() < 0.4:
+        result = oracle.optimize(decoder.model, "--beams", "shared", *FORCED)
+        if result.fused("shared-beams"):
+            decoder.assert_shared(result.model)
+            return result
+    return oracle.check(decoder.case(), *FORCED)

@@ -1,5 +1,6 @@
 """The rules for a decoder's steps, and the option beams=shared."""
 
+import json
 import math
 from collections import Counter
 
@@ -91,7 +92,8 @@ def test_heads_keep_their_order_where_it_shows(reader):
 @pytest.mark.parametrize("steps", ["first", "merged"])
 def test_equal_sources_are_projected_once(steps, mask):
     result = check(Decoder(steps, mask).case(), *FORCED)
-    assert result.fused("equal-sources") == 1 and hinted(result)
+    assert result.fused("equal-sources") == 1
+    assert hinted(result) == (steps == "merged")  # a first step cannot tell whether its later step would follow
 
 
 def test_self_attention_has_no_sources():
@@ -138,16 +140,29 @@ def test_beams_share_a_row_of_the_cache(steps, mask):
     result = oracle.optimize(decoder.model, *SHARED)
     oracle.assert_valid(result.model)
     assert result.fused("shared-beams") == (2 if steps == "merged" else 1) and not hinted(result)
-    feeds, expected = decoder.shared_runs()
-    runtime.assert_same_runs(expected, runtime.run(result.model, feeds, optimized=True))
+    decoder.assert_shared(result.model)
 
 
-def test_rows_that_differ_in_one_bit_are_two_sources():
+@pytest.mark.parametrize(
+    ("pair", "sources"),
+    [
+        ((1, 1 + 2**-23), 2),
+        ((0, 1e-45), 2),
+        ((0.0, -0.0), 1),
+        ((1, math.nan), 2),
+        ((math.nan, 1), 2),
+        ((1, math.inf), 2),
+    ],
+    ids=["one_bit", "denormal", "signed_zero", "nan_after", "nan_before", "infinity"],
+)
+def test_only_equal_rows_are_one_source(pair, sources):
     decoder = Decoder("first")
     feed = decoder.feed([0, 0], is_later=False)
-    states = feed[decoder.states.name]
-    states[1, -1, -1] = np.nextafter(states[1, -1, -1], np.float32(9))
-    assert len(runtime.run(oracle.optimize(decoder.model, *SHARED).model, [feed])[0][-1]) == 2
+    feed[decoder.states.name][:, -1, -1] = pair
+    ((expected, *_),) = runtime.run(decoder.model, [feed])
+    ((logits, *caches),) = runtime.run(oracle.optimize(decoder.model, *SHARED).model, [feed])
+    assert len(caches[-1]) == sources
+    runtime.assert_close(expected[np.isfinite(pair)], logits[np.isfinite(pair)], "logits")
 
 
 @pytest.mark.parametrize("quirk", ["first_reads_cache", "later_reads_cache"])
@@ -162,7 +177,55 @@ def test_beams_are_shared_only_once():
 
 
 def test_random_steps_and_branches():
-    assert sum(check_random(seed).fused("one-body") for seed in range(24)) >= 8
+    results = [check_random(seed) for seed in range(32)]
+    rules = Counter(
+        entry["rule"] for result in results for entry in result.report["fusions"] + result.report["cleanups"]
+    )
+    assert all(rules[rule] >= 2 for rule in ("query-scale", "head-order", "equal-sources", "one-body", "shared-beams"))
+
+
+def save_steps(folder, first, later):
+    """With the names by which a folder's caches are linked."""
+    folder.mkdir()
+    for decoder in (first, later):
+        onnx.save(decoder.with_cache_names(), folder / f"{decoder.steps}.onnx")
+    return folder
+
+
+def test_the_steps_of_a_folder_share_beams_together(tmp_path):
+    folder = save_steps(tmp_path / "in", Decoder("first"), Decoder("later"))
+    done = oracle.command("optimize", folder, "-o", tmp_path / "out", "--report", "-", *SHARED)
+    assert done.returncode == 0, done.stderr
+    assert all("shared-beams" in [entry["rule"] for entry in m["fusions"]] for m in json.loads(done.stdout)["models"])
+
+
+def test_a_later_step_may_share_beams_alone(tmp_path):
+    folder = save_steps(tmp_path / "in", Decoder("first", quirk="first_reads_cache"), Decoder("later"))
+    assert oracle.command("optimize", folder, "-o", tmp_path / "out", *SHARED).returncode == 0
+
+
+def test_a_first_step_may_not_and_gets_no_hint(tmp_path):
+    folder = save_steps(tmp_path / "in", Decoder("first"), Decoder("later", quirk="later_reads_cache"))
+    done = oracle.command("optimize", folder, "-o", tmp_path / "out", *SHARED)
+    assert done.returncode == 1 and "'first.onnx' and 'later.onnx' cannot both keep one row" in done.stderr
+    assert not (tmp_path / "out").exists()
+    done = oracle.command("optimize", folder, "-o", tmp_path / "out", "--report", "-")
+    assert done.returncode == 0 and "beams=shared" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "moved", "hints"),
+    [((), False, 1), (("--storage", "shared"), False, 0), ((), True, 0)],
+    ids=["apart", "shared", "in_two_directories"],
+)
+def test_shared_storage_is_hinted_at_where_steps_repeat_their_weights(flags, moved, hints, tmp_path):
+    folder = save_steps(tmp_path / "in", Decoder("first"), Decoder("later"))
+    if moved:
+        (folder / "other").mkdir()
+        (folder / "later.onnx").rename(folder / "other/later.onnx")
+    done = oracle.command("optimize", folder, "-o", tmp_path / "out", "--report", "-", *flags)
+    options = [hint["option"] for model in json.loads(done.stdout)["models"] for hint in model["hints"]]
+    assert options.count("storage=shared") == hints
 
 
 def test_verification_repeats_the_rows_that_beams_share(tmp_path):

@@ -46,17 +46,11 @@ def add_encoder_caches(graph):
 
 
 def merged_folder():
-    """An encoder, and a decoder with both steps under an If."""
+    """An encoder that only multiplies with its mask, and a decoder with both steps under an If."""
     g, decoder = Graph(17), decoder_graphs.Decoder()
     ids, mask = g.input("batch keys", np.int64, below(30)), g.input("batch keys", np.int64, awkward_mask)
     encoder = g.case(g.Gather(g.weight(30, decoder_graphs.WIDTH), ids) * mask.cast(np.float32).unsqueeze(2)).model
-    graph = decoder.model.graph
-    for cache, output in zip([*decoder.own, *decoder.stored], graph.output[1:], strict=True):
-        graph.node.append(helper.make_node("Identity", [output.name], [f"present_{cache.name}"]))
-        graph.node.insert(0, helper.make_node("Identity", [f"past_{cache.name}"], [cache.name]))
-        output.name = f"present_{cache.name}"
-        next(value for value in graph.input if value.name == cache.name).name = f"past_{cache.name}"
-    return {"encoder": encoder, "merged": decoder.model}
+    return {"encoder": encoder, "merged": decoder.with_cache_names()}
 
 
 def with_logits(name):
@@ -101,9 +95,8 @@ def refusal(source, *flags):
     return done.stderr
 
 
-def searcher(tmp_path, kind, config, *flags):
-    optimize(make_folder(tmp_path, kind, config), "--search", "on", *flags)
-    session = runtime.session(onnx.load(tmp_path / "out/search.onnx"), optimized=True)
+def load_search(folder):
+    session = runtime.session(onnx.load(folder / "search.onnx"), optimized=True)
 
     def generate(prompt, beams=3, longest=12, shortest=0, **inputs):
         limits = {"max_length": [longest], "min_length": [shortest], "num_beams": [beams], "decoder_input_ids": prompt}
@@ -112,6 +105,11 @@ def searcher(tmp_path, kind, config, *flags):
         return sequences[:, 0].tolist()
 
     return generate
+
+
+def searcher(tmp_path, kind, config, *flags):
+    optimize(make_folder(tmp_path, kind, config), "--search", "on", *flags)
+    return load_search(tmp_path / "out")
 
 
 def source(*rows):
@@ -242,6 +240,8 @@ def test_settings_without_effect_are_accepted(tmp_path):
         "temperature": 0.7,
         "num_beam_groups": 1,
         "stop_strings": None,
+        "sequence_bias": [],
+        "generation_kwargs": {},
         "_from_model_config": True,
     }
     assert optimize(make_folder(tmp_path, "gpt2", config), "--search", "on")["search"]["models"] == ["gpt2.onnx"]
@@ -252,8 +252,11 @@ def test_a_folder_that_cannot_generate_is_refused(tmp_path):
     assert "needs the model's whole folder" in refusal(folder / "bart-past.onnx")
     assert "tokens=first" in refusal(folder, "--tokens", "first")
     assert "fixed batch" in refusal(folder, "--dim", "batch=1")
-    (folder / "generation_config.json").write_text("{")
-    assert "is no JSON object" in refusal(folder)
+    for text in ("{", "", "[]", "{}\0{"):
+        (folder / "generation_config.json").write_text(text)
+        assert "is no JSON object" in refusal(folder)
+    (folder / "generation_config.json").write_text("{}" + " " * 2**20)
+    assert "is larger than" in refusal(folder)
     (folder / "generation_config.json").unlink()
     assert "needs the model's generation_config.json" in refusal(folder)
     (folder / "generation_config.json").write_text("{}")
@@ -261,6 +264,42 @@ def test_a_folder_that_cannot_generate_is_refused(tmp_path):
     assert "one output of logits" in refusal(folder)
     (folder / "bart-past.onnx").unlink()
     assert "needs a decoder that takes a key/value cache" in refusal(folder)
+
+
+def test_a_decoder_that_takes_no_prompt_is_refused(tmp_path):
+    assert "has a fixed length" in refusal(make_folder(tmp_path, "gpt2", PLAIN), "--dim", "seq=1")
+
+
+def counting_step(is_later):
+    """Its mask is only multiplied with. It votes for the token whose number is the count of real tokens so far."""
+    g = Graph(17)
+    ids = g.input("batch length", np.int64, below(VOCABULARY))
+    mask = g.input("batch total" if is_later else "batch length", np.int64, awkward_mask)
+    cache = g.Gather(np.ones((VOCABULARY, 1), np.float32), ids).unsqueeze(1)
+    past = [g.input("batch 1 past 1")] if is_later else []
+    cache = g.Concat(*past, cache, axis=2)
+    count = (cache * mask.cast(np.float32).unsqueeze(1, 3)).reduce("Sum", 1, 2, keepdims=0).unsqueeze(1)
+    model = g.model(g.Neg(g.Abs(count - np.arange(VOCABULARY, dtype=np.float32))), cache)
+    return decoder_graphs.with_cache_names(model, past)
+
+
+def test_a_mask_that_is_only_multiplied_with_is_a_mask(tmp_path):
+    folder = tmp_path / "in"
+    folder.mkdir()
+    for name in ("first", "later"):
+        onnx.save(counting_step(name == "later"), folder / f"{name}.onnx")
+    (folder / "generation_config.json").write_text("{}")
+    assert len(optimize(folder, "--search", "on")["search"]["models"]) == 2
+    generate = load_search(tmp_path / "out")
+    assert generate([[9, 9, 9]], 1, 6, decoder_attention_mask=np.int32([[0, 1, 1]])) == [[9, 9, 9, 2, 3, 4]]
+
+
+def test_a_folder_that_has_the_file_gets_no_hint(tmp_path):
+    folder = make_folder(tmp_path, "separate", PLAIN)
+    (folder / "search.onnx.data").touch()
+    assert "search=on" not in json.dumps(optimize(folder))
+    shutil.rmtree(tmp_path / "out")
+    assert "the folder has that file" in refusal(folder)
 
 
 @pytest.mark.parametrize(("kind", "hinted"), [("separate", ["bart-past.onnx"]), ("llama", [])])

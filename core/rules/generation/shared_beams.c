@@ -112,10 +112,11 @@ static const BeamSurvey *survey_of(Match *m)
                                       release_name(SINCE_FOLDED_MASKS).text);
     if (m->target->provider->has_device_memory)
         survey->obstacle = "the provider's kernels need a row of keys for each beam";
-    if (!m->target->shares_beams && !survey->obstacle && survey->n_projecting + survey->n_reading)
+    /* A first step by itself gets no hint: its later step may not be able to follow. */
+    if (!m->target->shares_beams && !survey->obstacle && survey->n_reading)
         suggest(m, "beams=shared",
-                "a beam search then reads the cache of the encoder's states once a step, and not "
-                "once for each beam");
+                "if the caller passes the encoder's cache on as it is, as Optimum does, a beam "
+                "search reads it once a step, and not once for each beam");
     return survey;
 }
 
