@@ -20,6 +20,21 @@ static size_t source_of(const Program *program, size_t model, bool is_cache)
     return NO_MODEL;
 }
 
+static bool takes_own_cache(const Program *program, size_t model)
+{
+    for (const Link *link = program->links; link < program->links + program->n_links; link++)
+        if (link->input->model == model && link->output->model == model)
+            return true;
+    return false;
+}
+
+/* A later step that gets its first cache from a merged decoder adds nothing to that one. */
+static bool is_decoder(const Program *program, size_t model)
+{
+    return takes_own_cache(program, model) &&
+           !takes_own_cache(program, source_of(program, model, true));
+}
+
 /* Of several decoders, the one with the shortest path is most likely the plain export. But one that
  * has a first step beside it comes before a merged one. */
 static bool is_preferred(const Program *program, size_t model, size_t other)
@@ -37,11 +52,10 @@ static bool find_parts(const Program *program, size_t models[PART_COUNT])
 {
     size_t later = NO_MODEL;
 
-    for (const Link *link = program->links; link < program->links + program->n_links; link++)
-        if (link->input->model == link->output->model &&
-            (later == NO_MODEL ||
-             (link->input->model != later && is_preferred(program, link->input->model, later))))
-            later = link->input->model;
+    for (size_t model = 0; model < program->models->count; model++)
+        if (is_decoder(program, model) &&
+            (later == NO_MODEL || is_preferred(program, model, later)))
+            later = model;
     size_t first = source_of(program, later, true);
     models[PART_LATER] = later;
     models[PART_FIRST] = first;

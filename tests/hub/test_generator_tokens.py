@@ -1,5 +1,6 @@
-"""search.onnx gives the tokens of transformers' generate(), on small random models that Optimum exports."""
+"""Results give the tokens of transformers' generate(), on small random models that Optimum exports."""
 
+import itertools
 import json
 import random
 import shutil
@@ -10,7 +11,9 @@ import oracle
 import pytest
 import torch
 import transformers
+from decoder_graphs import FORCED
 from optimum.exporters.onnx import onnx_export_from_model
+from optimum.onnxruntime import ORTModelForSeq2SeqLM
 
 VOCABULARY, PAD, START = 60, 1, 3
 COMMON = {"vocab_size": VOCABULARY, "pad_token_id": PAD, "bos_token_id": 0, "eos_token_id": 2}
@@ -51,10 +54,10 @@ def random_batch(dice, pads_left):
     return {"input_ids": ids, "attention_mask": (ids != PAD).astype(np.int64)}
 
 
-@pytest.mark.parametrize(("name", "merged"), [("bart", False), ("bart", True), ("t5", False), ("llama", False)])
-def test_random_settings_give_the_tokens_of_generate(name, merged, tmp_path):
+def export(name, merged, tmp_path):
+    """Into the folder "in". Returns the model itself."""
     torch.manual_seed(0)
-    config, folder, out = CONFIGS[name], tmp_path / "in", tmp_path / "out"
+    config, folder = CONFIGS[name], tmp_path / "in"
     has_encoder = config.is_encoder_decoder
     kind = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
     kind.from_config(config).save_pretrained(tmp_path / "torch")
@@ -62,8 +65,29 @@ def test_random_settings_give_the_tokens_of_generate(name, merged, tmp_path):
     onnx_export_from_model(kind.from_pretrained(tmp_path / "torch"), folder, task=task, do_validation=False)
     for step in ("decoder_model.onnx", "decoder_with_past_model.onnx") if merged else ():
         (folder / step).unlink()
-    model = kind.from_pretrained(tmp_path / "torch")
+    return kind.from_pretrained(tmp_path / "torch")
 
+
+@pytest.mark.parametrize("name", ["bart", "t5"])
+@pytest.mark.parametrize("merged", [False, True])
+@pytest.mark.parametrize("beams", ["separate", "shared"])
+def test_optimum_generates_the_same_tokens(name, merged, beams, tmp_path):
+    model, dice = export(name, merged, tmp_path), random.Random(name)
+    flags = ["--beams", beams, "--storage", "shared", *FORCED]
+    done = oracle.command("optimize", tmp_path / "in", "-o", tmp_path / "out", "--report", "-", *flags)
+    rules = {entry["rule"] for each in json.loads(done.stdout)["models"] for entry in each["fusions"]}
+    assert {"one-body", "shared-beams" if beams == "shared" else "equal-sources"} <= rules
+    optimized = ORTModelForSeq2SeqLM.from_pretrained(tmp_path / "out", use_merged=merged)
+    for rows, count in itertools.product(([0, 1, 2], [0, 0, 1, 1], [0, 0, 1]), (1, 3)):
+        batch = {key: torch.tensor(value[rows]) for key, value in random_batch(dice, pads_left=False).items()}
+        expected = model.generate(**batch, num_beams=count, max_length=12)
+        assert optimized.generate(**batch, num_beams=count, max_length=12).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(("name", "merged"), [("bart", False), ("bart", True), ("t5", False), ("llama", False)])
+def test_random_settings_give_the_tokens_of_generate(name, merged, tmp_path):
+    model, folder, out = export(name, merged, tmp_path), tmp_path / "in", tmp_path / "out"
+    has_encoder = model.config.is_encoder_decoder
     dice = random.Random(name)
     for _ in range(20):
         settings = random_settings(dice)

@@ -143,6 +143,13 @@ def test_it_gives_the_tokens_of_the_originals_loop(kind, config, flags, tmp_path
         onnx.checker.check_model(tmp_path / "out/search.onnx", full_check=True)
 
 
+def test_a_merged_decoder_is_no_first_step_for_another_file(tmp_path):
+    folder = make_folder(tmp_path, "merged", PLAIN)
+    onnx.save(decoder_graphs.Decoder("later").with_cache_names(), folder / "later.onnx")
+    report = optimize(folder, "--search", "on", *verifying.WITH_LIBRARY)["search"]
+    assert report["models"] == ["encoder.onnx", "merged.onnx"] and report["verification"]["status"] == "passed"
+
+
 def test_a_search_that_leaves_the_originals_loop_is_refused(tmp_path):
     """This first step counts its rows. A caller's loop gives it one a beam, and the search one a source."""
     folder = make_folder(tmp_path, "separate", PLAIN)
