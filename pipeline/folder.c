@@ -5,9 +5,11 @@
 #include "pipeline/contents.h"
 #include "pipeline/generation.h"
 #include "pipeline/links.h"
+#include "pipeline/merged_decoder.h"
 #include "pipeline/options.h"
 #include "pipeline/sequence.h"
 #include "pipeline/shared_beams.h"
+#include "support/permissions.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -28,6 +30,8 @@ typedef struct {
     Program program;
     Bits bits;
     Generation generation;
+    MergedDecoder merged;
+    bool merges;
     json_t **options;     /* of each model */
     uint64_t done, total; /* bytes, for progress */
     uint64_t written;     /* but for the shared data files */
@@ -104,12 +108,15 @@ static bool settle_bits(Folder *folder)
 static bool arrange_storage(Folder *folder)
 {
     OnnxfuseOptions *options = parse_options(folder, 0);
-    bool ok = options &&
-              storage_arrange(&folder->contents.storage, &folder->contents.models, folder->output,
-                              option_is(options, "storage", "shared"), folder->problem);
+    if (!options)
+        return false;
 
+    bool shares_all = option_is(options, "storage", "shared");
     onnxfuse_options_free(options);
-    return ok;
+    folder->merges =
+        shares_all && merged_decoder_find(&folder->program, &folder->contents, &folder->merged);
+    return storage_arrange(&folder->contents.storage, &folder->contents.models, folder->output,
+                           shares_all, folder->problem);
 }
 
 static uint64_t size_of_file(const char *path)
@@ -183,13 +190,15 @@ static Progress advance(Folder *folder, uint64_t size)
                          progress_fraction(folder->done, folder->total));
 }
 
-static bool optimize_model(Folder *folder, size_t model, JobResult *result)
+/* Makes `path` from `original`, with the options and the store of one of the folder's models. */
+static bool optimize_like(Folder *folder, size_t model, const char *original, const char *path,
+                          JobResult *result)
 {
-    const char *path = folder->contents.models.entries[model].path;
     Path output = path_format("%s/%s", folder->output, path);
     Pipeline pipeline = pipeline_of(folder, model);
     Store *store = folder->contents.storage.placements[model].store;
 
+    pipeline.path = path;
     pipeline.progress = advance(folder, folder->contents.models.entries[model].size);
     pipeline.data_names = storage_names(&folder->contents.storage, model);
     pipeline.shared = store ? &store->data : NULL;
@@ -198,7 +207,7 @@ static bool optimize_model(Folder *folder, size_t model, JobResult *result)
 
     Problem problem;
     bool ok = (store && pipeline_verifies(&pipeline) ? verify_then_share : sequence_run)(
-        &pipeline, original_of(folder, model).text, output.text, result, &problem);
+        &pipeline, original, output.text, result, &problem);
     if (!ok && (!folder->refused || !pipeline_refused(&problem))) {
         *folder->problem = problem;
         problem_prefix(folder->problem, path);
@@ -208,6 +217,32 @@ static bool optimize_model(Folder *folder, size_t model, JobResult *result)
     folder->refused |= !ok;
     storage_limit_permissions(&folder->contents.storage, model, folder->input);
     return count_output(folder, output.text, &pipeline);
+}
+
+static Path result_of(const Folder *folder, size_t model)
+{
+    return path_format("%s/%s", folder->output, folder->contents.models.entries[model].path);
+}
+
+static bool add_merged_decoder(Folder *folder, JobResult *result)
+{
+    const MergedDecoder *merged = &folder->merged;
+    Pipeline pipeline = pipeline_of(folder, merged->first);
+    Path scratch, output = path_format("%s/%s", folder->output, merged->path.text);
+    bool is_made;
+
+    if (!files_make_scratch(folder->output, &scratch))
+        return FAIL_ERRNO(folder->problem, "cannot write '%s'", merged->path.text);
+    Path original = path_format("%s/%s", scratch.text, path_name(merged->path.text));
+    bool ok = merged_decoder_make(&pipeline, original_of(folder, merged->first).text,
+                                  original_of(folder, merged->later).text, original.text, &is_made,
+                                  folder->problem) &&
+              (!is_made ||
+               optimize_like(folder, merged->first, original.text, merged->path.text, result));
+    files_remove_tree(scratch.text);
+    permissions_limit(output.text, result_of(folder, merged->first).text);
+    permissions_limit(output.text, result_of(folder, merged->later).text);
+    return ok && !folder->refused;
 }
 
 static uint64_t share_of_chains(const Folder *folder)
@@ -318,16 +353,20 @@ static bool write_results(Folder *folder, JobResult *result)
     result->links = links_to_json(&folder->program);
     result->chains = json_array();
     folder->total = folder->contents.models.total_size + share_of_chains(folder);
+    folder->total +=
+        folder->merges ? folder->contents.models.entries[folder->merged.first].size : 0;
     for (size_t i = 0; i < files->count; i++)
         folder->total += contents_is_companion(&folder->contents, &files->entries[i])
                              ? files->entries[i].size
                              : 0;
 
     for (size_t i = 0; i < folder->contents.models.count; i++)
-        if (!optimize_model(folder, i, result))
+        if (!optimize_like(folder, i, original_of(folder, i).text,
+                           folder->contents.models.entries[i].path, result))
             return false;
     if (folder->refused || !check_beams(folder) || !verify_chains(folder, result) ||
-        !add_search(folder, result) || !suggest_storage(folder, result))
+        !add_search(folder, result) || !suggest_storage(folder, result) ||
+        (folder->merges && !add_merged_decoder(folder, result)))
         return false;
     for (size_t i = 0; i < files->count; i++)
         if (contents_is_companion(&folder->contents, &files->entries[i]) &&

@@ -56,3 +56,19 @@ OnnxfuseStatus onnxfuse_write_generator(const OnnxfuseJob *job, const GeneratorR
 {
     return job_run(job, error, write_generator, &(Order){request, .shared = shared});
 }
+
+static void merge_steps(Job *job, void *later)
+{
+    if (job->request.options->pins)
+        REFUSE(job, "a size that is pinned for one step may not suit the other");
+    const Model *first = part_load(job, job->request.input);
+    Model *model = steps_merge(first, part_load(job, later));
+    model_export(model);
+    Written written = model_write_sharing(model, job->request.output, NULL);
+    model_publish(&written);
+}
+
+OnnxfuseStatus onnxfuse_merge_steps(const OnnxfuseJob *job, const char *later, OnnxfuseError *error)
+{
+    return job_run(job, error, merge_steps, (void *)later);
+}

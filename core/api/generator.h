@@ -1,4 +1,4 @@
-/* What the pipeline needs of the core for the option search=on. It is not installed. */
+/* What the pipeline needs of the core to join models. It is not installed. */
 #ifndef API_GENERATOR_H
 #define API_GENERATOR_H
 
@@ -17,5 +17,10 @@ OnnxfuseStatus onnxfuse_read_generator(const OnnxfuseJob *job, const GeneratorRe
 /* Joins the results into one model at `job->output`. `shared` is NULL, or takes the weights. */
 OnnxfuseStatus onnxfuse_write_generator(const OnnxfuseJob *job, const GeneratorRequest *request,
                                         SharedData *shared, OnnxfuseError *error);
+
+/* Joins a decoder's first step, `job->input`, and its later step into one model at `job->output`.
+ * ONNXFUSE_INVALID_OPTION where they do not fit together. */
+OnnxfuseStatus onnxfuse_merge_steps(const OnnxfuseJob *job, const char *later,
+                                    OnnxfuseError *error);
 
 #endif

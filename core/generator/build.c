@@ -1,5 +1,13 @@
 #include "generator/build.h"
 
+Value *put_input(Graph *g, Onnx__ValueInfo *declared)
+{
+    Value *input = value_new(g, declared->name);
+    input->declared = declared;
+    PUSH(g->model->job, &g->inputs, input);
+    return input;
+}
+
 Node *put_node(Graph *g, Op op, Inputs inputs, int n_outputs)
 {
     Node *node = node_new(g, op, inputs.count, n_outputs);

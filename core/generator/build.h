@@ -7,6 +7,7 @@
 
 #define OLDEST_GENERATOR_OPSET 13
 
+Value *put_input(Graph *g, Onnx__ValueInfo *declared);
 Node *put_node(Graph *g, Op op, Inputs inputs, int n_outputs);
 Value *put_with(Graph *g, Op op, Inputs inputs, Attr attr);
 #define PUT(g, op, ...) put_with(g, OP_##op, IN(__VA_ARGS__), (Attr){0})

@@ -48,6 +48,9 @@ void part_share_beams(Model *later, Target target, const Plan *plan);
 Value *part_input(const Model *model, const char *name);
 Value *part_output(const Model *model, const char *name);
 
+/* merge.c: one model with both steps, ready for export. */
+Model *steps_merge(const Model *first, const Model *later);
+
 /* loop.c: the model, ready for export. */
 Model *generator_build(const Generator *generator, Model *const parts[PART_COUNT]);
 

@@ -5,7 +5,6 @@
 
 #include "generator/beams.h"
 #include "generator/splice.h"
-#include "io/functions.h"
 #include "rules/generation/cross_attention.h"
 
 enum { ATTR_GRAPH = 5 }; /* of ONNX's AttributeType */
@@ -22,19 +21,11 @@ typedef struct {
     Splice encoder;
 } Assembly;
 
-static Value *add_input(Graph *graph, Onnx__ValueInfo *declared)
-{
-    Value *input = value_new(graph, declared->name);
-    input->declared = declared;
-    PUSH(graph->model->job, &graph->inputs, input);
-    return input;
-}
-
 static Value *add_limit(Graph *graph, const char *name)
 {
     Job *job = graph->model->job;
     return put_cast(
-        graph, add_input(graph, declare_shaped(job, name, DT_INT32, 1, (const char *[]){NULL})),
+        graph, put_input(graph, declare_shaped(job, name, DT_INT32, 1, (const char *[]){NULL})),
         DT_INT64);
 }
 
@@ -44,7 +35,7 @@ static Value *add_prompt_mask(Graph *graph)
     Model *model = graph->model;
     const Tensor *one = tensor_from_numbers(
         &model->tensors, (TensorType){DT_INT32, 2, (const int64_t[]){1, 1}}, &(Number){1});
-    Value *input = add_input(graph, declare_shaped(model->job, GENERATOR_PROMPT_MASK, DT_INT32, 2,
+    Value *input = put_input(graph, declare_shaped(model->job, GENERATOR_PROMPT_MASK, DT_INT32, 2,
                                                    (const char *[]){"mask_rows", "mask_length"}));
     Onnx__Tensor *proto = input->initializer = NEW(model->job, Onnx__Tensor);
     onnx__tensor__init(proto);
@@ -63,7 +54,7 @@ static void add_search_inputs(Assembly *assembly)
     const GenerationSettings *settings = search->settings = &assembly->generator->settings;
     assembly->prompt =
         put_cast(g,
-                 add_input(g, declare_shaped(assembly->job, GENERATOR_PROMPT, DT_INT32, 2,
+                 put_input(g, declare_shaped(assembly->job, GENERATOR_PROMPT, DT_INT32, 2,
                                              (const char *[]){"prompt_rows", "prompt_length"})),
                  DT_INT64);
     search->max_length = add_limit(g, GENERATOR_MAX_LENGTH);
@@ -91,7 +82,7 @@ static void add_encoder(Assembly *assembly)
     for (size_t i = 0; i < encoder->graph->inputs.count; i++) {
         const Value *input = encoder->graph->inputs.at[i];
         if (!input->initializer)
-            splice_bind(&assembly->encoder, input, add_input(assembly->outer, input->declared));
+            splice_bind(&assembly->encoder, input, put_input(assembly->outer, input->declared));
     }
     splice_nodes(&assembly->encoder);
 }
@@ -228,8 +219,8 @@ static OpenLoop open_loop(Graph *outer, int n_carried)
     loop.node->attributes[0]->g = loop.proto;
     loop.node->bodies = CLONE(job, &loop.body);
     loop.node->n_bodies = 1;
-    add_input(loop.body, declare_shaped(job, "iteration", DT_INT64, 0, NULL));
-    add_input(loop.body, declare_shaped(job, "goes_on", DT_BOOL, 0, NULL));
+    put_input(loop.body, declare_shaped(job, "iteration", DT_INT64, 0, NULL));
+    put_input(loop.body, declare_shaped(job, "goes_on", DT_BOOL, 0, NULL));
     loop.proto->output[0] = declare_shaped(job, "goes_on", DT_BOOL, 0, NULL);
     return loop;
 }
@@ -242,7 +233,7 @@ static Value *carry(OpenLoop *loop, Value *start, DType type)
     use_set(&loop->node->inputs[LOOP_CARRIED + index], start);
     node_add_output(loop->node, index, "search");
     loop->proto->output[BODY_CARRIED + index] = declare_tensor(job, "next", type);
-    return add_input(loop->body, declare_tensor(job, "carried", type));
+    return put_input(loop->body, declare_tensor(job, "carried", type));
 }
 
 static Beams take_later_steps(Assembly *assembly, Splice *first, const Beams *start)
@@ -283,41 +274,12 @@ static Beams take_later_steps(Assembly *assembly, Splice *first, const Beams *st
     return beams;
 }
 
-static void take_over_part(Model *model, Source *all_files, const Model *part)
-{
-    const Onnx__Model *proto = part->proto;
-    if (part->opset != model->opset || part->opset < OLDEST_GENERATOR_OPSET)
-        REFUSE(model->job, "all models need the same opset, from %d on; try opset=%lld",
-               OLDEST_GENERATOR_OPSET,
-               (long long)MAX(MAX(part->opset, model->opset), OLDEST_GENERATOR_OPSET));
-    for (size_t i = 0; i < proto->n_opset_import; i++)
-        model_import_opset(model, proto->opset_import[i]->domain, proto->opset_import[i]->version);
-    model->proto->ir_version = MAX(model->proto->ir_version, proto->ir_version);
-    all_files->size += part->file->size;
-    for (size_t i = 0; i < part->data_files.count; i++)
-        PUSH(model->job, &model->data_files, part->data_files.at[i]);
-}
-
-/* The writer bounds a model by the files that it came from, which here are those of all parts. */
 static Model *new_model(Job *job, Model *const parts[PART_COUNT])
 {
-    Model *model = NEW(job, Model);
-    Source *all_files = NEW(job, Source);
-    model->job = model->tensors.job = job;
-    model->file = all_files;
-    model->opset = parts[PART_LATER]->opset;
-    onnx__model__init(model->proto = NEW(job, Onnx__Model));
-    model->proto->has_ir_version = true;
-    for (Part part = 0; part < PART_COUNT; part++) {
-        if (parts[part])
-            take_over_part(model, all_files, parts[part]);
-    }
-    model->proto->graph = declare_graph(job, "search", 1);
-    model->proto->graph->output[0] = declare_shaped(
-        job, GENERATOR_OUTPUT, DT_INT32, 3, (const char *[]){"prompt_rows", NULL, "total_length"});
-    model->graph = graph_new(model, NULL, 1);
-    model->graph->proto = model->proto->graph;
-    return model;
+    Onnx__Graph *proto = declare_graph(job, "search", 1);
+    proto->output[0] = declare_shaped(job, GENERATOR_OUTPUT, DT_INT32, 3,
+                                      (const char *[]){"prompt_rows", NULL, "total_length"});
+    return splice_new_model((const Model *const *)parts, PART_COUNT, proto);
 }
 
 Model *generator_build(const Generator *generator, Model *const parts[PART_COUNT])

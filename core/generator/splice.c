@@ -1,6 +1,8 @@
 #include "generator/splice.h"
 
+#include "generator/build.h"
 #include "generator/generator.h"
+#include "io/functions.h"
 #include "io/io.h"
 
 #define COMPARED_BYTES ((size_t)16 << 10) /* at a time */
@@ -163,4 +165,40 @@ static void copy_nodes(Splice *splice, const Graph *graph, Graph *into)
 void splice_nodes(Splice *splice)
 {
     copy_nodes(splice, splice->part->graph, splice->graph);
+}
+
+static void take_over_part(Model *model, Source *all_files, const Model *part)
+{
+    const Onnx__Model *proto = part->proto;
+    if (part->opset != model->opset || part->opset < OLDEST_GENERATOR_OPSET)
+        REFUSE(model->job, "all models need the same opset, from %d on; try opset=%lld",
+               OLDEST_GENERATOR_OPSET,
+               (long long)MAX(MAX(part->opset, model->opset), OLDEST_GENERATOR_OPSET));
+    for (size_t i = 0; i < proto->n_opset_import; i++)
+        model_import_opset(model, proto->opset_import[i]->domain, proto->opset_import[i]->version);
+    model->proto->ir_version = MAX(model->proto->ir_version, proto->ir_version);
+    all_files->size += part->file->size;
+    for (size_t i = 0; i < part->data_files.count; i++)
+        PUSH(model->job, &model->data_files, part->data_files.at[i]);
+}
+
+/* The writer bounds a model by the files that it came from, which here are those of all parts. */
+Model *splice_new_model(const Model *const parts[], size_t n_parts, Onnx__Graph *proto)
+{
+    const Model *last = parts[n_parts - 1];
+    Job *job = last->job;
+    Model *model = NEW(job, Model);
+    Source *all_files = NEW(job, Source);
+    model->job = model->tensors.job = job;
+    model->file = all_files;
+    model->opset = last->opset;
+    onnx__model__init(model->proto = NEW(job, Onnx__Model));
+    model->proto->has_ir_version = true;
+    for (size_t i = 0; i < n_parts; i++) {
+        if (parts[i])
+            take_over_part(model, all_files, parts[i]);
+    }
+    model->graph = graph_new(model, NULL, (int)proto->n_output);
+    model->graph->proto = model->proto->graph = proto;
+    return model;
 }

@@ -11,6 +11,9 @@ typedef struct {
     Map copies;   /* a value of the part to what stands for it */
 } Splice;
 
+/* An empty model for the nodes of these parts. Any but the last may be NULL. */
+Model *splice_new_model(const Model *const parts[], size_t n_parts, Onnx__Graph *proto);
+
 void splice_bind(Splice *splice, const Value *input, Value *given);
 
 /* After each input without a default is bound. */
