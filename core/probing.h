@@ -94,9 +94,12 @@ typedef struct {
     bool is_probability; /* each element lies between 0 and 1 */
     bool may_be_random;  /* the model has operators of which nothing is known */
     bool is_decided;     /* it follows from a choice among floats, as an ArgMax's does */
+    bool is_whole;       /* its floats were cast from integers or booleans */
 
     bool is_selection; /* its rows were picked by their scores */
     bool suppresses;   /* and by NonMaxSuppression */
+    bool is_unordered; /* or by a TopK that does not sort them */
+    bool has_fixed_rows;
     size_t row_axis;
 } OnnxfuseOutput;
 
@@ -121,13 +124,12 @@ OnnxfuseStatus onnxfuse_steady(const OnnxfuseJob *job, const char *const models[
                                OnnxfuseSteadying *done, OnnxfuseError *error);
 
 /* Writes to `job->output` a model of the same inputs whose one output has a float for each branch
- * of an If, which is 1 where the run takes it, and counts them. Where there are none it writes
- * nothing.
- */
+ * of an If or a Loop, which is over 0 where the run takes it, and counts them. Where there are none
+ * it writes nothing. */
 OnnxfuseStatus onnxfuse_write_probe(const OnnxfuseJob *job, size_t *count, OnnxfuseError *error);
 
 typedef struct {
-    const char *node, *side;    /* the If, and "then" or "else" */
+    const char *node, *side;    /* the If or Loop, and "then", "else" or "loop" */
     bool is_changed;            /* the original has no branch that computes the same */
     const char *const *weights; /* that no run has read */
     size_t n_weights;

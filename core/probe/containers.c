@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "probe/feeds.h"
 
-enum { USUAL_ITEMS = 3, MOST_ITEMS = 64, MOST_WORDS = 256, MOST_WORD_DISTANCE = 4 };
+enum { MOST_ITEMS = 64, MOST_WORDS = 256, LONGEST_WORD = 0x7F, MOST_WORD_DISTANCE = 4 };
 enum { ATTRIBUTE_STRINGS = 9 }; /* a field that the schema leaves unknown */
 
 static void *take_memory(void *job, size_t size)
@@ -82,7 +82,7 @@ FeedInputs feed_inputs_unwrap(Model *model)
 {
     FeedInputs feed_inputs = {0};
     for (size_t i = 0; i < model->graph->inputs.count; i++) {
-        FeedInput feed_input = {.value = model->graph->inputs.at[i], .items = USUAL_ITEMS};
+        FeedInput feed_input = {.value = model->graph->inputs.at[i], .items = 1};
         const Onnx__Tensor *fallback = feed_input.value->initializer;
         if (fallback && !fallback->has_handle)
             continue;
@@ -99,10 +99,9 @@ FeedInputs feed_inputs_unwrap(Model *model)
  * one. Only words with a length of one byte are taken. */
 static void list_strings(Job *job, FeedInput *feed_input, const ProtobufCMessageUnknownField *field)
 {
-    const uint8_t longest = 0x7F;
     for (size_t at = 0; at < field->len && feed_input->words.count < MOST_WORDS;) {
         size_t length = field->data[at];
-        if (length > longest || length >= field->len - at)
+        if (length > LONGEST_WORD || length >= field->len - at)
             return;
         PUSH(job, &feed_input->words,
              job_format(job, "%.*s", (int)length, (const char *)field->data + at + 1));
@@ -120,6 +119,19 @@ static void list_attribute(Job *job, FeedInput *feed_input, const Onnx__Attribut
     }
 }
 
+static void list_constant(Job *job, FeedInput *feed_input, const Value *value)
+{
+    const Node *maker = value ? value->producer : NULL;
+    const Onnx__Attribute *held = maker ? attr_find(maker, "value") : NULL;
+    const Onnx__Tensor *strings = held ? held->t : value ? value->initializer : NULL;
+    for (size_t i = 0; strings && i < strings->n_string_data; i++) {
+        ProtobufCBinaryData word = strings->string_data[i];
+        if (word.len && word.len <= LONGEST_WORD && feed_input->words.count < MOST_WORDS)
+            PUSH(job, &feed_input->words,
+                 job_format(job, "%.*s", (int)word.len, (const char *)word.data));
+    }
+}
+
 static void list_words(FeedInput *feed_input, const Value *value, int distance)
 {
     Job *job = value->graph->model->job;
@@ -129,6 +141,8 @@ static void list_words(FeedInput *feed_input, const Value *value, int distance)
         bool looks_up = user->op == OP_Unknown && text_equal(user->proto->domain, "ai.onnx.ml");
         for (int i = 0; looks_up && i < user->n_attributes; i++)
             list_attribute(job, feed_input, user->attributes[i]);
+        if (user->op == OP_Equal)
+            list_constant(job, feed_input, other_input(user, value));
         if (op_has(user->op, MOVES) && role_of(use) == INPUT_DATA && output_of(user, 0) &&
             distance < MOST_WORD_DISTANCE)
             list_words(feed_input, user->outputs[0], distance + 1);

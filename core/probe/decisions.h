@@ -7,7 +7,9 @@
 typedef struct {
     bool is_decided;      /* it follows from a choice */
     const Node *selector; /* the last node before it that picks rows by their scores; or NULL */
+    const Sym *rows;      /* how many of its rows are left; or NULL */
     bool suppresses;      /* a NonMaxSuppression is among those */
+    bool count_varies;    /* the scores decide how many rows there are, and not just which */
 } Decision;
 
 /* From each value of the graph, as far as it follows from a choice, to its Decision. */

@@ -110,6 +110,16 @@ static void need_rows(Gatherer *gatherer, const Node *gather)
     need_at_least(gatherer, picked_dim(gather, 0), number(gatherer, rows));
 }
 
+/* A part that is what the others leave must be left something. */
+static void need_parts(Gatherer *gatherer, const Node *split)
+{
+    const Value *sizes = input_of(split, COUNTED_COUNTS);
+    for (int i = 0; sizes && i < sizes->n_contents; i++) {
+        if (content_of(sizes, i) && !sym_at_least(content_of(sizes, i), 0))
+            need_at_least(gatherer, content_of(sizes, i), number(gatherer, 1));
+    }
+}
+
 static void gather_node(Gatherer *gatherer, const Node *node)
 {
     const Value *output = output_of(node, 0);
@@ -119,6 +129,7 @@ static void gather_node(Gatherer *gatherer, const Node *node)
     case OP_Reshape:
         need_equal(gatherer, count_of(gatherer, input_of(node, 0)), count_of(gatherer, output));
         break;
+    case OP_Split: need_parts(gatherer, node); break;
     case OP_Conv:
     case OP_MaxPool:
     case OP_LpPool:

@@ -3,7 +3,8 @@
 
 #include "probe/feeds.h"
 
-enum { USUAL_INTEGERS = 128, WIDEST_INTEGER = 1000, LARGEST_RARE_SIZE = 256 };
+enum { USUAL_INTEGERS = 128, WIDEST_INTEGER = 1000, LARGEST_RARE_SIZE = 256, LARGEST_COUNT = 7 };
+enum { MOST_SETTINGS = 4 }; /* in an input that lists some */
 
 typedef struct {
     int64_t first, end;
@@ -42,13 +43,23 @@ static Interval indices_of(Filler *filler, const Table *table)
     return (Interval){clamped(ceil(at_first)), clamped(ceil(at_end))};
 }
 
+static bool has_table_for(const FeedInput *feed_input, int64_t column)
+{
+    for (size_t i = 0; column >= 0 && i < feed_input->tables.count; i++) {
+        if (feed_input->tables.at[i].column == column)
+            return true;
+    }
+    return false;
+}
+
 /* What every table takes. One behind a guard takes all, and counts only where there is no other. */
 static Interval index_range(Filler *filler, const FeedInput *feed_input, int64_t column)
 {
     Interval strict = {0, INT32_MAX}, guarded = {0, 1};
+    bool has_own = has_table_for(feed_input, column);
     for (size_t i = 0; i < feed_input->tables.count; i++) {
         const Table *table = &feed_input->tables.at[i];
-        if (table->column >= 0 && table->column != column)
+        if (has_own && table->column >= 0 && table->column != column)
             continue;
         Interval own = indices_of(filler, table);
         if (table->is_guarded)
@@ -66,14 +77,21 @@ static Interval index_range(Filler *filler, const FeedInput *feed_input, int64_t
     return range;
 }
 
+/* Of an integer of one or two bytes. */
+static Interval every_value(DType type)
+{
+    int64_t count = dtype_size(type) == 1 ? UINT8_MAX + 1 : UINT16_MAX + 1;
+    return dtype_holds(type, -1) ? (Interval){-count / 2, count / 2} : (Interval){0, count};
+}
+
 /* A byte gets every value. A wider integer gets some on both sides of each landmark. */
 static Interval integer_range(const Filler *filler, const FeedInput *feed_input, DType type)
 {
     Interval range = {0, USUAL_INTEGERS};
     if (filler->values == VALUES_SMALL || type == DT_BOOL)
         return (Interval){0, 2};
-    if (dtype_size(type) == 1)
-        return type == DT_INT8 ? (Interval){INT8_MIN, INT8_MAX + 1} : (Interval){0, UINT8_MAX + 1};
+    if (dtype_size(type) == 1 || (dtype_size(type) == 2 && filler->values == VALUES_OUTLANDISH))
+        return every_value(type);
     if (filler->values == VALUES_OUTLANDISH)
         range = (Interval){dtype_holds(type, -1) ? -WIDEST_INTEGER : 0, WIDEST_INTEGER};
     for (size_t i = 0; i < feed_input->landmarks.count; i++)
@@ -175,7 +193,7 @@ static Interval legal_landmarks(Filler *filler, const FeedInput *feed_input)
     bool takes_all = filler->values == VALUES_OUTLANDISH;
     Interval all = {takes_all ? -INT32_MAX : 0, INT32_MAX};
     switch (feed_input->role) {
-    case ROLE_MASK: return (Interval){0, 2};
+    case ROLE_MASK: return (Interval){0, static_count(feed_input->value) == 1 ? 2 : 0};
     case ROLE_SIZE: return (Interval){0, LARGEST_RARE_SIZE};
     case ROLE_LENGTH: return (Interval){1, full_length(filler, feed_input) + 1};
     case ROLE_INDEX: return takes_all ? all : index_range(filler, feed_input, -1);
@@ -183,29 +201,58 @@ static Interval legal_landmarks(Filler *filler, const FeedInput *feed_input)
     }
 }
 
-/* The ends of a table are landmarks too. */
+static void add_ends(Job *job, Numbers *numbers, Interval range)
+{
+    PUSH(job, numbers, (Number)range.first);
+    PUSH(job, numbers, (Number)(range.end - 1));
+}
+
+/* The ends of a table or of a byte are landmarks too, and so is what may be more than a mask. */
 static Numbers landmarks_of(Filler *filler, const FeedInput *feed_input)
 {
     Interval legal = legal_landmarks(filler, feed_input);
+    DType type = feed_input->value->type;
     Numbers chosen = {0};
     for (size_t i = 0; i < feed_input->landmarks.count; i++) {
         Number number = feed_input->landmarks.at[i];
         if (number >= legal.first && number < legal.end)
             PUSH(filler->job, &chosen, number);
     }
-    if (feed_input->role == ROLE_INDEX && !has_columns(feed_input)) {
-        Interval range = index_range(filler, feed_input, -1);
-        PUSH(filler->job, &chosen, (Number)range.first);
-        PUSH(filler->job, &chosen, (Number)(range.end - 1));
-    }
+    if (feed_input->role == ROLE_INDEX && !has_columns(feed_input))
+        add_ends(filler->job, &chosen, index_range(filler, feed_input, -1));
+    if (feed_input->role == ROLE_DATA && dtype_is_integer(type) && dtype_size(type) == 1)
+        add_ends(filler->job, &chosen, every_value(type));
+    if (feed_input->role == ROLE_MASK && feed_input->is_unproved &&
+        filler->values == VALUES_OUTLANDISH)
+        add_ends(filler->job, &chosen, (Interval){2, LARGEST_COUNT + 1});
     return chosen;
 }
 
-/* They are spread evenly. Those that find no room wait for the next round. */
-static void place_landmarks(Filler *filler, const FeedInput *feed_input,
-                            const OnnxfuseTensor *tensor, int64_t count)
+/* A setting has one landmark in each round. Each such input is a digit of the round, with the
+ * earlier digits added, so that the first rounds already move all of them. */
+static void place_setting(Filler *filler, Numbers landmarks, const OnnxfuseTensor *tensor,
+                          int64_t count)
 {
-    Numbers landmarks = landmarks_of(filler, feed_input);
+    int64_t total = (int64_t)landmarks.count, period = filler->period;
+    int64_t stride = (total + period - 1) / period;
+    int64_t choice = (filler->round % period * stride + filler->round / period) % total;
+    for (int64_t i = 0; i < count; i++)
+        store(tensor, i, landmarks.at[choice]);
+    filler->period = MIN(period * total, INT32_MAX);
+    filler->has_leftover |= filler->round + 1 < filler->period;
+}
+
+static bool is_setting(const FeedInput *feed_input, int64_t count)
+{
+    return (feed_input->landmarks.count || feed_input->role == ROLE_MASK) &&
+           feed_input->role != ROLE_INDEX &&
+           (count == 1 || (count <= MOST_SETTINGS && feed_input->role != ROLE_MASK));
+}
+
+/* They are spread evenly. Those that find no room wait for the next round. */
+static void spread_landmarks(Filler *filler, Numbers landmarks, const OnnxfuseTensor *tensor,
+                             int64_t count)
+{
     int64_t total = (int64_t)landmarks.count, placed = MIN(total, count);
     for (int64_t i = 0; i < placed; i++)
         store(tensor, (2 * i + 1) * count / (2 * placed),
@@ -213,16 +260,38 @@ static void place_landmarks(Filler *filler, const FeedInput *feed_input,
     filler->has_leftover |= placed && (filler->round + 1) * placed < total;
 }
 
+/* Where each column has a table of its own, the first row picks their last rows. */
+static void place_last_rows(Filler *filler, const FeedInput *feed_input,
+                            const OnnxfuseTensor *tensor, int64_t count)
+{
+    for (int64_t column = 0; column < MIN(row_length(tensor), count); column++) {
+        job_tick(filler->job);
+        store(tensor, column, (Number)(index_range(filler, feed_input, column).end - 1));
+    }
+}
+
+static void place_landmarks(Filler *filler, const FeedInput *feed_input,
+                            const OnnxfuseTensor *tensor, int64_t count)
+{
+    Numbers landmarks = landmarks_of(filler, feed_input);
+    if (feed_input->role == ROLE_INDEX && has_columns(feed_input) && !filler->round)
+        place_last_rows(filler, feed_input, tensor, count);
+    if (landmarks.count && is_setting(feed_input, count))
+        place_setting(filler, landmarks, tensor, count);
+    else
+        spread_landmarks(filler, landmarks, tensor, count);
+}
+
 bool has_rare_values(const FeedInput *feed_input)
 {
     const Value *input = feed_input->value;
     switch (feed_input->role) {
     case ROLE_SWITCH: return false;
-    case ROLE_MASK: return static_count(input) == 1;
+    case ROLE_MASK: return static_count(input) == 1 || feed_input->is_unproved;
     case ROLE_INDEX: return true;
     default:
-        return feed_input->landmarks.count ||
-               (feed_input->role == ROLE_DATA && !feed_input->signal.kind &&
+        return feed_input->landmarks.count || (feed_input->words.count && input->type == DT_STRING) ||
+               (feed_input->role == ROLE_DATA && !feed_input->signal.kind && !feed_input->fallback &&
                 dtype_is_integer(input->type));
     }
 }
@@ -234,10 +303,26 @@ static void fill_near_default(Filler *filler, const Tensor *fallback, const Onnx
     const void *elements = tensor_bytes(fallback);
     for (int64_t i = 0; i < count; i++) {
         Number number = number_load(fallback->type, elements, (size_t)i % fallback->count);
-        store(tensor, i,
-              number != 0 ? number * (0.9 + 0.2 * filler_uniform(filler))
-                          : 0.1 * filler_uniform(filler));
+        if (!dtype_is_float(tensor->type))
+            number += dtype_holds(tensor->type, number + 1) ? 1 : -1;
+        else if (number != 0)
+            number *= 0.9 + 0.2 * filler_uniform(filler);
+        else
+            number = 0.1 * filler_uniform(filler);
+        store(tensor, i, number);
     }
+}
+
+/* Floats and bytes may be weights, and a size must fit the graph. */
+static bool stays_near_default(const FeedInput *feed_input)
+{
+    const Tensor *fallback = feed_input->fallback;
+    if (!fallback || !fallback->count)
+        return false;
+    return dtype_is_float(fallback->type)
+               ? feed_input->role <= ROLE_FACTOR
+               : feed_input->role == ROLE_SIZE ||
+                     (feed_input->role == ROLE_DATA && dtype_size(fallback->type) == 1);
 }
 
 static void fill_strings(Filler *filler, const FeedInput *feed_input, const char **strings,
@@ -247,8 +332,12 @@ static void fill_strings(Filler *filler, const FeedInput *feed_input, const char
     int64_t listed = (int64_t)feed_input->words.count;
     for (int64_t i = 0; i < count; i++) {
         int64_t choice = draw(filler, (Interval){0, listed ? listed + 1 : (int)COUNT_OF(words)});
+        if (filler->values >= VALUES_RARE && filler->round * count + i < listed)
+            choice = filler->round * count + i;
         strings[i] = choice < listed ? feed_input->words.at[choice] : words[choice - listed];
     }
+    filler->has_leftover |=
+        filler->values >= VALUES_RARE && count && (filler->round + 1) * count < listed;
 }
 
 void fill_keys(const FeedInput *feed_input, const OnnxfuseTensor *tensor, int64_t count)
@@ -268,13 +357,11 @@ void fill_keys(const FeedInput *feed_input, const OnnxfuseTensor *tensor, int64_
 void fill_input(Filler *filler, const FeedInput *feed_input, const OnnxfuseTensor *tensor,
                 int64_t count)
 {
-    const Tensor *fallback = feed_input->fallback;
     if (tensor->type == DT_STRING)
         fill_strings(filler, feed_input, (const char **)tensor->data, count);
-    else if (fallback && fallback->count && dtype_is_float(fallback->type) &&
-             feed_input->role <= ROLE_FACTOR)
-        fill_near_default(filler, fallback, tensor, count);
-    else if (feed_input->signal.kind && filler->values != VALUES_SMALL)
+    else if (stays_near_default(feed_input))
+        fill_near_default(filler, feed_input->fallback, tensor, count);
+    else if (feed_input->signal.kind && filler->values != VALUES_SMALL && count)
         fill_signal(filler, feed_input->signal, tensor, count);
     else
         fill_numbers(filler, feed_input, tensor, count);

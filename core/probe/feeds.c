@@ -6,6 +6,7 @@
 #define MAX_OPENINGS 8 /* runs that fill a cache; a model may take one token at a time */
 #define LARGEST_MADE_SIZE 8
 #define MOST_ROUNDS 16
+#define USUAL_ITEMS 3
 #define MOST_MARGINS_TRIED 8
 #define LARGEST_DEFAULT 65536 /* elements; a larger one is left as it is */
 #define FULL_COMBINATIONS 2   /* of the switches; the others get the basic scenarios */
@@ -76,7 +77,7 @@ typedef struct {
     Demands margins;
     bool *passed;           /* for each margin */
     const FeedInput *cache; /* the first that an output goes back into, or NULL */
-    bool masked, counts_mask, has_rare_values, has_defaults;
+    bool masked, attends, counts_mask, has_rare_values, has_defaults;
     Buffer *buffers; /* one for each input, shared by all feeds */
 
     const Scenario *scenario;
@@ -129,12 +130,14 @@ static OnnxfuseTensor make_filled(Feeder *feeder, const FeedInput *feed_input, T
 
 static OnnxfuseTensor make_sequence(Feeder *feeder, const FeedInput *feed_input)
 {
-    OnnxfuseTensor *items = NEW_ARRAY(feeder->job, OnnxfuseTensor, feed_input->items);
-    for (int64_t i = 0; i < feed_input->items; i++)
+    int64_t wished = feeder->attempt == AS_WISHED ? feeder->scenario->wanted.batch : USUAL_ITEMS;
+    int64_t count = MAX(feed_input->items, wished);
+    OnnxfuseTensor *items = NEW_ARRAY(feeder->job, OnnxfuseTensor, count);
+    for (int64_t i = 0; i < count; i++)
         items[i] = make_filled(feeder, feed_input, choose_shape(feeder, feed_input), &(Buffer){0});
     return (OnnxfuseTensor){feed_input->value->name, .rank = items->rank,
                             .dims = items->dims,     .kind = ONNXFUSE_SEQUENCE,
-                            .parts = items,          .n_parts = (size_t)feed_input->items};
+                            .parts = items,          .n_parts = (size_t)count};
 }
 
 static OnnxfuseTensor make_map(Feeder *feeder, const FeedInput *feed_input)
@@ -166,20 +169,20 @@ static const OnnxfuseTensor *make_input(Feeder *feeder, const FeedInput *feed_in
     return CLONE(feeder->job, &input);
 }
 
-/* Another size or axis, or other quantized weights, would make it another model. */
+/* Another list of sizes or axes would hardly ever fit the graph. */
 static bool may_override(const FeedInput *feed_input)
 {
     const Tensor *fallback = feed_input->fallback;
     return fallback && fallback->count <= LARGEST_DEFAULT && dtype_is_numeric(fallback->type) &&
-           feed_input->role != ROLE_SIZE &&
-           (feed_input->role != ROLE_DATA || dtype_size(fallback->type) > 1);
+           (feed_input->role != ROLE_SIZE || fallback->count == 1);
 }
 
 static bool is_fed(const Feeder *feeder, const FeedInput *feed_input)
 {
     if (!feed_input->fallback || feed_input->role == ROLE_SWITCH)
         return !feed_input->is_absent;
-    return feeder->scenario->need == WITH_DEFAULTS && may_override(feed_input);
+    return feeder->scenario->need == WITH_DEFAULTS && may_override(feed_input) &&
+           (feed_input->role != ROLE_SIZE || feeder->attempt == AS_WISHED);
 }
 
 static WantedSizes wish_of(const Scenario *scenario, Attempt attempt)
@@ -288,6 +291,7 @@ static bool offer(Feeder *feeder, WantedSizes wanted, bool opening)
     filler->padding = opening && padding_of(feeder) == PAD_RIGHT ? PAD_NONE : padding_of(feeder);
     filler->size = MIN(wanted.side, LARGEST_MADE_SIZE);
     filler->values = values_of(feeder);
+    filler->period = 1;
     choose_sizes(feeder, wanted);
     for (size_t i = 0; i < feed_inputs->count; i++) {
         if (!is_fed(feeder, &feed_inputs->at[i]))
@@ -298,7 +302,7 @@ static bool offer(Feeder *feeder, WantedSizes wanted, bool opening)
     OnnxfuseFeed feed = {label_of(feeder, wanted, opening),
                          inputs,
                          count,
-                         .blind_rows = feeder->masked && padding_of(feeder) == PAD_LEFT,
+                         .blind_rows = feeder->masked && feeder->attends && padding_of(feeder) == PAD_LEFT,
                          .typical = is_typical(feeder) && !opening,
                          .carried = carried,
                          .positions = sizes_positions(feeder->sizes),
@@ -351,6 +355,17 @@ static void survey_feed_inputs(Feeder *feeder)
     }
 }
 
+/* Whether a mask can leave some Softmax without keys, however that is spelled. */
+static bool may_attend(const Model *model)
+{
+    for (Op op = 0; op < OP_COUNT; op++) {
+        if (model->n_nodes_of[op] && (op_has(op, ATTENDS | EXPONENTIAL) || op == OP_Softmax ||
+                                      op == OP_LogSoftmax || op == OP_Unknown))
+            return true;
+    }
+    return false;
+}
+
 static void study(Feeder *feeder)
 {
     Job *job = feeder->job;
@@ -372,6 +387,7 @@ static void study(Feeder *feeder)
     feeder->sizes = feeder->filler.sizes = sizes_new(model, feed_inputs);
     link_caches(model, feed_inputs, feeder->sizes);
     survey_feed_inputs(feeder);
+    feeder->attends = may_attend(model);
     feeder->buffers = NEW_ARRAY(job, Buffer, feed_inputs->count);
 }
 

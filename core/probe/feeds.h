@@ -57,7 +57,7 @@ typedef struct {
     OnnxfuseValueKind kind;
     bool is_optional;
     DType key_type;         /* of a map */
-    int64_t items;          /* of a sequence */
+    int64_t items;          /* of a sequence: the fewest that it must have */
     const Tensor *fallback; /* its default, or NULL */
 
     Role role;
@@ -65,6 +65,7 @@ typedef struct {
     Numbers landmarks;       /* the values at which the graph does something else */
     VEC(const char *) words; /* the strings that its readers list */
     bool gives_lengths;      /* a mask that is only counted, so that padding must be on the right */
+    bool is_unproved;        /* a mask by no more than being read as true or false */
     Signal signal;
 
     bool is_absent; /* these two are the present setting of the switches */
@@ -156,6 +157,7 @@ typedef struct {
     int64_t size; /* for ROLE_SIZE */
     ValueChoice values;
     int64_t round;     /* of the landmarks, where an input has too few elements for all at once */
+    int64_t period;    /* the rounds after which the inputs so far have had every combination */
     bool has_leftover; /* landmarks for another round */
     bool has_ids;      /* some input of the model indexes a table */
 } Filler;

@@ -77,7 +77,8 @@ static void find_in_arithmetic(Finder *finder, const Node *node, const Sym *exte
 {
     const Value *output = node->outputs[0];
     bool is_size = static_count(output) >= 0, compares = output->type == DT_BOOL;
-    bool marks_places = !is_size && dtype_is_integer(output->type);
+    bool marks_places = !is_size && (dtype_is_integer(output->type) || node->op == OP_Min ||
+                                     node->op == OP_Clip || node->op == OP_Mod);
     Number number;
     for (int i = 0; (compares || marks_places) && i < node->n_inputs; i++) {
         if (!input_of(node, i) || !uniform_of(input_of(node, i), &number) ||
@@ -90,11 +91,26 @@ static void find_in_arithmetic(Finder *finder, const Node *node, const Sym *exte
     }
 }
 
+/* A running sum of ones, or of a mask, counts places as a Range does. */
+static const Sym *counted_extent(const Node *sum)
+{
+    const Value *terms = input_of(sum, CUMSUM_X);
+    Number number;
+    Ints axis;
+    bool counts = dtype_is_integer(terms->type) || uniform_of(terms, &number);
+    return counts && ints_of(input_of(sum, 1), &axis) && axis.count == 1 &&
+                   normal_axis(axis.at[0], rank_of(terms)) >= 0
+               ? dim_of(terms, (int)axis.at[0])
+               : NULL;
+}
+
 static const Sym *inherited_extent(const Finder *finder, const Node *node)
 {
     const Sym *extent = NULL;
     if (node->op == OP_Range)
         return dim_of(node->outputs[0], 0);
+    if (node->op == OP_CumSum)
+        return counted_extent(node);
     for (int i = 0; op_has(node->op, ELEMENTWISE | MOVES) && !extent && i < node->n_inputs; i++) {
         if (op_input(node->op, i).role == INPUT_DATA)
             extent = extent_of(finder, input_of(node, i));

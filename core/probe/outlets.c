@@ -36,3 +36,12 @@ void node_widen(Node *node, size_t more)
         memcpy(outputs, node->outputs, (size_t)node->n_outputs * sizeof *outputs);
     node->outputs = outputs;
 }
+
+Value *node_insert(Node *successor, Op op, Value *const inputs[], size_t count)
+{
+    Node *node = node_new(successor->graph, op, (int)count, 1);
+    for (size_t i = 0; i < count; i++)
+        use_set(&node->inputs[i], inputs[i]);
+    node_place(node, successor);
+    return node_add_output(node, 0, NULL);
+}

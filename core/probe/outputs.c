@@ -64,24 +64,77 @@ static OnnxfuseOutputKind kind_of(const Value *output, const char *name, int64_t
                : ONNXFUSE_OUTPUT_PLAIN;
 }
 
-/* Whether it comes from a function with values from 0 to 1, and is only moved or resized since.
- * A Softmax's rows are never blank, but one class that is taken out of them may be. */
+static bool keeps_range(Op op)
+{
+    return op_has(op, MOVES) || op == OP_Cast || op == OP_Resize || op == OP_MaxPool ||
+           op == OP_AveragePool || op == OP_ReduceMean || op == OP_ReduceMax || op == OP_Clip;
+}
+
+typedef struct {
+    uint64_t mark;
+    int distance;
+    bool is_part; /* only some of the elements go on */
+} Search;
+
+static bool comes_from_probability(const Value *value, Search search);
+
+/* A factor that only masks them, or that scales them up as for a picture. */
+static bool is_plain_factor(const Value *factor)
+{
+    const Node *cast = made_by(factor, OP_Cast);
+    Number number;
+    return cast ? input_of(cast, 0)->type == DT_BOOL : scalar_of(factor, &number) && number >= 1;
+}
+
+static bool joins_probabilities(const Node *node, Search search)
+{
+    bool has_one = false;
+    for (int i = 0; i < node->n_inputs; i++) {
+        if (node->op == OP_Mul && is_plain_factor(input_of(node, i)))
+            continue;
+        if (!comes_from_probability(input_of(node, i), search))
+            return false;
+        has_one = true;
+    }
+    return has_one;
+}
+
+/* A Softmax's rows are never blank, but one class that is taken out of them may be. One operand
+ * that is no probability ends the search, so a node that is met again has passed. */
+static bool comes_from_probability(const Value *value, Search search)
+{
+    Node *node = value ? value->producer : NULL;
+    if (!node || search.distance++ == MAX_DISTANCE)
+        return false;
+    if (node->visit == search.mark || node->op == OP_Sigmoid || node->op == OP_HardSigmoid ||
+        (node->op == OP_Softmax && search.is_part))
+        return true;
+    node->visit = search.mark;
+    search.is_part |= node->op == OP_Slice || node->op == OP_Gather || node->op == OP_Split;
+    if (node->op == OP_Concat || node->op == OP_Mul)
+        return joins_probabilities(node, search);
+    return node->op == OP_If ? comes_from_probability(before_branch(value), search)
+                             : keeps_range(node->op) &&
+                                   comes_from_probability(input_of(node, 0), search);
+}
+
+/* Whether it comes from a function with values from 0 to 1, and has kept that range since. */
 static bool is_probability(const Value *value)
 {
-    bool is_part = false;
-    for (int i = 0; value && value->producer && i < MAX_DISTANCE; i++) {
+    return value->producer &&
+           comes_from_probability(value, (Search){.mark = model_new_visit(value->graph->model)});
+}
+
+/* As a mask or a map of classes often is. */
+static bool is_cast_from_integers(const Value *value)
+{
+    for (int i = 0; i < MAX_DISTANCE && value->producer; i++) {
         Op op = value->producer->op;
-        if (op == OP_Sigmoid || op == OP_HardSigmoid || (op == OP_Softmax && is_part))
-            return true;
-        is_part |= op == OP_Slice || op == OP_Gather || op == OP_Split;
-        bool keeps_range = (op_has(op, MOVES) && op != OP_Concat) || op == OP_Cast ||
-                           op == OP_Resize || op == OP_MaxPool || op == OP_ReduceMean ||
-                           op == OP_ReduceMax;
-        value = op == OP_If   ? before_branch(value)
-                : keeps_range ? input_of(value->producer, 0)
-                              : NULL;
+        if (op != OP_Cast && op != OP_Transpose && !op_has(op, RESHAPES))
+            break;
+        value = input_of(value->producer, 0);
     }
-    return false;
+    return value->type == DT_BOOL || dtype_is_integer(value->type);
 }
 
 /* A detector with queries gives each of them logits and a box. */
@@ -105,6 +158,20 @@ static void pair_queries(const Node *exit, OnnxfuseOutput *outputs)
     }
 }
 
+static void describe_decision(OnnxfuseOutput *output, const Value *value, Decision decision)
+{
+    int axis = selected_axis(value, decision);
+    output->is_decided = decision.is_decided;
+    output->is_whole = decision.is_decided && is_cast_from_integers(value);
+    if (axis < 0)
+        return;
+    output->is_selection = true;
+    output->suppresses = decision.suppresses;
+    output->is_unordered = decision.selector && !attr_int(decision.selector, "sorted", 1);
+    output->has_fixed_rows = !decision.count_varies || static_dim(value, axis) >= 0;
+    output->row_axis = (size_t)axis;
+}
+
 static void describe(Job *job, void *context)
 {
     const Request *request = context;
@@ -119,16 +186,10 @@ static void describe(Job *job, void *context)
     for (int i = 0; i < exit->n_inputs; i++) {
         const Value *value = input_of(exit, i);
         const char *name = text_or_empty(model->graph->proto->output[i]->name);
-        Decision decision = decision_of(&decisions, value);
-        int axis = selected_axis(value, decision);
-        outputs[i] = (OnnxfuseOutput){name,
-                                      kind_of(value, name, vocabulary),
+        outputs[i] = (OnnxfuseOutput){name, kind_of(value, name, vocabulary),
                                       .is_probability = is_probability(value),
-                                      .may_be_random = model->n_nodes_of[OP_Unknown] > 0,
-                                      .is_decided = decision.is_decided,
-                                      .is_selection = axis >= 0,
-                                      .suppresses = decision.suppresses,
-                                      .row_axis = (size_t)MAX(axis, 0)};
+                                      .may_be_random = model->n_nodes_of[OP_Unknown] > 0};
+        describe_decision(&outputs[i], value, decision_of(&decisions, value));
     }
     pair_queries(exit, outputs);
     for (int i = 0; i < exit->n_inputs; i++)

@@ -1,13 +1,14 @@
 /* Which branches a run takes, and what lies in those that no run took. A probe is the model cut
- * down to the conditions of its Ifs, so it costs little to run. The bodies of loops are not opened.
- */
+ * down to the conditions of its Ifs, so it costs little to run. A Loop's body counts as a branch
+ * where it may be skipped, or holds one. */
 #include "base/text.h"
 #include "facts/facts.h"
 #include "io/io.h"
 #include "probe/outlets.h"
 #include "probing.h"
 
-enum { MOST_BRANCHES = 1024, FEWEST_WEIGHTS = 16 };
+enum { MOST_BRANCHES = 1024, FEWEST_WEIGHTS = 16, MAX_DISTANCE = 16 };
+enum { AXES_AS_INPUT = 13 }; /* the opset from which ReduceSum takes them so */
 
 typedef VEC(Graph *) Branches;
 
@@ -29,11 +30,33 @@ static bool computes(const Graph *graph)
     return false;
 }
 
+static bool holds_branch(const Graph *graph);
+
+/* To ask about a Loop is to run it, so one that surely runs and has no branch is left out. */
+static bool has_branches(const Node *node)
+{
+    if (node->op != OP_Loop || node->n_bodies != 1 ||
+        node->bodies[0]->exit->n_inputs != node->n_outputs + 1)
+        return node->op == OP_If;
+    const Value *starts = input_of(node, 1);
+    return (starts && !starts->tensor) || holds_branch(node->bodies[0]);
+}
+
+static bool holds_branch(const Graph *graph)
+{
+    FOR_NODES (node, graph) {
+        job_tick(graph->model->job);
+        if (has_branches(node))
+            return true;
+    }
+    return false;
+}
+
 /* Each comes before those inside it. */
 static void list_branches(const Graph *graph, Branches *branches)
 {
     FOR_NODES (node, graph) {
-        for (int i = 0; node->op == OP_If && i < node->n_bodies; i++) {
+        for (int i = 0; i < node->n_bodies && has_branches(node); i++) {
             if (branches->count == MOST_BRANCHES || !computes(node->bodies[i]))
                 continue;
             PUSH(graph->model->job, branches, node->bodies[i]);
@@ -48,11 +71,35 @@ static Model *load_branches(Job *job, const char *path, Branches *branches)
     if (model_obstacle(model))
         return model;
     model_import(model);
-    if (model->n_nodes_of[OP_If]) {
+    if (model->n_nodes_of[OP_If] || model->n_nodes_of[OP_Loop]) {
         facts_rebuild(model);
         list_branches(model->graph, branches);
     }
     return model;
+}
+
+/* A Loop gives a row for each turn. With no turn, it may give any empty shape. */
+static Value *sum_of_turns(Node *successor, Value *rows, size_t width)
+{
+    Model *model = successor->graph->model;
+    const Tensor *sizes = tensor_from_numbers(
+        &model->tensors, (TensorType){DT_INT64, 1, &(int64_t){2}}, (Number[]){-1, (Number)width});
+    const Tensor *zeros =
+        tensor_from_numbers(&model->tensors, (TensorType){DT_FLOAT, 2, (int64_t[]){1, (int64_t)width}},
+                            NEW_ARRAY(model->job, Number, width));
+    Value *table = INSERT(successor, OP_Reshape, rows, facts_constant(model, sizes));
+    Value *padded = INSERT(successor, OP_Concat, table, facts_constant(model, zeros));
+    attr_set(padded->producer, INT_ATTR("axis", 0));
+    bool takes_axes = model->opset >= AXES_AS_INPUT;
+    const Tensor *first = tensor_from_numbers(
+        &model->tensors, (TensorType){DT_INT64, 1, &(int64_t){1}}, (Number[]){0});
+    Value *totals = node_insert(successor, OP_ReduceSum,
+                                (Value *[]){padded, facts_constant(model, first)}, 1 + takes_axes);
+    static const int64_t axes[] = {0};
+    attr_set(totals->producer, INT_ATTR("keepdims", 0));
+    if (!takes_axes)
+        attr_set(totals->producer, INTS_ATTR("axes", 1, axes));
+    return totals;
 }
 
 /* Adds an output with a 1 for this graph, if it is listed, and for each branch taken inside it. */
@@ -68,7 +115,7 @@ static void add_flags(Graph *graph, const Branches *branches, size_t *serial)
          facts_constant(model, tensor_from_numbers(&model->tensors, type, own)));
     FOR_NODES (node, graph) {
         bool is_listed = false;
-        for (size_t i = 0; node->op == OP_If && i < branches->count; i++)
+        for (size_t i = 0; node->n_bodies && i < branches->count; i++)
             is_listed |= branches->at[i]->owner == node;
         if (!is_listed)
             continue;
@@ -76,14 +123,12 @@ static void add_flags(Graph *graph, const Branches *branches, size_t *serial)
             add_flags(node->bodies[i], branches, serial);
         node_widen(node, 1);
         Value *flags = node_add_output(node, node->n_outputs++, NULL);
-        PUSH(model->job, &terms, flags);
+        PUSH(model->job, &terms,
+             node->op == OP_Loop ? sum_of_turns(graph->exit, flags, branches->count) : flags);
     }
-    Node *sum = node_new(graph, OP_Sum, (int)terms.count, 1);
-    for (size_t i = 0; i < terms.count; i++)
-        use_set(&sum->inputs[i], terms.at[i]);
-    node_place(sum, graph->exit);
+    Value *sum = node_insert(graph->exit, OP_Sum, terms.at, terms.count);
     const char *name = job_format(model->job, "reached:%zu", (*serial)++);
-    graph_add_outputs(graph, (Value *[]){node_add_output(sum, 0, NULL)}, &name, 1);
+    graph_add_outputs(graph, &sum, &name, 1);
 }
 
 static void drop_output(Graph *graph, int index)
@@ -175,27 +220,76 @@ static uint64_t hash_attribute(const Node *node, const Onnx__Attribute *attribut
     return tensor ? hash_tensor(tensor, hash) : hash;
 }
 
-/* Of what a branch computes, whatever its names. Each node's `visit` becomes its own hash. */
-static uint64_t hash_branch(const Graph *top, const Graph *graph)
+static uint64_t hash_text(const char *text, uint64_t hash)
 {
-    for (Node *node = graph->first; node; node = node->next) {
-        uint64_t hash = hash_bytes(0, node_type(node), strlen(text_or_empty(node_type(node))));
-        for (int i = 0; i < node->n_attributes; i++)
-            hash = hash_attribute(node, node->attributes[i], hash);
-        for (int i = 0; i < node->n_inputs; i++) {
-            const Value *input = input_of(node, i);
-            uint64_t source = !input          ? 0
-                              : input->tensor ? hash_tensor(input->tensor, 0)
-                              : input->producer && node_within(input->producer, top)
-                                  ? input->producer->visit
-                                  : 1;
-            hash = hash_bytes(hash, &source, sizeof source);
-        }
-        for (int i = 0; i < node->n_bodies; i++)
-            hash = hash * 31 + hash_branch(top, node->bodies[i]);
-        node->visit = hash;
+    return hash_bytes(hash, text, strlen(text_or_empty(text)));
+}
+
+static bool is_read_only_in(const Value *value, const Graph *branch)
+{
+    FOR_USES (use, value) {
+        job_tick(branch->model->job);
+        if (!node_within(use->user, branch))
+            return false;
     }
+    return true;
+}
+
+static uint64_t hash_node(const Graph *top, const Node *node, int distance);
+
+/* An outer node that only the branch reads is as untried as the branch. The others have shown in
+ * some output, and may have been rewritten. */
+static uint64_t hash_input(const Graph *top, const Value *input, int distance)
+{
+    Node *maker = input->producer;
+    if (input->tensor)
+        return hash_tensor(input->tensor, 0);
+    if (!maker)
+        return input->graph->owner ? 1 : hash_text(input->name, 0);
+    if (node_within(maker, top))
+        return maker->visit;
+    bool is_untried = distance ? input->n_uses == 1 : is_read_only_in(input, top);
+    return is_untried && distance < MAX_DISTANCE && !maker->n_bodies
+               ? hash_node(top, maker, distance + 1)
+               : 1;
+}
+
+static uint64_t hash_body(const Graph *top, const Graph *graph);
+
+static uint64_t hash_node(const Graph *top, const Node *node, int distance)
+{
+    uint64_t hash = hash_text(node_type(node), 0);
+    job_tick(top->model->job);
+    for (int i = 0; i < node->n_attributes; i++)
+        hash = hash_attribute(node, node->attributes[i], hash);
+    for (int i = 0; i < node->n_inputs; i++) {
+        uint64_t source = input_of(node, i) ? hash_input(top, input_of(node, i), distance) : 0;
+        hash = hash_bytes(hash, &source, sizeof source);
+    }
+    for (int i = 0; i < node->n_bodies; i++)
+        hash = hash * 31 + hash_body(top, node->bodies[i]);
+    return hash;
+}
+
+/* Each node's `visit` becomes its own hash. */
+static uint64_t hash_body(const Graph *top, const Graph *graph)
+{
+    for (Node *node = graph->first; node; node = node->next)
+        node->visit = hash_node(top, node, 0);
     return graph->exit->visit;
+}
+
+static const char *side_of(const Graph *branch)
+{
+    return branch->owner->op == OP_Loop                        ? "loop"
+           : branch == attr_body(branch->owner, "then_branch") ? "then"
+                                                               : "else";
+}
+
+/* Of what a branch computes, whatever its inner names, and of its side. */
+static uint64_t hash_branch(const Graph *branch)
+{
+    return hash_text(side_of(branch), hash_body(branch, branch));
 }
 
 typedef struct {
@@ -244,12 +338,11 @@ static void list_weights(const Survey *survey, const Graph *graph, Map *listed, 
 
 static void tell_branch(const Survey *survey, const Graph *branch)
 {
-    const Node *owner = branch->owner;
-    uint64_t hash = hash_branch(branch, branch);
+    uint64_t hash = hash_branch(branch);
     Names weights = {0};
     list_weights(survey, branch, &(Map){0}, &weights);
     OnnxfuseBranch told = {
-        node_label(owner), branch == attr_body(owner, "then_branch") ? "then" : "else",
+        node_label(branch->owner), side_of(branch),
         !map_get(&survey->original_hashes, &hash, sizeof hash), weights.at, weights.count};
     survey->request->visit(survey->request->context, &told);
 }
@@ -260,7 +353,7 @@ static void tell_unreached(Job *job, void *context)
     load_branches(job, job->request.input, &survey.branches);
     load_branches(job, survey.request->original, &survey.originals);
     for (size_t i = 0; i < survey.originals.count; i++) {
-        uint64_t hash = hash_branch(survey.originals.at[i], survey.originals.at[i]);
+        uint64_t hash = hash_branch(survey.originals.at[i]);
         *map_slot(job, &survey.original_hashes, &hash, sizeof hash) = job;
     }
     for (size_t i = 0; i < survey.branches.count; i++) {

@@ -1,6 +1,7 @@
 /* An input's role is told by the first operators that do more than move its elements. */
 #include <math.h>
 
+#include "base/text.h"
 #include "probe/feeds.h"
 
 #define MAX_DISTANCE 24
@@ -30,6 +31,7 @@ typedef struct {
     Form form;
     double scale, offset;
     bool is_guarded;
+    int64_t column; /* the one place of the input's last axis that they come from; else -1 */
     int distance;
 } Way;
 
@@ -43,12 +45,12 @@ static void suggest(Trace *trace, Role role)
     trace->feed_input->tables.count = 0;
 }
 
-static void suggest_table(Trace *trace, Role role, const Sym *rows, Way way, int64_t column)
+static void suggest_table(Trace *trace, Role role, const Sym *rows, Way way)
 {
     suggest(trace, role);
     if (role == trace->feed_input->role)
         PUSH(trace->job, &trace->feed_input->tables,
-             (Table){rows, way.scale, way.offset, way.is_guarded, column});
+             (Table){rows, way.scale, way.offset, way.is_guarded, way.column});
 }
 
 void feed_input_add_landmark(FeedInput *feed_input, Number number)
@@ -70,6 +72,8 @@ static bool holds_floats(const Trace *trace)
 
 static bool moves(const Node *node, int operand)
 {
+    if (node->op == OP_Unknown)
+        return text_equal(node_type(node), "ConcatFromSequence");
     return op_input(node->op, operand).role == INPUT_DATA &&
            (op_has(node->op, MOVES) || node->op == OP_Cast || node->op == OP_CastLike);
 }
@@ -122,9 +126,10 @@ static void read_as_coordinates(Trace *trace, const Node *user, const Value *ind
 {
     int64_t first = attr_int(user, "batch_dims", 0), count = static_dim(indices, -1);
     bool has_all = count > 1 && static_dim(trace->feed_input->value, -1) == count;
-    for (int64_t i = 0; first >= 0 && first < MAX_RANK && i < MIN(MAX(count, 1), MAX_RANK); i++)
-        suggest_table(trace, ROLE_INDEX, dim_of(input_of(user, 0), (int)(first + i)), way,
-                      has_all ? i : -1);
+    for (int64_t i = 0; first >= 0 && first < MAX_RANK && i < MIN(MAX(count, 1), MAX_RANK); i++) {
+        way.column = has_all ? i : way.column;
+        suggest_table(trace, ROLE_INDEX, dim_of(input_of(user, 0), (int)(first + i)), way);
+    }
 }
 
 static const Sym *depth_of(const Node *one_hot)
@@ -144,9 +149,9 @@ static void read_as_index(Trace *trace, const Node *user, int operand, Way way)
     if (user->op == OP_GatherND || user->op == OP_ScatterND)
         read_as_coordinates(trace, user, input_of(user, operand), way);
     else if (user->op == OP_OneHot)
-        suggest_table(trace, ROLE_INDEX, depth_of(user), way, -1);
+        suggest_table(trace, ROLE_INDEX, depth_of(user), way);
     else
-        suggest_table(trace, ROLE_INDEX, axis < 0 ? NULL : dim_of(rows, axis), way, -1);
+        suggest_table(trace, ROLE_INDEX, axis < 0 ? NULL : dim_of(rows, axis), way);
 }
 
 static void add_landmark(Trace *trace, Way way, Number number)
@@ -190,6 +195,8 @@ static void mark_bounds(Trace *trace, const Node *user, Way way)
         add_landmark(trace, way, bound);
         add_landmark(trace, way, is_floor ? bound - 1 : bound + 1);
         add_landmark(trace, way, is_floor ? bound - 7 : 3 * bound + 2);
+        if (user->op == OP_Mod)
+            add_landmark(trace, way, 2 * bound);
     }
     if (user->op == OP_Abs)
         add_landmark(trace, way, -2);
@@ -263,7 +270,7 @@ static void read_plainly(Trace *trace, const Node *user, int operand, Way way)
     if (op_input(user->op, operand).role == INPUT_INDEX)
         read_as_index(trace, user, operand, way);
     else if (user->op == OP_Equal && compares_with_ramp(user, operand, &rows))
-        suggest_table(trace, ROLE_INDEX, rows, way, -1);
+        suggest_table(trace, ROLE_INDEX, rows, way);
     else if (compares(user))
         mark_comparison(trace, user, operand, way);
     else if (bounds(user, operand) && !holds_floats(trace))
@@ -291,7 +298,7 @@ static void read_as_extent(Trace *trace, const Node *user, int operand, Way way)
     if (!holds_floats(trace) && has_one_for_each_row(trace->feed_input->value) &&
         reads_as_length(user, operand, &count))
         suggest_table(trace, ROLE_LENGTH, way.form == FORM_PLAIN && way.scale == 1 ? count : NULL,
-                      way, -1);
+                      way);
     else if (reads_as_size(user, operand) && (way.form == FORM_PLAIN || !holds_floats(trace)))
         suggest(trace, ROLE_SIZE);
 }
@@ -335,6 +342,54 @@ static bool sums(const Node *node, int operand)
     return (node->op == OP_ReduceSum || node->op == OP_CumSum) && operand == 0;
 }
 
+/* Whether a comparison decides where the operand is replaced: by a Where, or by a product with 0. */
+static bool is_filtered(const Node *node, int operand)
+{
+    const Value *test = NULL;
+    if (node->op == OP_Where && operand != WHERE_CONDITION)
+        test = input_of(node, WHERE_CONDITION);
+    else if (node->op == OP_Mul && operand < 2 && made_by(input_of(node, !operand), OP_Cast))
+        test = input_of(node, !operand);
+    for (int i = 0; i < MAX_DISTANCE && test && test->producer; i++) {
+        const Node *maker = test->producer;
+        if (compares(maker))
+            return true;
+        bool hands_on = moves(maker, 0) || maker->op == OP_Not || maker->op == OP_And;
+        test = hands_on ? input_of(maker, 0) : NULL;
+    }
+    return false;
+}
+
+/* Whether this is the sum in Where(index < 0, index + rows, index), which no usual index takes. */
+static bool wraps_negatives(const Node *node, int operand)
+{
+    const Node *test = node->op == OP_Where ? input_of(node, WHERE_CONDITION)->producer : NULL;
+    double zero;
+    return test && compares(test) && scalar_beside(test, 0, &zero) && zero == 0 &&
+           operand == (test->op == OP_Less ? 1 : 2) && made_by(input_of(node, operand), OP_Add);
+}
+
+/* The place of the input's last axis that this output holds alone; else -1. */
+static int64_t column_in(const Value *input, const Node *user, int output)
+{
+    const Value *whole = input_of(user, 0), *part = user->outputs[output];
+    int last = rank_of(whole) - 1;
+    bool on_last = normal_axis(attr_int(user, "axis", 0), rank_of(whole)) == last;
+    SliceAxis axes[MAX_RANK];
+    int64_t width = static_dim(input, -1), column = -1;
+    Ints picked;
+    if (width < 2 || !same_shape(input, whole))
+        return -1;
+    if (user->op == OP_Gather && on_last && ints_of(input_of(user, GATHER_INDICES), &picked) &&
+        picked.count == 1)
+        return picked.at[0] < 0 ? picked.at[0] + width : picked.at[0];
+    if (user->op == OP_Split && on_last && user->n_outputs == width)
+        return output;
+    if (user->op == OP_Slice && static_dim(part, -1) == 1 && slice_axes(user, axes))
+        sym_to_int(axes[last].start, &column);
+    return column;
+}
+
 /* What the node makes of the elements. */
 static Way step(const Trace *trace, const Node *user, int operand, Way way)
 {
@@ -342,9 +397,10 @@ static Way step(const Trace *trace, const Node *user, int operand, Way way)
                  (user->op == OP_Add || user->op == OP_Mul);
     bool computes =
         (op_has(user->op, ELEMENTWISE | REDUCES) && !compares(user)) || sums(user, operand);
+    bool guards = bounds(user, operand) || (!holds_floats(trace) && is_filtered(user, operand));
     way.distance++;
-    way.is_guarded |= bounds(user, operand);
-    if (moves(user, operand) || bounds(user, operand) || user->op == OP_Not ||
+    way.is_guarded |= guards;
+    if (moves(user, operand) || guards || user->op == OP_Not ||
         user->op == OP_Floor || step_linearly(user, operand, &way))
         return way;
     if (joins && way.form <= FORM_GATED)
@@ -380,6 +436,18 @@ static const Value *across_body(const Node *user, int operand)
                : NULL;
 }
 
+static void follow_outputs(Trace *trace, const Node *node, Way way)
+{
+    for (int i = 0; i < (node->op == OP_Split ? node->n_outputs : 1); i++) {
+        Way own = way;
+        if (!output_of(node, i))
+            continue;
+        if (way.column < 0 && op_has(node->op, MOVES))
+            own.column = column_in(trace->feed_input->value, node, i);
+        follow(trace, node->outputs[i], own);
+    }
+}
+
 static void read_use(Trace *trace, const Use *use, Way way)
 {
     const Node *user = use->user;
@@ -403,8 +471,8 @@ static void read_use(Trace *trace, const Use *use, Way way)
     trace->is_truth |= is_truth;
     trace->is_number |= way.form <= FORM_JOINED && next.form > FORM_GATED && !is_truth &&
                         !suits_a_mask(user, operand);
-    if (output_of(user, 0) && next.form != FORM_LOST && !is_truth)
-        follow(trace, user->outputs[0], next);
+    if (next.form != FORM_LOST && !is_truth && !wraps_negatives(user, operand))
+        follow_outputs(trace, user, next);
 }
 
 static void follow(Trace *trace, const Value *value, Way way)
@@ -423,7 +491,8 @@ void feed_input_trace(FeedInput *feed_input)
     Trace trace = {.feed_input = feed_input, .job = input->graph->model->job};
     feed_input->role = ROLE_DATA;
     feed_input->tables.count = feed_input->landmarks.count = 0;
-    follow(&trace, input, (Way){.scale = 1});
+    follow(&trace, input, (Way){.scale = 1, .column = -1});
+    feed_input->is_unproved = feed_input->role != ROLE_MASK && dtype_is_integer(input->type);
     if (input->type == DT_BOOL || (trace.is_truth && !trace.is_number))
         suggest(&trace, ROLE_MASK);
     if (static_count(input) == 1 ? trace.is_truth || input->type == DT_BOOL

@@ -9,7 +9,8 @@
 #include "probe/outlets.h"
 #include "probing.h"
 
-#define FIXED_FREQUENCY 0.0123
+#define MEAN_FREQUENCY 0.0123
+#define FREQUENCY_SWING 0.004
 #define MAX_DISTANCE 12 /* from a sum to its sine */
 
 typedef struct {
@@ -98,19 +99,24 @@ static Unsteady load(Job *job, const char *path)
 }
 
 /* Its place among the original's, which may have more or another order. That is told by its name
- * where exactly one has it. */
-static size_t place_of(const Node *draw, size_t own_place, const NodeList *originals)
+ * where exactly one has it, and else by how many of its operator have come before. */
+static size_t place_of(const NodeList *draws, size_t index, const NodeList *originals)
 {
-    size_t place = own_place, found = 0;
+    const Node *draw = draws->at[index];
+    size_t earlier = 0, alike = 0, named = 0, by_name = 0, by_count = originals->count + index;
+    for (size_t i = 0; i < index; i++)
+        earlier += draws->at[i]->op == draw->op;
     for (size_t i = 0; i < originals->count; i++) {
         job_tick(draw->graph->model->job);
-        if (originals->at[i]->op == draw->op &&
-            text_equal(node_label(originals->at[i]), node_label(draw))) {
-            place = i;
-            found++;
+        if (originals->at[i]->op != draw->op)
+            continue;
+        by_count = alike++ == earlier ? i : by_count;
+        if (text_equal(node_label(originals->at[i]), node_label(draw))) {
+            by_name = i;
+            named++;
         }
     }
-    return found == 1 ? place : own_place;
+    return named == 1 ? by_name : by_count;
 }
 
 static void seed(const NodeList *draws, const NodeList *originals)
@@ -118,34 +124,46 @@ static void seed(const NodeList *draws, const NodeList *originals)
     const size_t spacing = 7919; /* neighbouring seeds would give related numbers */
     for (size_t i = 0; i < draws->count; i++) {
         Node *draw = draws->at[i];
-        int64_t number = (int64_t)(spacing * (1 + place_of(draw, i, originals)));
+        int64_t number = (int64_t)(spacing * (1 + place_of(draws, i, originals)));
+        job_tick(draw->graph->model->job);
         if (!attr_find(draw, "seed"))
             attr_set(draw, draw->op == OP_Dropout ? INT_ATTR("seed", number)
                                                   : FLOAT_ATTR("seed", number));
     }
 }
 
-static Value *combine(Node *successor, Op op, Value *value, DType type, Number number)
+static Value *scalar(Model *model, DType type, Number number)
 {
-    Model *model = successor->graph->model;
-    Node *node = node_new(successor->graph, op, 2, 1);
-    const Tensor *scalar =
-        tensor_from_numbers(&model->tensors, (TensorType){.type = type}, &number);
-    use_set(&node->inputs[0], value);
-    use_set(&node->inputs[1], facts_constant(model, scalar));
-    node_place(node, successor);
-    return node_add_output(node, 0, NULL);
+    return facts_constant(
+        model, tensor_from_numbers(&model->tensors, (TensorType){.type = type}, &number));
+}
+
+static Value *cast(Node *successor, Value *value, DType type)
+{
+    Value *result = INSERT(successor, OP_Cast, value);
+    attr_set(result->producer, INT_ATTR("to", type));
+    return result;
+}
+
+/* Each element has its own, or channels that the result mixes up would all sound alike. */
+static Value *fixed_frequency(Node *sum, Value *like)
+{
+    Model *model = sum->graph->model;
+    Value *places = INSERT(sum, OP_Range, scalar(model, DT_INT64, 0), INSERT(sum, OP_Size, like),
+                           scalar(model, DT_INT64, 1));
+    Value *swing = INSERT(sum, OP_Mul, INSERT(sum, OP_Sin, cast(sum, places, DT_FLOAT)),
+                          scalar(model, DT_FLOAT, FREQUENCY_SWING));
+    Value *flat = INSERT(sum, OP_Add, swing, scalar(model, DT_FLOAT, MEAN_FREQUENCY));
+    return cast(sum, INSERT(sum, OP_Reshape, flat, INSERT(sum, OP_Shape, like)), like->type);
 }
 
 static void fix_frequency(Node *sum, size_t index)
 {
     Value *frequency = input_of(sum, CUMSUM_X);
-    DType type = frequency->type;
     const char *name =
         job_format(sum->graph->model->job, ONNXFUSE_INNER_PREFIX "frequency %zu", index + 1);
     graph_add_outputs(sum->graph, &frequency, &name, 1);
-    use_set(&sum->inputs[CUMSUM_X],
-            combine(sum, OP_Add, combine(sum, OP_Mul, frequency, type, 0), type, FIXED_FREQUENCY));
+    use_set(&sum->inputs[CUMSUM_X], fixed_frequency(sum, frequency));
 }
 
 static void steady(Job *job, void *context)

@@ -5,6 +5,7 @@
 #include "probe/feeds.h"
 
 enum { MAX_DISTANCE = 12, MOST_COMBINATIONS = 24 };
+enum { LARGE_SETTING = 100 };
 
 static bool decides_branch(const Value *value, int distance, uint64_t mark)
 {
@@ -23,7 +24,8 @@ static bool decides_branch(const Value *value, int distance, uint64_t mark)
     return false;
 }
 
-/* Besides the constants, one value that is none of them. Half of a sample rate is another. */
+/* Besides the constants, one value that is none of them. Half of a sample rate is another.
+ * An integer may also be computed with, as a step is, so it gets a large one too. */
 static void complete_settings(FeedInput *feed_input)
 {
     Numbers *settings = &feed_input->landmarks;
@@ -38,7 +40,9 @@ static void complete_settings(FeedInput *feed_input)
     for (size_t i = 0; i < before; i++)
         largest = MAX(largest, settings->at[i]);
     feed_input_add_landmark(feed_input, floorl(largest / 2));
-    if (settings->count == before)
+    if (dtype_is_integer(feed_input->value->type) && 2 * largest < LARGE_SETTING)
+        feed_input_add_landmark(feed_input, LARGE_SETTING);
+    else if (settings->count == before)
         feed_input_add_landmark(feed_input, 2 * largest + 1);
 }
 

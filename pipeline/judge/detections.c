@@ -22,9 +22,12 @@ typedef struct {
 static bool is_unmatched_selection(const Run *run, size_t index)
 {
     const Output *output = &run->outputs[index];
+    const OnnxfuseOutput *meaning = &run->differences[index].meaning;
+    const ArrayPair *pair = &output->pair;
 
-    return output->is_read && !output->is_matched && run->differences[index].meaning.is_selection &&
-           pair_goes_with(&output->pair, &output->pair);
+    return output->is_read && !output->is_matched && meaning->is_selection &&
+           pair_goes_with(pair, pair) &&
+           !(meaning->has_fixed_rows && pair->original.count != pair->result.count);
 }
 
 /* The first of the outputs that go together gets the figures of all. */
@@ -40,6 +43,7 @@ static void match_from(const Run *run, size_t first)
         run->members[count++] = &run->outputs[i].pair;
         run->outputs[i].is_matched = true;
         how.suppresses |= run->differences[i].meaning.suppresses;
+        how.is_unordered |= run->differences[i].meaning.is_unordered;
     }
     match_rows(run->members, count, how, &run->differences[first].matches);
 }

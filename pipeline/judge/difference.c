@@ -1,5 +1,6 @@
 #include "pipeline/judge/difference.h"
 
+#include "pipeline/judge/statistics.h"
 #include "support/text.h"
 
 #include <float.h>
@@ -7,9 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK = 1024, FEWEST_FOR_A_BACKGROUND = 64 };
+enum { CHUNK = 1024, FEWEST_FOR_A_BACKGROUND = 64, FEWEST_FOR_A_HABIT = 3 };
 
 #define MASK_AT_LEAST 1e3
+#define LARGEST_LOG_OF_ZERO (-9.0) /* where another rounding has left a trace of the number */
+#define GROSS_FROM 0.01            /* of a set's own largest value */
 
 /* As fmax for numbers, without a call for each element. */
 static double larger(double a, double b)
@@ -26,6 +29,8 @@ static double least_magnitude(const Difference *difference)
 static void add_float(Difference *difference, double a, double b, double weight, double mask_from)
 {
     difference->undefined |= isnan(a);
+    if (a == -INFINITY && isfinite(b) && b > LARGEST_LOG_OF_ZERO)
+        difference->fault = "has lost the fill value of a mask";
     if (!isfinite(a))
         return;
     difference->compared++;
@@ -140,7 +145,7 @@ void difference_add_arrays(Difference *difference, Runtime *runtime, const Array
         difference->fault = "has another element type";
     else if (a->rank != b->rank || memcmp(a->dims, b->dims, sizeof a->dims) != 0)
         difference->fault = "has another shape";
-    else if (array_is_float(a))
+    else if (array_is_float(a) && !difference->meaning.is_whole)
         add_floats(difference, a, b);
     else if (a->type == TYPE_STRING)
         add_strings(difference, runtime, a, b);
@@ -188,11 +193,16 @@ void difference_add(Difference *difference, Runtime *runtime, OrtValue *original
         difference->unreadable |= kind != ORT_KIND_ABSENT;
 }
 
-double difference_relative(const Difference *difference)
+static double share_of_magnitude(const Difference *difference, double error)
 {
     double magnitude = fmax(difference->max_magnitude, least_magnitude(difference));
 
-    return fmin(difference->max_error / fmax(magnitude, FLT_MIN), DBL_MAX);
+    return fmin(error / fmax(magnitude, FLT_MIN), DBL_MAX);
+}
+
+double difference_relative(const Difference *difference)
+{
+    return share_of_magnitude(difference, difference->max_error);
 }
 
 bool value_has_nan(Runtime *runtime, OrtValue *value)
@@ -248,8 +258,28 @@ static double stray_share(const MatchFigures *matches)
     return matches->weight > 0 ? matches->stray_weight / matches->weight : 0;
 }
 
+/* Of the batch's items. A near tie changes one now and then, and a fault most of them. */
+static double changed_share(const MatchFigures *matches)
+{
+    return matches->changed_groups < FEWEST_FOR_A_HABIT
+               ? 0
+               : mean((double)matches->changed_groups, matches->groups);
+}
+
+static double median_set_error(const Difference *difference)
+{
+    double errors[MOST_SET_ERRORS];
+
+    memcpy(errors, difference->set_errors, sizeof errors);
+    return difference->n_set_errors ? sort_for_median(errors, difference->n_set_errors) : 0;
+}
+
 void difference_merge(Difference *whole, const Difference *set, const char *label)
 {
+    if (set->compared && whole->n_set_errors < MOST_SET_ERRORS)
+        whole->set_errors[whole->n_set_errors++] = set->max_error;
+    note_worst(&whole->worst.gross, difference_relative(set) > GROSS_FROM ? set->max_error : 0,
+               label);
     note_worst(&whole->worst.fault, set->fault != NULL, label);
     note_worst(&whole->worst.unequal, (double)set->unequal, label);
     note_worst(&whole->worst.error, set->max_error, label);
@@ -277,14 +307,24 @@ void difference_merge(Difference *whole, const Difference *set, const char *labe
     whole->logits.kl += set->logits.kl;
     whole->matches.weight += set->matches.weight;
     whole->matches.stray_weight += set->matches.stray_weight;
+    whole->matches.groups += set->matches.groups;
+    whole->matches.changed_groups += set->matches.changed_groups;
 }
 
 static json_t *choices_to_json(const Difference *difference)
 {
-    return json_pack("{sb sI sf sf ss* ss*}", "decided", difference->meaning.is_decided, "telling",
+    return json_pack("{sb sI sf sf sf ss* ss*}", "decided", difference->meaning.is_decided, "telling",
                      (json_int_t)difference->telling, "strays", stray_share(&difference->matches),
-                     "gap", difference->worst.gap.figure, "worst_strays",
+                     "changed", changed_share(&difference->matches), "gap", difference->worst.gap.figure, "worst_strays",
                      difference->worst.strays.label, "worst_gap", difference->worst.gap.label);
+}
+
+static json_t *sets_to_json(const Difference *difference)
+{
+    return json_pack("{sf sf ss*}", "median_error",
+                     share_of_magnitude(difference, median_set_error(difference)), "gross_error",
+                     share_of_magnitude(difference, difference->worst.gross.figure), "worst_gross",
+                     difference->worst.gross.label);
 }
 
 static json_t *evidence_to_json(const Difference *difference)
@@ -320,6 +360,7 @@ json_t *difference_to_json(const Difference *difference, const char *name)
                                "evidence", evidence_to_json(difference));
 
     json_object_set_new(output, "choices", choices_to_json(difference));
+    json_object_set_new(output, "sets", sets_to_json(difference));
     if (logits->count) {
         json_object_set_new(output, "kl", json_real(mean(logits->kl, logits->count)));
         json_object_set_new(output, "top_agreement",

@@ -12,6 +12,8 @@ typedef struct {
     const char *label; /* of the set */
 } Worst;
 
+enum { MOST_SET_ERRORS = 32 };
+
 /* A zeroed one has seen nothing. */
 typedef struct {
     OnnxfuseOutput meaning;
@@ -25,6 +27,8 @@ typedef struct {
 
     double max_error, max_magnitude;
     double max_mask_error; /* relative, among the values near the type's limit */
+    double set_errors[MOST_SET_ERRORS]; /* the largest of each of the first sets */
+    size_t n_set_errors;
     /* Sums of each run's mean, so that a short run counts as much as a long one. */
     double product, original_square, result_square;
     RowFigures rows;
@@ -32,7 +36,7 @@ typedef struct {
     MatchFigures matches;
 
     struct {
-        Worst fault, unequal, error, distance, row, kl, strays, gap;
+        Worst fault, unequal, error, gross, distance, row, kl, strays, gap;
     } worst;
 } Difference;
 

@@ -22,8 +22,10 @@
 
 #define GAP_SHARE 0.25    /* of what a value may move by, for a gap that no error explains */
 #define EXACT_STRAYS 0.01 /* of a selection's weight: one overlap may lie at its threshold */
+#define EXACT_CHANGES 0.5 /* of the batch's items */
+#define GROSS_SHARE 0.01  /* of the limit, where an error is large for its own set */
 
-enum { MAX_CRITERIA = 7, SELECTION_CRITERIA = 2, ROWS_FOR_A_SHARE = 30, CHOICES_FOR_ONE_TIE = 8 };
+enum { MAX_CRITERIA = 8, SELECTION_CRITERIA = 3, ROWS_FOR_A_SHARE = 30, CHOICES_FOR_ONE_TIE = 8 };
 
 typedef struct {
     const char *before, *after; /* the words around the figure */
@@ -87,13 +89,26 @@ static Criteria for_values(const Threshold *threshold, const OutputFigures *outp
     }};
 }
 
+/* One set of large values must not hide the others' errors, nor one noisy set excuse them. */
+static Criteria for_exact_values(const Threshold *threshold, const OutputFigures *output)
+{
+    double limit = threshold->max_relative_error;
+
+    return (Criteria){{
+        {"is off by", " of its largest value", output->worst.error,
+         fmax(output->relative_error, output->mask_error), limit},
+        {"is off by", " of its largest value on most sets", output->worst.error,
+         output->median_error, limit},
+        {"is off by", " of its largest value on a set of far smaller ones", output->worst.gross,
+         threshold->given ? 0 : output->gross_error, GROSS_SHARE * limit},
+    }};
+}
+
 /* A cache is judged by the logits of the steps that go on from it. */
 static Criteria for_numbers(const Threshold *threshold, const OutputFigures *output)
 {
     if (threshold_is_exact(threshold))
-        return (Criteria){
-            {{"is off by", " of its largest value", output->worst.error,
-              fmax(output->relative_error, output->mask_error), threshold->max_relative_error}}};
+        return for_exact_values(threshold, output);
     if (output->logit_rows)
         return for_logits(threshold, output);
     if (threshold->has_logits && output->is_cache)
@@ -110,6 +125,8 @@ static Criteria criteria_of(const Threshold *threshold, const OutputFigures *out
          fmax(share, EXACT_STRAYS)},
         {"has other rows or another order, where the scores are", " of the largest from a tie",
          output->worst.gap, output->score_gap, GAP_SHARE * share},
+        {"has other rows or another order in", " of the cases", output->worst.strays,
+         threshold_is_exact(threshold) && !threshold->given ? output->changed : 0, EXACT_CHANGES},
     }};
 
     memcpy(all.at + SELECTION_CRITERIA, numbers.at,
@@ -191,7 +208,7 @@ static Judgement judge_integers(const Threshold *threshold, const OutputFigures 
     bool may_tie = output->is_decided && !threshold_is_exact(threshold);
     bool is_rare = (double)output->unequal <= allowed_share(threshold) * (double)output->telling ||
                    (output->unequal == 1 && output->elements >= CHOICES_FOR_ONE_TIE);
-    const char *excuse = noise && noise->unequal
+    const char *excuse = noise && output->unequal <= NOISE_FACTOR * noise->unequal
                              ? ", as it does when the original's weights and inputs move by an ulp"
                          : may_tie && output->unequal == 1
                              ? ", as it may at a near tie; more sets of inputs would tell"

@@ -5,7 +5,10 @@
 #include <string.h>
 
 enum { ORIGINAL, RESULT, SIDES };
-enum { MOST_ROWS = 8192, MOST_CELLS = 1 << 24, PASSES = 3 };
+enum { MOST_CELLS = 1 << 24, PASSES = 3 };
+enum { MOST_TRIES = 1 << 28 }; /* of one row against another, in one pass */
+enum { LEADERS = 10 };         /* the first rows, where scores seldom tie */
+enum { FEWEST_FOR_A_PLACE = 2 }; /* columns of floats: a score alone tells no row from another */
 
 /* Two rows are the same where no column differs by more than this share of its largest value. */
 #define EXACT_REACH 1e-3
@@ -29,6 +32,7 @@ typedef struct {
     size_t groups, rows[SIDES], width;
     double *cells[SIDES];
     Column *columns;
+    size_t float_columns;
     size_t score;            /* its column; `width` where there is none */
     double direction;        /* 1 where the best score is the largest, else -1 */
     size_t *partners[SIDES]; /* for each row, its match's place in the group */
@@ -109,6 +113,7 @@ static void measure_columns(Table *table)
             column->scale = isfinite(cell) ? fmax(column->scale, fabs(cell)) : column->scale;
             column->is_whole &= cell == floor(cell);
         }
+        table->float_columns += !column->is_whole;
     }
 }
 
@@ -118,7 +123,7 @@ static void find_score(Table *table)
     double best = SORTED_SHARE;
 
     table->score = table->width;
-    for (size_t k = 0; k < table->width; k++) {
+    for (size_t k = 0; k < table->width && !table->how.is_unordered; k++) {
         double falls = 0, rises = 0;
         for (size_t group = 0; group < table->groups; group++) {
             for (size_t row = 1; row < table->rows[ORIGINAL]; row++) {
@@ -144,14 +149,24 @@ static double reach_of(const Table *table)
     return table->how.exact ? EXACT_REACH : LOSSY_REACH;
 }
 
-/* It stops once over `bound`. Whole numbers must be equal. */
-static double distance(const Table *table, const double *a, const double *b, double bound)
+typedef struct {
+    int side;
+    size_t group, row;
+    size_t start; /* the likeliest place on the other side, which wins a tie */
+    double bound;
+    bool any_class; /* whole numbers need not be equal */
+} Search;
+
+/* It stops once over the bound. */
+static double distance(const Table *table, const Search *search, size_t other)
 {
+    const double *a = row_at(table, search->side, search->group, search->row);
+    const double *b = row_at(table, !search->side, search->group, other);
     double largest = 0;
 
-    for (size_t k = 0; k < table->width && largest <= bound; k++) {
+    for (size_t k = 0; k < table->width && largest <= search->bound; k++) {
         const Column *column = &table->columns[k];
-        if (a[k] != b[k])
+        if (a[k] != b[k] && !(column->is_whole && search->any_class))
             largest = column->is_whole || isnan(a[k] - b[k])
                           ? INFINITY
                           : fmax(largest, fabs(a[k] - b[k]) / column->scale);
@@ -159,34 +174,62 @@ static double distance(const Table *table, const double *a, const double *b, dou
     return largest;
 }
 
-/* The search starts at the same place, which wins a tie. */
-static void match_row(Table *table, size_t group, size_t row, double bound)
+/* How many rows one search may try. In a large table, those are not all. */
+static size_t tries_of(const Table *table)
 {
-    size_t best = UNMATCHED;
+    size_t rows = table->groups * (table->rows[ORIGINAL] + table->rows[RESULT]);
 
-    for (size_t step = 0; step < table->rows[RESULT] && bound > 0; step++) {
-        size_t other = (row + step) % table->rows[RESULT];
-        if (*partner_at(table, RESULT, group, other) != UNMATCHED)
+    return MOST_TRIES / (rows * table->width + 1) + 1;
+}
+
+/* Among the other side's rows that have no match, going outwards from the start. */
+static size_t find_closest(const Table *table, Search search)
+{
+    size_t best = UNMATCHED, rows = table->rows[!search.side], tries = tries_of(table);
+
+    for (size_t step = 0; step < rows && step < tries && search.bound > 0; step++) {
+        size_t other = (search.start + (step % 2 ? (step + 1) / 2 : rows - step / 2)) % rows;
+        if (*partner_at(table, !search.side, search.group, other) != UNMATCHED)
             continue;
-        double apart = distance(table, row_at(table, ORIGINAL, group, row),
-                                row_at(table, RESULT, group, other), bound);
-        if (apart < bound) {
-            bound = apart;
+        double apart = distance(table, &search, other);
+        if (apart < search.bound) {
+            search.bound = apart;
             best = other;
         }
     }
-    *partner_at(table, ORIGINAL, group, row) = best;
-    if (best != UNMATCHED)
-        *partner_at(table, RESULT, group, best) = row;
+    return best;
+}
+
+/* Where a search cannot try all rows, it starts after the last match, as strays shift the rest. */
+static void match_within(Table *table, size_t group, double bound)
+{
+    bool tries_all = tries_of(table) >= table->rows[RESULT];
+
+    for (size_t row = 0, next = 0; row < table->rows[ORIGINAL]; row++) {
+        size_t *partner = partner_at(table, ORIGINAL, group, row);
+        if (*partner == UNMATCHED)
+            *partner = find_closest(
+                table, (Search){ORIGINAL, group, row, tries_all ? row : next, .bound = bound});
+        if (*partner == UNMATCHED)
+            continue;
+        *partner_at(table, RESULT, group, *partner) = row;
+        next = *partner + 1;
+    }
 }
 
 /* The closest first, so that a stray takes no other row's match. */
 static void match_group(Table *table, size_t group)
 {
     for (int pass = PASSES; pass--;)
-        for (size_t row = 0; row < table->rows[ORIGINAL]; row++)
-            if (*partner_at(table, ORIGINAL, group, row) == UNMATCHED)
-                match_row(table, group, row, reach_of(table) * pow(10, -pass));
+        match_within(table, group, reach_of(table) * pow(10, -pass));
+}
+
+/* Whether a stray is on the other side too, but of another class: two of those may tie as well. */
+static bool has_changed_class(const Table *table, int side, size_t group, size_t row)
+{
+    return !table->how.exact && table->float_columns >= FEWEST_FOR_A_PLACE &&
+           find_closest(table, (Search){side, group, row, row, LOSSY_REACH, .any_class = true}) !=
+               UNMATCHED;
 }
 
 /* As a share of the largest. */
@@ -197,13 +240,23 @@ static double score_of(const Table *table, int side, size_t group, size_t row)
     return isfinite(score) ? table->direction * score / table->columns[table->score].scale : -1;
 }
 
-static void weigh_by_scores(const Table *table, size_t group, MatchFigures *figures)
-{
-    double cutoff = 1;
+typedef struct {
+    double lowest, best;
+} Span;
 
-    for (int side = 0; side < SIDES; side++)
-        for (size_t row = 0; row < table->rows[side]; row++)
-            cutoff = fmin(cutoff, score_of(table, side, group, row));
+static Span scores_of(const Table *table, int side, size_t group)
+{
+    Span scores = {INFINITY, -INFINITY};
+
+    for (size_t row = 0; row < table->rows[side]; row++) {
+        scores.lowest = fmin(scores.lowest, score_of(table, side, group, row));
+        scores.best = fmax(scores.best, score_of(table, side, group, row));
+    }
+    return scores;
+}
+
+static void weigh_by_scores(const Table *table, size_t group, double cutoff, MatchFigures *figures)
+{
     for (int side = 0; side < SIDES; side++) {
         for (size_t row = 0; row < table->rows[side]; row++) {
             double margin = fmin(score_of(table, side, group, row) - cutoff, 1);
@@ -212,8 +265,35 @@ static void weigh_by_scores(const Table *table, size_t group, MatchFigures *figu
             if (*partner_at(table, side, group, row) != UNMATCHED)
                 continue;
             figures->stray_weight += weight;
-            figures->gap = table->how.suppresses ? figures->gap : fmax(figures->gap, margin);
+            if (!table->how.suppresses && !has_changed_class(table, side, group, row))
+                figures->gap = fmax(figures->gap, margin);
         }
+    }
+}
+
+/* The second best of the scores under `limit`, since an overlap may have decided one of them. */
+static double second_below(const Table *table, int side, size_t group, double limit)
+{
+    double first = -INFINITY, second = -INFINITY;
+
+    for (size_t row = 0; row < table->rows[side]; row++) {
+        double score = score_of(table, side, group, row);
+        if (score >= limit)
+            continue;
+        second = fmax(second, fmin(first, score));
+        first = fmax(first, score);
+    }
+    return second;
+}
+
+/* An overlap at its threshold can remove a row of any score, but not the best, nor all low ones. */
+static void measure_ends(const Table *table, size_t group, const Span scores[SIDES], double cutoff,
+                         MatchFigures *figures)
+{
+    for (int side = 0; side < SIDES; side++) {
+        double lead = scores[side].best - fmax(scores[!side].best, cutoff);
+        double tail = second_below(table, side, group, scores[!side].lowest) - cutoff;
+        figures->gap = fmax(figures->gap, fmin(fmax(lead, tail), 1));
     }
 }
 
@@ -250,17 +330,46 @@ static double largest_score_error(const Table *table)
 /* Without scores, a later row weighs less, and a row strays by as far as it has moved. */
 static void weigh_by_places(const Table *table, size_t group, MatchFigures *figures)
 {
+    Matching how = table->how;
+
     for (int side = 0; side < SIDES; side++) {
         double rows = (double)table->rows[side];
         for (size_t row = 0; row < table->rows[side]; row++) {
             size_t partner = *partner_at(table, side, group, row);
-            double weight = table->how.suppresses ? 1 : 1 - (double)row / rows;
+            double weight = how.suppresses || how.is_unordered ? 1 : 1 - (double)row / rows;
+            double moved = how.is_unordered ? 0 : fabs((double)partner - (double)row) / rows;
             figures->weight += weight;
-            figures->stray_weight +=
-                weight *
-                (partner == UNMATCHED ? 1 : fmin(fabs((double)partner - (double)row) / rows, 1));
+            figures->stray_weight += weight * (partner == UNMATCHED ? 1 : fmin(moved, 1));
         }
     }
+}
+
+/* Where there are scores, measure_order tells whether rows may have moved. */
+static bool has_changed(const Table *table, size_t group)
+{
+    bool holds_leaders = table->score == table->width && !table->how.is_unordered;
+
+    for (size_t row = 0; row < table->rows[ORIGINAL]; row++) {
+        size_t partner = *partner_at(table, ORIGINAL, group, row);
+        if (partner == UNMATCHED || (holds_leaders && row < LEADERS && partner != row))
+            return true;
+    }
+    return table->rows[ORIGINAL] != table->rows[RESULT];
+}
+
+static void measure_group(const Table *table, size_t group, MatchFigures *figures)
+{
+    figures->groups += table->rows[ORIGINAL] || table->rows[RESULT];
+    figures->changed_groups += has_changed(table, group);
+    if (table->score == table->width) {
+        weigh_by_places(table, group, figures);
+        return;
+    }
+    Span scores[] = {scores_of(table, ORIGINAL, group), scores_of(table, RESULT, group)};
+    double cutoff = fmin(scores[ORIGINAL].lowest, scores[RESULT].lowest);
+    weigh_by_scores(table, group, cutoff, figures);
+    measure_ends(table, group, scores, cutoff, figures);
+    measure_order(table, group, figures);
 }
 
 static void keep_matched(const Table *table, ArrayPair *pair, char *const copies[SIDES])
@@ -309,12 +418,7 @@ static void match_table(Table *table, ArrayPair *const pairs[], size_t count, Ma
     find_score(table);
     for (size_t group = 0; group < table->groups; group++) {
         match_group(table, group);
-        if (table->score == table->width) {
-            weigh_by_places(table, group, figures);
-        } else {
-            weigh_by_scores(table, group, figures);
-            measure_order(table, group, figures);
-        }
+        measure_group(table, group, figures);
     }
     if (table->score < table->width)
         figures->gap = fmax(figures->gap - ERRORS_IN_A_GAP * largest_score_error(table), 0);
@@ -330,8 +434,7 @@ bool match_rows(ArrayPair *const pairs[], size_t count, Matching how, MatchFigur
 
     for (size_t i = 0; i < count; i++)
         table.width += width_of(pairs[i]);
-    bool ok = rows <= MOST_ROWS &&
-              (double)table.groups * rows * ((double)table.width + 1) <= MOST_CELLS &&
+    bool ok = (double)table.groups * rows * ((double)table.width + 1) <= MOST_CELLS &&
               allocate(&table, pairs, count);
     if (ok)
         match_table(&table, pairs, count, figures);

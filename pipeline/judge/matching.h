@@ -18,11 +18,14 @@ typedef struct {
     /* The widest gap in score that a change has crossed, less what the scores' own errors explain,
      * as a share of the largest score. */
     double gap;
+    /* The items of the batch that have rows, and those with a stray or with other leaders. */
+    uint64_t groups, changed_groups;
 } MatchFigures;
 
 typedef struct {
     bool exact;      /* both models round to float32 or finer */
     bool suppresses; /* so that a near tie can remove a row of any score */
+    bool is_unordered;
 } Matching;
 
 /* Whether it has as many rows as `other` in each model, and is alike in both but for those. */

@@ -99,12 +99,14 @@ static void carry_cache(Comparison *comparison, const OnnxfuseFeed *feed, size_t
     }
 }
 
-/* Moves each float by an ulp, but for round ones and huge ones: those of masks. */
+/* Moves each float by an ulp, but for round ones and huge ones: those of masks. A lone one
+ * may be a setting that the graph tests. */
 static void nudge(const OnnxfuseTensor *tensor, uint32_t *bits)
 {
     const uint32_t low_bits = 0xFFF, magnitude = 0x7FFFFFFF, huge = 0x70000000;
+    size_t count = tensor->type == TYPE_FLOAT ? tensor->bytes / sizeof *bits : 0;
 
-    for (size_t i = 0; tensor->type == TYPE_FLOAT && i < tensor->bytes / sizeof *bits; i++)
+    for (size_t i = 0; count > 1 && i < count; i++)
         bits[i] ^= (bits[i] & low_bits) && (bits[i] & magnitude) < huge;
 }
 

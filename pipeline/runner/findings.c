@@ -28,6 +28,7 @@ static OutputFigures read_output(const json_t *entry)
     const json_t *evidence = json_object_get(entry, "evidence");
     const json_t *worst = json_object_get(evidence, "worst");
     const json_t *choices = json_object_get(entry, "choices");
+    const json_t *sets = json_object_get(entry, "sets");
 
     return (OutputFigures){
         .name = text_member(entry, "name"),
@@ -43,6 +44,8 @@ static OutputFigures read_output(const json_t *entry)
         .mask_error = number(evidence, "mask_error"),
         .squared_error = number(evidence, "squared_error"),
         .magnitude = number(evidence, "magnitude"),
+        .median_error = number(sets, "median_error"),
+        .gross_error = number(sets, "gross_error"),
         .cosine = number(entry, "cosine"),
         .gain = number(evidence, "gain"),
         .cosine_distance = number(entry, "cosine_distance"),
@@ -51,6 +54,7 @@ static OutputFigures read_output(const json_t *entry)
         .is_decided = flag(choices, "decided"),
         .telling = count(choices, "telling"),
         .strays = number(choices, "strays"),
+        .changed = number(choices, "changed"),
         .score_gap = number(choices, "gap"),
         .logit_rows = count(evidence, "logit_rows"),
         .kl = number(entry, "kl"),
@@ -59,7 +63,7 @@ static OutputFigures read_output(const json_t *entry)
         .worst = {text_member(worst, "fault"), text_member(worst, "unequal"),
                   text_member(worst, "error"), text_member(worst, "distance"),
                   text_member(worst, "row"), text_member(worst, "kl"),
-                  text_member(choices, "worst_strays"), text_member(choices, "worst_gap")},
+                  text_member(choices, "worst_strays"), text_member(choices, "worst_gap"), text_member(sets, "worst_gross")},
     };
 }
 
