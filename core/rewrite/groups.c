@@ -5,7 +5,7 @@
 
 #define MAX_LETTERS 26
 
-/* Such as "Softmax float32[a,12,b,b] heads=12". A size that only a run knows is a letter. */
+/* Such as "Softmax float32[a 12 b b] heads=12". A size that only a run knows is a letter. */
 typedef struct {
     char text[512];
     size_t length;

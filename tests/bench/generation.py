@@ -31,7 +31,8 @@ ARTICLE = (
 )
 TASK_TOKENS = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
 SHARED = "--storage shared --beams shared"
-OPTIONS = ("", SHARED, f"{SHARED} --precision int8")
+SEARCH = "--storage shared --search on --precision int8"
+OPTIONS = ("", SHARED, f"{SHARED} --precision int8", SEARCH)
 
 Generate = Callable[[int], list[int]]  # from the number of beams to the tokens
 
@@ -40,13 +41,14 @@ Generate = Callable[[int], list[int]]  # from the number of beams to the tokens
 class Model:
     repository: str
     hears: bool = False
-    is_merged: bool = True
+    is_merged: bool = True  # by the exporter
+    avoids_merged: bool = False
     beams: tuple[int, ...] = (1, 4)
 
 
 MODELS = {
     "whisper-tiny": Model("openai/whisper-tiny", hears=True),
-    "flan-t5-small": Model("google/flan-t5-small", is_merged=False),  # Optimum cannot run its merged decoder
+    "flan-t5-small": Model("google/flan-t5-small", avoids_merged=True),  # Optimum cannot run its merged decoder
     "bart-large-cnn": Model("facebook/bart-large-cnn", is_merged=False, beams=(4,)),
 }
 
@@ -67,11 +69,26 @@ def source_of(model: Model, tokenizer: Any) -> dict[str, torch.Tensor]:
     return dict(tokenizer(ARTICLE * 12, truncation=True, max_length=SOURCE_TOKENS, return_tensors="pt"))
 
 
-def with_optimum(model: Model, folder: Path, tokenizer: Any) -> Generate:
+def one_thread() -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return options
+
+
+def with_search(model: Model, folder: Path, tokenizer: Any) -> Generate:
+    session = ort.InferenceSession(folder / "search.onnx", one_thread())
+    start = transformers.GenerationConfig.from_pretrained(folder).decoder_start_token_id
+    prompt = tokenizer.convert_tokens_to_ids(TASK_TOKENS) if model.hears else [start]
+    length = np.array([len(prompt) + STEPS], np.int32)
+    feed = {name: tensor.numpy() for name, tensor in source_of(model, tokenizer).items()}
+    feed |= {"decoder_input_ids": np.array([prompt], np.int32), "min_length": length, "max_length": length}
+    return lambda beams: session.run(None, feed | {"num_beams": np.array([beams], np.int32)})[0][0, 0].tolist()
+
+
+def with_optimum(model: Model, folder: Path, tokenizer: Any) -> Generate:
     kind = ORTModelForSpeechSeq2Seq if model.hears else ORTModelForSeq2SeqLM
-    loaded = kind.from_pretrained(folder, session_options=options, use_merged=model.is_merged)
+    use_merged = (folder / "decoder_model_merged.onnx").exists() and not model.avoids_merged
+    loaded = kind.from_pretrained(folder, session_options=one_thread(), use_merged=use_merged)
     settings = {"min_new_tokens": STEPS, "max_new_tokens": STEPS, **source_of(model, tokenizer)}
     settings |= {"language": "en", "task": "transcribe"} if model.hears else {}
     return lambda beams: loaded.generate(num_beams=beams, **settings)[0].tolist()
@@ -105,7 +122,8 @@ def race(contenders: dict[str, Generate], beams: int) -> dict[str, str]:
             start = time.process_time()
             tokens[name] = generate(beams)
             seconds[name] = min(seconds[name], time.process_time() - start)
-    stars = {name: "*" * (name.startswith("onnxfuse") and tokens[name] != tokens["original"]) for name in contenders}
+    ours = {name: tokens[name][-STEPS:] for name in contenders if name.startswith("onnxfuse")}
+    stars = {name: "*" * (name in ours and ours[name] != tokens["original"][-STEPS:]) for name in contenders}
     return {name: f"{seconds['original'] / seconds[name]:.2f}{stars[name]}" for name in contenders}
 
 
@@ -118,7 +136,7 @@ def measure(binary: str, root: Path, name: str, scratch: Path) -> None:
         result = scratch / str(index)
         command = [binary, "optimize", str(export), "-o", str(result), "--verify", "off", *flags.split()]
         subprocess.run(command, check=True, capture_output=True)
-        contenders[f"onnxfuse {flags}"] = with_optimum(model, result, tokenizer)
+        contenders[f"onnxfuse {flags}"] = (with_search if flags == SEARCH else with_optimum)(model, result, tokenizer)
     for precision in ("float32", "int8"):
         contenders[f"CTranslate2 {precision}"] = with_ctranslate2(model, converted, tokenizer, precision)
 

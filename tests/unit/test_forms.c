@@ -9,7 +9,7 @@
 #include <string.h>
 
 #define BERT FIXTURE("bert.t457-sdpa")
-#define BERT_ATTENTION "Softmax float32[a,4,b,8] float32[a,4,8,b] heads=4 head_size=8 padded"
+#define BERT_ATTENTION "Softmax float32[a 4 b 8] float32[a 4 8 b] heads=4 head_size=8 padded"
 
 typedef struct {
     Model *model;
