@@ -56,11 +56,6 @@ typedef bool (*OnnxfuseTryFeed)(void *context, const OnnxfuseFeed *feed);
 OnnxfuseStatus onnxfuse_make_feeds(const OnnxfuseJob *job, OnnxfuseTryFeed try_feed, void *context,
                                    OnnxfuseError *error);
 
-/* Reads one feed from input_0.pb, input_1.pb and so on in `folder`. A tensor that does not name an
- * input is for the one at its position. */
-OnnxfuseStatus onnxfuse_read_feed(const OnnxfuseJob *job, const char *folder,
-                                  OnnxfuseTryFeed try_feed, void *context, OnnxfuseError *error);
-
 typedef struct {
     const char *output;
     size_t axis;      /* which `first` and `last` leave with length 1 */

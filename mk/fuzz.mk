@@ -5,9 +5,10 @@
 # make fuzz-load [SECONDS=1200]     the pre-scan, the loader and the writer, on any bytes
 # make fuzz-form [SECONDS=1200]     the reader of multipart forms
 # make fuzz-plan [SECONDS=1200]     the reader of plan files
+# make fuzz-npz [SECONDS=1200]      the reader of .npz files, and the fitting of their arrays to a model
 # make fuzz-pipeline [SECONDS=1200] whole jobs, on mutations of the fixtures and of random graphs
 
-.PHONY: test-fuzz fuzzers fuzz-load fuzz-pipeline fuzz-form fuzz-plan
+.PHONY: test-fuzz fuzzers fuzz-load fuzz-pipeline fuzz-form fuzz-plan fuzz-npz
 
 FLAGS_fuzz := $(FLAGS_asan) -fsanitize=fuzzer-no-link
 FUZZ_WORK := build/fuzz/work
@@ -17,12 +18,15 @@ FUZZ_SEEDS := $(FUZZ_WORK)/.seeded
 # hints from the values that are compared.
 build/fuzz/fuzz_pipeline: build/fuzz/obj/tests/fuzz/mutate.o
 build/fuzz/fuzz_form: $(addprefix build/fuzz/obj/,server/http/form.o support/problem.o support/text.o)
+build/fuzz/fuzz_npz: $(addprefix build/fuzz/obj/,$(addprefix pipeline/samples/,npz.o npy_header.o npy_data.o) \
+                                                 $(addprefix support/,files.o problem.o text.o))
+build/fuzz/fuzz_npz: CORE_LIBS += $(shell pkg-config --libs libarchive)
 build/fuzz/fuzz_%: build/fuzz/obj/tests/fuzz/fuzz_%.o build/fuzz/obj/tests/fuzz/harness.o $(CORE)
 	@$(CC) $(CODE_FLAGS) -fsanitize=fuzzer -no-pie $(LDFLAGS) $(filter %.o,$^) $(CORE) $(CORE_LIBS) -o $@
 
 fuzzers:
 	@scripts/packages install build fuzz
-	@$(MAKE) $(SUBMAKE) VARIANT=fuzz CC=clang $(addprefix build/fuzz/fuzz_,load pipeline form plan)
+	@$(MAKE) $(SUBMAKE) VARIANT=fuzz CC=clang $(addprefix build/fuzz/fuzz_,load pipeline form plan npz)
 
 $(FUZZ_SEEDS): tests/fuzz/seeds.py tests/fuzz/plan.json $(VENV)/.installed
 	PYTHONPATH=tests/models $(PYTHON) $< $(FUZZ_WORK)
@@ -32,6 +36,7 @@ $(FUZZ_SEEDS): tests/fuzz/seeds.py tests/fuzz/plan.json $(VENV)/.installed
 	@touch $@
 
 FUZZ_FLAGS_load := -max_len=8192
+FUZZ_FLAGS_npz := -max_len=2048
 FUZZ_FLAGS_pipeline := -cross_over=0 -mutate_depth=3
 # $(call fuzz,NAME,FLAGS): new inputs go to NAME-found, so that the seeds stay as they are.
 fuzz = cd $(FUZZ_WORK) && mkdir -p $(1)-found && \
@@ -43,6 +48,7 @@ test-fuzz: fuzzers $(FUZZ_SEEDS)
 	$(call fuzz,pipeline,-seed=1 -reload=0 -use_cmp=0 -runs=1000)
 	$(call fuzz,form,-seed=1 -reload=0 -use_cmp=0 -runs=5000)
 	$(call fuzz,plan,-seed=1 -reload=0 -use_cmp=0 -runs=20000)
+	$(call fuzz,npz,-seed=1 -reload=0 -use_cmp=0 -runs=5000)
 
-fuzz-load fuzz-pipeline fuzz-form fuzz-plan: fuzz-%: fuzzers $(FUZZ_SEEDS)
+fuzz-load fuzz-pipeline fuzz-form fuzz-plan fuzz-npz: fuzz-%: fuzzers $(FUZZ_SEEDS)
 	$(call fuzz,$*,-entropic_scale_per_exec_time=1 -max_total_time=$(or $(SECONDS),1200))

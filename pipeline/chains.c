@@ -138,7 +138,7 @@ static bool run_chain(const Planner *planner, Problem *problem)
     const Pipeline *pipeline = planner->request->pipeline;
     const ChainMember *last = &planner->members[planner->chain.n_members - 1];
     Path original = path_format("%s/%s", planner->chain.input, last->path);
-    Baseline baseline = {pipeline->settings, original.text, pipeline->feeds,
+    Baseline baseline = {pipeline->settings, original.text, pipeline->samples,
                          .scratch = planner->scratch.text};
     Check check = {&baseline, .chain = &planner->chain, .options = last->options,
                    .deadline = progress_clock() + pipeline->settings->max_verify_time,

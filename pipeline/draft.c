@@ -36,7 +36,7 @@ bool draft_check_output(const ModelRun *run, const Draft *draft)
 
 bool model_run_open(ModelRun *run)
 {
-    run->baseline = (Baseline){run->pipeline->settings, run->input, run->pipeline->feeds,
+    run->baseline = (Baseline){run->pipeline->settings, run->input, run->pipeline->samples,
                                .scratch = run->scratch.text};
     return draft_check_output(run, &(Draft){0}) &&
            (files_make_scratch(path_folder(run->output).text, &run->scratch) ||

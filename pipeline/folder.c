@@ -6,6 +6,7 @@
 #include "pipeline/generation.h"
 #include "pipeline/links.h"
 #include "pipeline/options.h"
+#include "pipeline/samples/assign.h"
 #include "pipeline/sequence.h"
 
 #include <errno.h>
@@ -27,6 +28,7 @@ typedef struct {
     Program program;
     Bits bits;
     Generation generation;
+    json_t *samples;
     json_t **options;     /* of each model */
     uint64_t done, total; /* bytes, for progress */
     uint64_t written;     /* but for the shared data files */
@@ -47,6 +49,7 @@ static Pipeline pipeline_of(const Folder *folder, size_t model)
 
     pipeline.progress = progress_part(&pipeline.progress, done, done);
     pipeline.options = folder->options[model];
+    pipeline.samples = folder->samples;
     pipeline.path = folder->contents.models.entries[model].path;
     return pipeline;
 }
@@ -77,6 +80,15 @@ static bool link_models(Folder *folder)
         ok = (folder->options[i] = program_options_for(&folder->program, i, pipeline.options)) !=
              NULL;
     return ok || FAIL_MEMORY(folder->problem);
+}
+
+static bool assign_samples(Folder *folder)
+{
+    Pipeline pipeline = pipeline_of(folder, 0);
+
+    return !pipeline_verifies(&pipeline) ||
+           (folder->samples = samples_of_folder(&pipeline, folder->input, &folder->contents.files,
+                                                &folder->program, folder->problem));
 }
 
 /* A plan has the bits already. */
@@ -224,6 +236,7 @@ static bool run_chains(Folder *folder, OnnxfuseOptions **options, JobResult *res
         if (!(options[i] = parse_options(folder, i)))
             return false;
     pipeline.progress = advance(folder, share_of_chains(folder));
+    pipeline.samples = folder->samples;
     return chains_verify(
         &(ChainsRequest){&pipeline, &folder->program, options, folder->input, folder->output},
         result, folder->problem);
@@ -315,6 +328,7 @@ static void free_folder(Folder *folder)
     for (size_t i = 0; folder->options && i < folder->contents.models.count; i++)
         json_decref(folder->options[i]);
     free(folder->options);
+    json_decref(folder->samples);
     program_free(&folder->program);
     generation_free(&folder->generation);
     bits_free(&folder->bits);
@@ -329,7 +343,8 @@ bool folder_optimize(const Pipeline *pipeline, const char *input, const char *ou
     bool ok = contents_read(pipeline, input, &folder.contents, problem) && link_models(&folder) &&
               generation_prepare(pipeline, &folder.contents, input, output, &folder.generation,
                                  problem) &&
-              settle_bits(&folder) && arrange_storage(&folder) && write_results(&folder, result);
+              assign_samples(&folder) && settle_bits(&folder) && arrange_storage(&folder) &&
+              write_results(&folder, result);
     free_folder(&folder);
     return ok;
 }

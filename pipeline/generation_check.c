@@ -54,7 +54,7 @@ static json_t *ask_child(const Pipeline *pipeline, const Generation *generation,
         "{si so so so so so sO}", "task", (int)TASK_COMPARE, "library",
         path_to_json(pipeline->settings->ort_library), "options",
         onnxfuse_options_spell(options, NULL), "original", path_to_json(encoder ? encoder : ""),
-        "given", encoder ? readable_add_sets(&readable, encoder, pipeline->feeds) : json_array(),
+        "given", encoder ? readable_add_sets(&readable, encoder, pipeline->samples) : json_array(),
         "generator", generator, "readable", paths);
     if (!request) {
         (void)FAIL_MEMORY(problem);

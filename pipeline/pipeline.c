@@ -2,6 +2,7 @@
 
 #include "pipeline/folder.h"
 #include "pipeline/options.h"
+#include "pipeline/samples/find.h"
 #include "pipeline/sequence.h"
 
 #include <string.h>
@@ -66,6 +67,16 @@ static void tell_unverified(const Pipeline *pipeline, JobResult *result)
     text_append(result->summary, sizeof result->summary, "%s", ending.text);
 }
 
+static bool optimize_file(const Pipeline *pipeline, const char *input, const char *output,
+                          JobResult *result, Problem *problem)
+{
+    json_auto_t *samples = samples_of_model(input, pipeline->feeds);
+    Pipeline own = *pipeline;
+
+    own.samples = samples;
+    return samples ? sequence_run(&own, input, output, result, problem) : FAIL_MEMORY(problem);
+}
+
 bool pipeline_run(const Pipeline *pipeline, const char *input, const char *output,
                   JobResult *result, Problem *problem)
 {
@@ -77,7 +88,7 @@ bool pipeline_run(const Pipeline *pipeline, const char *input, const char *outpu
         return FAIL(problem, PROBLEM_INVALID_OPTION,
                     "search=on needs the model's whole folder, with its generation_config.json");
     bool ok = is_folder ? folder_optimize(pipeline, input, output, result, problem)
-                        : sequence_run(pipeline, input, output, result, problem);
+                        : optimize_file(pipeline, input, output, result, problem);
     if (!ok && !pipeline_refused(problem))
         return false;
     if (!result_finish(result, problem))

@@ -4,6 +4,7 @@
  *   folder.c    each model of a folder, and the files beside them
  *   contents.c  which of those files is what
  *   program.c   what the models read of one another; links.c finds it, and chains.c verifies it
+ *   samples/    the user's own inputs, and which model each is for
  *   bits.c      the bits of the weights that they have in common
  *   storage.c   the data files that they share
  *   generation.c  search.onnx, which joins them in a loop
@@ -25,11 +26,12 @@ typedef struct {
     const JobSettings *settings;
     const json_t *options; /* as in pipeline/options.h */
     Progress progress;
-    const char *feeds;     /* the folder of the user's inputs; NULL for each model's own */
+    const char *feeds;     /* what --feeds names; NULL for the inputs among the models' files */
     const PlanFile *plans; /* what the option `plan` names, which the front end reads; or NULL */
     const char *path;      /* of one model, within its folder */
     DataNames data_names;  /* of one model's result */
     SharedData *shared;    /* where the files of those names are, if other results use them too */
+    const json_t *samples; /* those inputs for each model, which pipeline_run finds */
 } Pipeline;
 
 /* `input` is a model, or an export folder, for which `output` is a folder that the caller removes

@@ -71,21 +71,17 @@ Refusal verification_refusal(const Verification *verification)
     return (Refusal){label, text_member(verification->refusals, label)};
 }
 
-static bool is_given_set(const char *label)
-{
-    return text_starts_with(label, "test_data_set_");
-}
-
 /* The given sets are tried before any made one. */
 json_t *verification_misfit(const Verification *verification)
 {
+    const Findings *findings = verification->findings;
     Refusal first = verification_refusal(verification);
 
-    if (!is_given_set(first.label))
+    if (!*first.label || findings->given_ran >= findings->given)
         return NULL;
     return json_sprintf(
         "%s (%s: %s)",
-        is_given_set(verification->findings->first_set)
+        findings->given_ran
             ? "some of the given inputs did not fit the original, and were left out"
             : "the given inputs did not fit the original, so random ones were tried",
         first.label, first.cause);

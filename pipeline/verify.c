@@ -1,6 +1,7 @@
 #include "pipeline/verify.h"
 
 #include "pipeline/options.h"
+#include "pipeline/samples/find.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -143,8 +144,8 @@ static void tell_no_inputs(Verification *verification)
 
     verification_conclude(
         verification, VERDICT_INCONCLUSIVE,
-        "the original ran on no inputs; put some beside it as test_data_set_0/input_0.pb "
-        "and so on (%s: %s)",
+        "the original ran on no inputs; give some as .npz files, with --feeds or in the upload "
+        "(%s: %s)",
         first.label, first.cause);
 }
 
@@ -177,6 +178,8 @@ static void add_remarks(const Trial *trial)
     const Findings *findings = trial->findings, *noise = trial->check->baseline->noise;
     Verification *verification = trial->verification;
     size_t unreached = json_array_size(findings->unreached);
+    const Baseline *baseline = trial->check->baseline;
+    const char *stray = samples_stray(baseline->samples, baseline->original);
 
     if (findings->compared && *findings->mishap)
         verification_remark(verification, "%s", findings->mishap);
@@ -187,6 +190,9 @@ static void add_remarks(const Trial *trial)
         verification_remark(verification,
                             "%" PRId64 " of the %" PRId64 " given sets did not fit the original",
                             findings->given - findings->given_ran, findings->given);
+    if (*stray && !findings->given && !trial->check->chain)
+        verification_remark(verification, "'%.200s' was not used: no array has an input's name",
+                            stray);
     if (unreached && verification->verdict == VERDICT_PASSED)
         verification_remark(verification, "no input reached %zu unchanged branch%s", unreached,
                             unreached == 1 ? "" : "es");
@@ -225,12 +231,11 @@ static void advise(const Trial *trial)
     else if (options_are_exact(trial->check->options))
         text_copy(hint, size, "if an error of this size is acceptable, allow it with tolerance");
     else
-        text_append(
-            hint, size, "%s%sor allow more with tolerance",
-            trial->check->chain || option_is(trial->check->options, "repair", "on")
-                ? "use a higher precision, "
-                : "use repair=on, which keeps the sensitive parts in higher precision, ",
-            trial->findings->given_ran ? "" : "give real inputs as test_data_set_0/input_0.pb, ");
+        text_append(hint, size, "%s%sor allow more with tolerance",
+                    trial->check->chain || option_is(trial->check->options, "repair", "on")
+                        ? "use a higher precision, "
+                        : "use repair=on, which keeps the sensitive parts in higher precision, ",
+                    trial->findings->given_ran ? "" : "give real inputs as .npz files, ");
 }
 
 bool verify_result(const Check *check, Verification *verification, Problem *problem)

@@ -62,7 +62,7 @@ static json_t *describe_member(Preparation *preparation, size_t index)
         "{so so s[oo] so so}", "name", text_to_json(member->path), "original",
         path_to_json(original.text), "models", path_to_json(models[0].text),
         path_to_json(models[1].text), "options", onnxfuse_options_spell(member->options, NULL),
-        "given", readable_add_sets(readable, original.text, preparation->check->baseline->feeds));
+        "given", readable_add_sets(readable, original.text, preparation->check->baseline->samples));
 }
 
 /* NULL where a copy cannot be made, or memory has run out. */

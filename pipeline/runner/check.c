@@ -56,7 +56,7 @@ static Findings *send_child(const Check *check, Task task, const char *const mod
         path_to_json(baseline->settings->ort_library), "original", path_to_json(baseline->original),
         "models", path_to_json(copies.models[0].text), path_to_json(copies.models[1].text),
         "options", onnxfuse_options_spell(check->options, NULL), "given",
-        readable_add_sets(&readable, baseline->original, baseline->feeds), "readable", paths,
+        readable_add_sets(&readable, baseline->original, baseline->samples), "readable", paths,
         "only", baseline->sets, "timed", check->timed && !baseline->stands_in, "seeded",
         copies.seeded, "probe", path_to_json(copies.probe.text), "branches",
         (json_int_t)copies.branches);

@@ -14,8 +14,8 @@
 typedef struct {
     const JobSettings *settings;
     const char *original;
-    const char *feeds;   /* the folder of the user's inputs; NULL for the original's */
-    const char *scratch; /* for copies of models; no child can write there */
+    const json_t *samples; /* the user's inputs, as in pipeline/samples/find.h */
+    const char *scratch;   /* for copies of models; no child can write there */
 
     bool probed, stands_in;  /* the CPU, for a GPU */
     json_t *sets, *refusals; /* of the first check that ran any; later ones try only its sets */

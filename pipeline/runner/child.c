@@ -5,6 +5,7 @@
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/reply.h"
 #include "pipeline/runner/steps.h"
+#include "pipeline/samples/read.h"
 #include "support/limits.h"
 
 #include <dirent.h>
@@ -104,6 +105,11 @@ static bool try_feed(void *comparison, const OnnxfuseFeed *feed)
     return comparison_try(comparison, feed);
 }
 
+static void refuse_feed(void *comparison, const char *label, const char *cause)
+{
+    comparison_refuse(comparison, label, cause);
+}
+
 /* A user's inputs are the better test of a lossy result, so made ones follow them only
  * into the branches that they have missed. */
 static void run_feeds(Child *child)
@@ -112,11 +118,7 @@ static void run_feeds(Child *child)
     Comparison *comparison = &child->comparison;
     OnnxfuseError error;
 
-    for (size_t i = 0; i < json_array_size(given); i++) {
-        Path folder = path_from_json(json_array_get(given, i));
-        if (onnxfuse_read_feed(&child->job, folder.text, try_feed, comparison, &error))
-            comparison_refuse(comparison, path_name(folder.text), error.detail);
-    }
+    samples_read(&child->job, given, (SampleReader){try_feed, refuse_feed, .context = comparison});
     size_t ran = json_array_size(comparison->ran);
     reply_with(json_pack("{sI sI}", "given", (json_int_t)json_array_size(given), "given_ran",
                          (json_int_t)ran));

@@ -5,7 +5,7 @@
  *
  *   task      a Task                         original  the model that the inputs are made for
  *   library   the runtime                    models    the two that it runs
- *   options   as in pipeline/options.h          given     folders of the user's inputs
+ *   options   as in pipeline/options.h          given     the user's sets of inputs
  *   readable  the files that it may read     only      if there, the sets to run and no others
  *   timed     whether to time them too            members   if there, it runs a chain: see steps.h
  *   seeded    the models draw random numbers   probe     tells which of so many `branches` ran

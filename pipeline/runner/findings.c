@@ -88,7 +88,6 @@ static Findings read_scalars(json_t *reply)
         .given = count(reply, "given"),
         .given_ran = count(reply, "given_ran"),
         .sets = sets,
-        .first_set = text_member(json_array_get(sets, 0), "label"),
         .refusals = json_object_get(reply, "refused_inputs"),
         .unreached = json_object_get(reply, "unreached"),
         .compared = json_object_get(reply, "outputs") != NULL,

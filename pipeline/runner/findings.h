@@ -30,7 +30,6 @@ typedef struct {
 
     int64_t given, given_ran; /* the user's sets of inputs */
     json_t *sets;             /* those that ran, as the report and a later request have them */
-    const char *first_set;    /* its label */
     json_t *refusals;         /* from the label of each other set to the cause, as tried */
     json_t *unreached; /* the second model's branches that no set took, as the report has them */
 

@@ -8,6 +8,7 @@
 #include "pipeline/runner/decoding.h"
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/reply.h"
+#include "pipeline/samples/read.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -213,9 +214,8 @@ static void try_generator(void *context, const Generator *generator)
     make_cases(trial);
     if (!trial->parts.originals[PART_ENCODER])
         try_source(trial, &(OnnxfuseFeed){0});
-    for (size_t i = 0; i < json_array_size(given) && !trial->has_run; i++)
-        onnxfuse_read_feed(trial->job, path_from_json(json_array_get(given, i)).text, try_source,
-                           trial, &error);
+    samples_read(trial->job, given,
+                 (SampleReader){try_source, .context = trial, .wants_one = true});
     if (!trial->has_run)
         onnxfuse_make_step_feed(trial->job,
                                 &(OnnxfuseStep){.try_feed = try_source, .context = trial}, &error);

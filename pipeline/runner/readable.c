@@ -1,9 +1,9 @@
 #include "pipeline/runner/readable.h"
 
 #include "pipeline/runner/paths.h"
+#include "pipeline/samples/find.h"
+#include "pipeline/samples/read.h"
 
-#include <dirent.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 static void add_file(Readable *readable, const char *path)
@@ -32,13 +32,6 @@ void readable_add_model(Readable *readable, const char *path)
     onnxfuse_job_data_files(&job, add_data_file, readable, &(OnnxfuseError){0});
 }
 
-static int is_data_set(const struct dirent *entry)
-{
-    const char *number = text_after(entry->d_name, "test_data_set_");
-
-    return number && text_to_number(number, &(uint64_t){0});
-}
-
 static void add_inputs(Readable *readable, const char *set)
 {
     size_t before;
@@ -50,19 +43,14 @@ static void add_inputs(Readable *readable, const char *set)
     } while (json_array_size(readable->paths) > before);
 }
 
-json_t *readable_add_sets(Readable *readable, const char *original, const char *feeds)
+json_t *readable_add_sets(Readable *readable, const char *original, const json_t *samples)
 {
-    Path folder = feeds ? path_format("%s/", feeds) : path_folder(original);
-    json_t *given = json_array();
-    struct dirent **sets = NULL;
-    int count = scandir(PATH("%s.", folder.text), &sets, is_data_set, versionsort);
+    json_t *sets = samples_sets(samples, original);
 
-    for (int i = 0; i < count; i++) {
-        Path set = path_format("%s%s", folder.text, sets[i]->d_name);
-        json_array_append_new(given, path_to_json(set.text));
+    for (size_t i = 0; i < json_array_size(sets); i++) {
+        Path set = sample_set_path(json_array_get(sets, i));
+        add_file(readable, set.text);
         add_inputs(readable, set.text);
-        free(sets[i]);
     }
-    free(sets);
-    return given;
+    return sets ? json_incref(sets) : json_array();
 }

@@ -14,8 +14,7 @@ typedef struct {
 /* With its data files. A model that cannot be read here fails in the child, which says why. */
 void readable_add_model(Readable *readable, const char *path);
 
-/* The user's sets of inputs: in `feeds` or, if that is NULL, beside the original. Returns their
- * folders. */
-json_t *readable_add_sets(Readable *readable, const char *original, const char *feeds);
+/* The user's sets of inputs for this original, which it returns. */
+json_t *readable_add_sets(Readable *readable, const char *original, const json_t *samples);
 
 #endif

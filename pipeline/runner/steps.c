@@ -5,6 +5,7 @@
 #include "pipeline/runner/outputs.h"
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/reply.h"
+#include "pipeline/samples/read.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -133,11 +134,8 @@ static bool has_run(const ChainStep *step)
 /* A set that does not fit is told of in the model's own verification. */
 static void run_given_feed(const Member *member, ChainStep *step)
 {
-    const json_t *given = json_object_get(member->request, "given");
-
-    for (size_t i = 0; i < json_array_size(given) && !has_run(step); i++)
-        onnxfuse_read_feed(&member->job, path_from_json(json_array_get(given, i)).text, try_feed,
-                           step, &(OnnxfuseError){0});
+    samples_read(&member->job, json_object_get(member->request, "given"),
+                 (SampleReader){try_feed, .context = step, .wants_one = true});
     json_object_del(step->comparison.refused, step->label.text);
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -15,9 +16,11 @@ if TYPE_CHECKING:
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 Source: TypeAlias = "PathLike | ModelProto"
-Inputs: TypeAlias = "Mapping[str, ArrayLike] | Iterable[Mapping[str, ArrayLike]]"
+InputSet: TypeAlias = "Mapping[str, ArrayLike] | PathLike"
+Inputs: TypeAlias = "InputSet | Iterable[InputSet]"
 Option: TypeAlias = "PathLike | float | Mapping[str, object] | Iterable[str] | None"
 
+DATA_SET = r"test_data_set_\d+"
 SIZE_THRESHOLD = 1024  # bytes from which a tensor is external, in ONNX Runtime's optimizer and here
 
 
@@ -79,14 +82,46 @@ def path_of(source: Source, folder: Path) -> Path:
     return path
 
 
-def save_inputs(inputs: Inputs, folder: Path) -> Path:
-    """Writes each set of inputs as ONNX's test data has them."""
+def is_npz_name(name: str) -> bool:
+    return name.lower().endswith(".npz")
+
+
+def sets_at(path: Path) -> list[Path]:
+    """What `--feeds` takes this path for."""
+    if not path.is_dir():
+        return [path]
+    sets = [entry for entry in path.iterdir() if is_npz_name(entry.name) or re.fullmatch(DATA_SET, entry.name)]
+    return sorted((entry for entry in sets if not entry.name.startswith("._")), key=lambda it: (len(it.name), it.name))
+
+
+def sets_of(inputs: Inputs) -> Iterator[Mapping[str, ArrayLike] | Path]:
+    entries: Iterable[InputSet] = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs
+    for entry in entries:
+        yield from [entry] if isinstance(entry, Mapping) else sets_at(Path(entry))
+
+
+def save_arrays(arrays: Mapping[str, ArrayLike], folder: Path) -> None:
+    """As ONNX's test data, which unlike a .npz file can hold bfloat16 and arrays of Python's strings."""
     import numpy
     import onnx
 
-    for number, arrays in enumerate([inputs] if isinstance(inputs, Mapping) else inputs):
-        (data_set := folder / f"test_data_set_{number}").mkdir(parents=True)
-        for index, (name, array) in enumerate(arrays.items()):
-            tensor = onnx.numpy_helper.from_array(numpy.asarray(array), name)
-            (data_set / f"input_{index}.pb").write_bytes(tensor.SerializeToString())
+    folder.mkdir()
+    for index, (name, array) in enumerate(arrays.items()):
+        tensor = onnx.numpy_helper.from_array(numpy.asarray(array), name)
+        (folder / f"input_{index}.pb").write_bytes(tensor.SerializeToString())
+
+
+def save_inputs(inputs: Inputs, folder: Path) -> Path:
+    """Makes `folder` one that `--feeds` takes. A file keeps its name, after a number that keeps the order."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, given in enumerate(sets_of(inputs)):
+        if isinstance(given, Mapping):
+            save_arrays(given, folder / f"test_data_set_{number}")
+        elif given.is_dir():
+            (data_set := folder / f"test_data_set_{number}").mkdir()
+            for file in given.glob("input_*.pb"):
+                (data_set / file.name).symlink_to(file.resolve())
+        else:
+            name = given.name if is_npz_name(given.name) else f"{given.name}.npz"
+            (folder / f"{number}-{name}").symlink_to(given.resolve(strict=True))
     return folder

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from onnxfuse.results import Report, Result
 
 
 def flags_of(options: Mapping[str, Option], inputs: Inputs | None, scratch: Path) -> list[str]:
-    feeds = None if inputs is None else save_inputs(inputs, scratch / "feeds")
+    feeds = inputs if isinstance(inputs, str | os.PathLike | None) else save_inputs(inputs, scratch / "feeds")
     plan = plan_path(options.get("plan"), scratch)
     return [f"--{name}={value}" for name, value in option_pairs({"feeds": feeds, **options, "plan": plan})]
 
@@ -36,9 +37,9 @@ def optimize(
 ) -> Result:
     """Optimizes a model or an export folder into `destination`, and verifies it with the installed onnxruntime.
 
-    `inputs` is one dictionary of arrays to verify with, or several. `options` are the job options,
-    such as precision="int8", dim={"batch": 1} or disable=["gelu"]. `plan` takes an earlier result's report,
-    and makes its bytes again. Raises `Error`.
+    `inputs` to verify with are a dictionary of arrays, a .npz file, a folder of such files, or a list of these.
+    `options` are the job options, such as precision="int8", dim={"batch": 1} or disable=["gelu"]. `plan` takes
+    an earlier result's report, and makes its bytes again. Raises `Error`.
     """
     with tempfile.TemporaryDirectory(prefix="onnxfuse-") as folder:
         scratch = Path(folder)

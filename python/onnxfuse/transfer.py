@@ -11,13 +11,13 @@ import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from onnxfuse.arguments import Inputs, Source, path_of, save_inputs
+from onnxfuse.arguments import DATA_SET, Inputs, Source, is_npz_name, path_of, save_inputs
 from onnxfuse.results import Error
 
 BLOCK_SIZE = 1 << 20
 PACKED = re.compile(rb"\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|P\*M\x18|BZh|PK\x03\x04|.{257}ustar", re.DOTALL)
 
-# The daemon reads inputs from beside each model, and sends them back with the result. These marks travel with them, so
+# The daemon reads inputs from among the files, and sends them back with the result. These marks travel with them, so
 # that whichever client downloads the result can undo that.
 GIVEN_MARK = ".onnxfuse-given"  # a file in each set that came from `inputs`
 LONE_MARK = ".onnxfuse-lone"  # a file beside a model that came without a folder
@@ -46,8 +46,9 @@ def files_in(folder: Path) -> dict[str, Path]:
     return found
 
 
-def set_aside(files: dict[str, Path]) -> dict[str, Path]:
-    return {re.sub(r"(^|/)test_data_set_\d+(?=/)", rf"\g<0>{ASIDE_SUFFIX}", name): path for name, path in files.items()}
+def set_aside(name: str) -> str:
+    name = re.sub(rf"(^|/){DATA_SET}(?=/)", rf"\g<0>{ASIDE_SUFFIX}", name)
+    return name + ASIDE_SUFFIX if is_npz_name(name) else name
 
 
 def tar_of(files: dict[str, Path]) -> Iterator[bytes]:
@@ -71,19 +72,23 @@ def is_packed(path: Path) -> bool:
 
 
 def given_files(inputs: Inputs, folder: Path) -> dict[str, Path]:
-    data_sets = list(save_inputs(inputs, folder).glob("test_data_set_*"))
-    if not data_sets:
+    """A .npz file moves into a folder like the other sets': that has its mark, and tells the daemon what it is."""
+    sets = sorted(save_inputs(inputs, folder).iterdir(), key=lambda it: int(re.findall(r"\d+", it.name)[0]))
+    if not sets:
         raise Error("invalid_option", "inputs is empty; give at least one set, or leave it out")
-    for data_set in data_sets:
+    for number, given in enumerate(sets):
+        (data_set := folder / f"test_data_set_{number}").mkdir(exist_ok=True)
         (data_set / GIVEN_MARK).touch()
+        if given != data_set:
+            given.rename(data_set / given.name.removeprefix(f"{number}-"))
     return files_in(folder)
 
 
 def with_inputs(files: dict[str, Path], given: dict[str, Path]) -> dict[str, Path]:
-    """Puts the given sets beside each model, in place of the folder's own."""
-    homes = {os.path.dirname(name) for name in list(filter(is_model_name, files)) or files}
-    aside = set_aside(files)
-    return aside | {os.path.join(home, name): path for home in homes for name, path in given.items()}
+    """Puts the given sets in the folder that has all the models, in place of its own."""
+    home = os.path.commonpath([os.path.dirname(name) for name in filter(is_model_name, files)] or [""])
+    aside = {set_aside(name): path for name, path in files.items()}
+    return aside | {os.path.join(home, name): path for name, path in given.items()}
 
 
 def as_folder(model: Path, scratch: Path) -> dict[str, Path]:

@@ -1,6 +1,7 @@
 #include "server/cli/cli.h"
 
 #include "pipeline/options.h"
+#include "pipeline/samples/find.h"
 #include "server/cli/ort_flags.h"
 #include "support/files.h"
 
@@ -101,10 +102,14 @@ bool cli_take_job_flag(const Argument *flag, Settings *settings, json_t *options
 
 bool cli_take_feeds(const Argument *flag, const char **feeds, Problem *problem)
 {
+    json_auto_t *sets = *flag->value ? samples_named_by(flag->value) : NULL;
+
     *feeds = flag->value;
-    return access(PATH("%s/test_data_set_0/input_0.pb", flag->value), R_OK) == 0 ||
+    return json_array_size(sets) ||
            FAIL(problem, PROBLEM_INVALID_OPTION,
-                "--feeds names no inputs: '%s' has no test_data_set_0/input_0.pb", flag->value);
+                "--feeds names no inputs: '%s' is no .npz file, nor a folder with such files or "
+                "with test_data_set_0/input_0.pb",
+                flag->value);
 }
 
 bool cli_read_plans(const json_t *options, PlanFile **plans, Problem *problem)

@@ -33,7 +33,7 @@ bool cli_daemon_settings(const Arguments *arguments, Settings *settings, Problem
 /* A flag of a command that runs a job: --config, a setting that governs jobs, or a job option. */
 bool cli_take_job_flag(const Argument *flag, Settings *settings, json_t *options, Problem *problem);
 
-/* --feeds, the folder of the user's inputs. */
+/* --feeds, the file or folder of the user's inputs. */
 bool cli_take_feeds(const Argument *flag, const char **feeds, Problem *problem);
 
 /* Reads the file that --plan names, if any. The caller frees it with plan_file_free. */

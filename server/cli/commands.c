@@ -40,8 +40,7 @@ static json_t *progress_flag(void)
 
 static json_t *feeds_flag(void)
 {
-    return flag("feeds", "PATH",
-                "the folder of your test_data_set_0 and so on; by default the model's");
+    return flag("feeds", "PATH", "real inputs to verify with: a .npz file, or a folder of them");
 }
 
 static json_t *optimize_sections(void)

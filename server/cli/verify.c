@@ -2,6 +2,7 @@
 #include "pipeline/verify.h"
 #include "pipeline/options.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/samples/find.h"
 #include "server/cli/cli.h"
 #include "support/files.h"
 
@@ -113,12 +114,14 @@ static bool compare(const Command *command, const Pipeline *pipeline,
     const char *temporary = getenv("TMPDIR");
     Path scratch = path_format("%s/onnxfuse-XXXXXX", temporary ? temporary : P_tmpdir);
 
+    json_auto_t *samples = samples_of_model(command->models[0], command->feeds);
+    if (!samples)
+        return FAIL_MEMORY(problem);
     cli_catch_stop_signals();
     if (!mkdtemp(scratch.text))
         return FAIL_ERRNO(problem, "cannot create '%s'", scratch.text);
 
-    Baseline baseline = {pipeline->settings, command->models[0], command->feeds,
-                         .scratch = scratch.text};
+    Baseline baseline = {pipeline->settings, command->models[0], samples, .scratch = scratch.text};
     ShortText min_runtime = stamped_min_runtime(command->models[1]);
     Check check = {.baseline = &baseline,
                    .result = command->models[1],

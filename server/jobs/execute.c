@@ -2,6 +2,7 @@
 
 #include "pipeline/options.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/samples/find.h"
 #include "server/registry/registry.h"
 #include "server/upload/unpack.h"
 
@@ -90,40 +91,75 @@ static bool optimize_file(Execution *execution, const Path *folder, const char *
     return execution->job->file || FAIL_MEMORY(execution->problem);
 }
 
-/* A lone file is a model, a compressed model or an archive. */
-static bool optimize_lone_file(Execution *execution, const char *name)
+static bool is_sample_beside(const FileEntry *lone, const FileEntry *file)
+{
+    return file != lone && samples_is_npz(file->path);
+}
+
+static bool has_samples_beside(const FileEntry *lone, const FileList *files)
+{
+    for (size_t i = 0; i < files->count; i++)
+        if (is_sample_beside(lone, &files->entries[i]))
+            return true;
+    return false;
+}
+
+static bool add_samples(const Execution *execution, const FileEntry *lone, const FileList *files,
+                        Intake *intake)
+{
+    for (const FileEntry *file = files->entries; file < files->entries + files->count; file++)
+        if (is_sample_beside(lone, file) &&
+            !intake_copy(intake, PATH("%s/%s", execution->upload.text, file->path), file->path,
+                         execution->problem))
+            return false;
+    return true;
+}
+
+/* A lone file is a model, a compressed model or an archive. With samples it makes a folder. */
+static bool optimize_lone_file(Execution *execution, const FileEntry *lone, const FileList *files)
 {
     Progress unpacking = progress_part(&execution->pipeline.progress, 0, INPUT_READY);
+    bool has_samples = has_samples_beside(lone, files);
     Intake intake;
     Packing packing;
 
     intake_init(&intake, execution->settings, execution->unpacked.text);
-    if (!unpack(PATH("%s/%s", execution->upload.text, name), &intake, &unpacking, &packing,
+    if (!unpack(PATH("%s/%s", execution->upload.text, lone->path), &intake, &unpacking, &packing,
                 execution->problem))
         return false;
     if (packing == PACKING_NONE)
-        return optimize_file(execution, &execution->upload, name);
+        return has_samples ? optimize_folder(execution, &execution->upload)
+                           : optimize_file(execution, &execution->upload, lone->path);
+    if (!add_samples(execution, lone, files, &intake))
+        return false;
 
     if (execution->job->attached) /* it will never be run again */
         files_remove_tree(execution->upload.text);
     execution->pipeline.progress = progress_part(&execution->pipeline.progress, INPUT_READY, 1);
-    return packing == PACKING_COMPRESSED
+    return packing == PACKING_COMPRESSED && !has_samples
                ? optimize_file(execution, &execution->unpacked, UNNAMED_MODEL)
                : optimize_folder(execution, &execution->unpacked);
 }
 
-/* A plan that comes beside one file leaves that a lone one. NULL for a folder. */
+/* A plan and .npz files that come beside one file leave that a lone one. NULL for a folder. */
 static const FileEntry *find_lone_file(const Execution *execution, const FileList *files)
 {
+    const FileEntry *plan = NULL, *lone = NULL;
     Path name;
 
     if (files->count == 1)
         return files->entries;
-    if (files->count != 2 || !execution->plan_name || !path_normalize(execution->plan_name, &name))
-        return NULL;
-
-    const FileEntry *plan = file_list_find(files, name.text);
-    return plan ? &files->entries[plan == files->entries] : NULL;
+    if (execution->plan_name && path_normalize(execution->plan_name, &name))
+        plan = file_list_find(files, name.text);
+    for (size_t i = 0; i < files->count; i++) {
+        const FileEntry *file = &files->entries[i];
+        if (file == plan || samples_is_npz(file->path))
+            continue;
+        if (lone)
+            return NULL;
+        lone = file;
+    }
+    return lone;
 }
 
 static bool optimize_upload(Execution *execution)
@@ -136,7 +172,7 @@ static bool optimize_upload(Execution *execution)
     progress_limit_time(&execution->pipeline.progress, execution->settings->job.max_job_time);
     const FileEntry *lone = find_lone_file(execution, &files);
     bool ok = (files.count == 1 || read_plans(execution, &execution->upload)) &&
-              (lone ? optimize_lone_file(execution, lone->path)
+              (lone ? optimize_lone_file(execution, lone, &files)
                     : optimize_folder(execution, &execution->upload));
     file_list_free(&files);
     return ok;

@@ -1,6 +1,7 @@
 #include "server/registry/hub.h"
 
 #include "pipeline/folder.h"
+#include "pipeline/samples/find.h"
 
 #include <string.h>
 
@@ -171,6 +172,18 @@ static bool find_models(Transfer *transfer, json_t *listing, FileList *models)
            FAIL(transfer->problem, PROBLEM_NO_MODEL, "the commit holds no .onnx file");
 }
 
+/* Any other .npz file may well be a large one of weights, so it stays on the Hub. */
+static bool find_samples(Transfer *transfer, json_t *listing, FileList *wanted)
+{
+    const char *path;
+    json_t *entry;
+
+    json_object_foreach (listing, path, entry)
+        if (samples_is_declared(path) && !file_list_add(wanted, path, hub_size(entry)))
+            return FAIL_MEMORY(transfer->problem);
+    return true;
+}
+
 static bool hub_fetch(Transfer *transfer)
 {
     json_t *listing = hub_list(transfer, text_member(transfer->source, "commit"));
@@ -190,7 +203,7 @@ static bool hub_fetch(Transfer *transfer)
         ok = folder_add_data_files(&transfer->client.settings->job, &progress,
                                    transfer->intake.folder.text, models.entries[i].path, &data,
                                    transfer->problem);
-    ok = ok && download_all(transfer, &data);
+    ok = ok && find_samples(transfer, listing, &data) && download_all(transfer, &data);
     file_list_free(&models);
     file_list_free(&data);
     return ok;

@@ -100,6 +100,23 @@ bool intake_write(Intake *intake, const void *data, size_t size, Problem *proble
     return true;
 }
 
+bool intake_copy(Intake *intake, const char *path, const char *name, Problem *problem)
+{
+    char block[BUFSIZ];
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return FAIL_ERRNO(problem, "cannot read '%s'", name);
+
+    bool ok = intake_begin(intake, name, 0, problem);
+    while (ok && !feof(file)) {
+        size_t size = fread(block, 1, sizeof block, file);
+        ok = ferror(file) ? FAIL_ERRNO(problem, "cannot read '%s'", name)
+                          : intake_write(intake, block, size, problem);
+    }
+    fclose(file);
+    return intake_end(intake, ok ? problem : NULL) && ok;
+}
+
 bool intake_flush(Intake *intake, Problem *problem)
 {
     return fflush(intake->file) == 0 || FAIL_ERRNO(problem, "cannot store '%s'", intake->name.text);

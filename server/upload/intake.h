@@ -26,6 +26,9 @@ bool intake_begin(Intake *intake, const char *name, uint64_t expected_size, Prob
 
 bool intake_write(Intake *intake, const void *data, size_t size, Problem *problem);
 
+/* Takes in a whole file of this machine's. */
+bool intake_copy(Intake *intake, const char *path, const char *name, Problem *problem);
+
 /* For reading the current file back before it ends. */
 bool intake_flush(Intake *intake, Problem *problem);
 

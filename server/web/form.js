@@ -5,16 +5,28 @@ const FIRST_OPTIONS = ["target", "precision", "tokens", "verify"];
 const RULE_OPTIONS = ["disable", "force"];
 
 const form = document.getElementById("submit");
-const picker = document.getElementById("files");
 
-// From each path in the upload to its File.
-export let chosenFiles = new Map();
+// Each choice holds pairs of a path and its File.
+const choiceOf = (picker, caption) => ({
+  picker: document.getElementById(picker),
+  caption: document.getElementById(caption),
+  invitation: document.getElementById(caption).textContent,
+  pairs: [],
+});
+const model = choiceOf("files", "chosen");
+const samples = choiceOf("samples", "chosen-samples");
 
-function choose(pairs) {
-  chosenFiles = new Map(pairs);
+// From each path in the upload to its File; empty without a model. The daemon takes what is in feeds/ for inputs.
+export function chosenFiles() {
+  const feeds = samples.pairs.map(([path, file]) => [`feeds/${path}`, file]);
+  return new Map(model.pairs.length ? [...model.pairs, ...feeds] : []);
+}
+
+function choose(choice, pairs) {
   const bytes = pairs.reduce((sum, [, file]) => sum + file.size, 0);
   const what = pairs.length === 1 ? pairs[0][0] : plural(pairs.length, "file");
-  document.getElementById("chosen").textContent = pairs.length ? `${what}, ${size(bytes)}` : "Drop or choose files";
+  choice.pairs = pairs;
+  choice.caption.textContent = pairs.length ? `${what}, ${size(bytes)}` : choice.invitation;
 }
 
 async function filesIn(entry) {
@@ -32,11 +44,19 @@ async function takeDrop(event) {
   event.preventDefault();
   document.body.classList.remove("dragging");
   const entries = [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
-  if (entries.length) choose((await Promise.all(entries.map(filesIn))).flat());
+  if (!entries.length) return;
+  const pairs = (await Promise.all(entries.map(filesIn))).flat();
+  const arrays = pairs.filter(([path]) => /\.npz$/i.test(path));
+  const onlyArrays = arrays.length && pairs.every(([path]) => /\.npz$|\/\.[^/]*$/i.test(path));
+  if (onlyArrays) choose(samples, arrays);
+  else choose(model, pairs);
 }
 
 export function watchForFiles(onProblem) {
-  picker.addEventListener("change", () => choose([...picker.files].map((file) => [file.name, file])));
+  for (const choice of [model, samples]) {
+    const { picker } = choice;
+    picker.addEventListener("change", () => choose(choice, [...picker.files].map((file) => [file.name, file])));
+  }
   document.addEventListener("drop", (event) => takeDrop(event).catch(onProblem));
   document.addEventListener("dragleave", () => document.body.classList.remove("dragging"));
   document.addEventListener("dragover", (event) => {

@@ -111,7 +111,7 @@ async function listJobs() {
 }
 
 async function upload() {
-  if (!chosenFiles.size) throw new Error("Drop or choose a model first.");
+  if (!chosenFiles().size) throw new Error("Drop or choose a model first.");
   history.pushState(null, "", location.pathname);
   const signal = clearView();
   const showUpload = ({ loaded, total }) =>
@@ -125,7 +125,7 @@ async function upload() {
   showUpload({});
   uploading = part("start").disabled = true;
   try {
-    location.replace(`#${(await api.submit(chosenFiles, chosenOptions(), signal, showUpload)).id}`);
+    location.replace(`#${(await api.submit(chosenFiles(), chosenOptions(), signal, showUpload)).id}`);
   } catch (error) {
     if (!signal.aborted) clearView();
     throw error;

@@ -1,10 +1,11 @@
-"""Writes the fuzzers' first inputs into FOLDER/load and FOLDER/pipeline, and their external data into FOLDER."""
+"""Writes the fuzzers' first inputs into FOLDER/load, pipeline and npz, and the files that those need into FOLDER."""
 
 import shutil
 import sys
 from pathlib import Path
 
 import exports
+import numpy as np
 import onnx
 import random_graphs
 import runtime
@@ -24,6 +25,9 @@ BODIES = """<ir_version: 10, opset_import: ["": 17, "local": 1]>
         y = If (c) <then_branch = t () => (r) { r = Mul (x, k) },
                     else_branch = e () => (r) { r = LeakyRelu <alpha: float = @slope> (x) }>
     }"""
+TAKES_ARRAYS = """<ir_version: 10, opset_import: ["": 17]>
+    graph (int32[] x, float16[n, 3] half, bool[] flags, string[] words) => (y)
+        <float16[1, 3] half = {0, 0, 0}, bool flags = {0}, string words = {"a"}> { y = Identity (x) }"""
 
 
 def operator_models():
@@ -58,10 +62,24 @@ def write(folder, models):
         (folder / f"{index}.onnx").write_bytes(model.SerializeToString())
 
 
+def write_arrays(folder):
+    """Whole .npz files, and lone .npy files, which the fuzzer packs itself."""
+    (folder / "npz").mkdir(exist_ok=True)
+    onnx.save(onnx.parser.parse_model(TAKES_ARRAYS), folder / "takes-arrays.onnx")
+    numbers = np.arange(6).reshape(2, 3) % 2
+    types = ["?", "u1", ">i2", "<u8", "<f2", ">f8", ">c8", "<U2", ">U1", "S3", "O", "i1,f4"]
+    arrays = [*(numbers.astype(kind) for kind in types), numbers.T, np.float32(1), np.zeros((0, 3))]
+    for index, array in enumerate(arrays):
+        np.save(folder / f"npz/{index}.npy", array)
+    np.savez(folder / "npz/plain.npz", numbers, half=numbers, flags=numbers, words=np.array(["é"]))
+    np.savez_compressed(folder / "npz/packed.npz", x=numbers.T)
+
+
 def main(folder):
     fixtures = [onnx.load(exports.load(name).model) for name in exports.NAMES]
     write(folder / "load", [*operator_models(), *storage_models(), *random_models(5)])
     write(folder / "pipeline", [*operator_models(), *random_models(150), *fixtures])
+    write_arrays(folder)
     shutil.copy(exports.FOLDER / "bart-encoder.t457-sdpa-external/model.onnx.data", folder)
 
 

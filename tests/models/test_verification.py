@@ -444,7 +444,7 @@ def test_unusable_inputs_are_reported_and_made_ones_stand_in(tmp_path):
         "bytes of data": [TensorProto(data_type=TensorProto.FLOAT, dims=[9, 9, 16], raw_data=b"1234")],
         "impossibly large": [TensorProto(data_type=TensorProto.FLOAT, dims=[2**62, 2**62, 16])],
         "no input for input_1.pb": [good, good],
-        "Unexpected input data type": [numpy_helper.from_array(np.ones((1, 2, 16), np.int8))],
+        "but input_0.pb has [1, 2, 15]": [numpy_helper.from_array(np.ones((1, 2, 15), np.float32))],
     }
     for number, tensors in enumerate(unusable.values()):
         write_set(tmp_path, number, *tensors)

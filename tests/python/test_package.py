@@ -46,12 +46,14 @@ def test_real_inputs_are_what_is_verified_with(tmp_path, feed):
 
 
 def test_inputs_that_do_not_fit_are_told(tmp_path, feed):
-    unfit = {name: array.astype(np.int32) for name, array in feed.items()}
+    unfit = {name: array + 0.5 for name, array in feed.items()}
     with pytest.warns(UserWarning, match="random ones were tried"):
         result = onnxfuse.optimize(PLAIN, tmp_path / "out", inputs=unfit, verify=True)
-    assert "random ones were tried (test_data_set_0: Unexpected input data type" in result.report["warnings"][0]
+    assert (
+        "random ones were tried (test_data_set_0: the input 'input_ids' is int64, but" in result.report["warnings"][0]
+    )
     assert "; warning: given inputs did not fit" in result.summary
-    with pytest.warns(UserWarning, match=r"left out \(test_data_set_1: Unexpected input data type"):
+    with pytest.warns(UserWarning, match=r"left out \(test_data_set_1: the input .* is float64"):
         onnxfuse.verify(PLAIN, result.path, inputs=[feed, unfit])
     folder = write_files(tmp_path / "in", dict.fromkeys(("a.onnx", "b.onnx"), PLAIN.read_bytes()))
     with pytest.warns(UserWarning, match="[ab].onnx: the given inputs did not fit"):
@@ -164,11 +166,27 @@ def test_the_client_sends_a_model_with_its_inputs(client, tmp_path, feed, assert
 def test_given_inputs_stand_in_for_a_folders_own_which_come_back(client, tmp_path, feed):
     source = write_files(tmp_path / "in", {"onnx/model.onnx": PLAIN.read_bytes()})
     save_inputs([feed, feed], source / "onnx")
+    np.savez(source / "own.npz", **feed)
     shorter = {name: array[:, :3] for name, array in feed.items()}
     result = client.optimize(source, tmp_path / "out", inputs=shorter)
     shapes = [inputs["shapes"]["input_ids"] for inputs in result.report["verification"]["inputs"]]
     assert shapes == [list(shorter["input_ids"].shape)]
     assert read_files(result.path) | {"onnx/model.onnx": PLAIN.read_bytes()} == read_files(source)
+
+
+def test_inputs_may_be_npz_files_here_and_on_a_daemon(client, tmp_path, feed):
+    (folder := tmp_path / "mine").mkdir()
+    for length in (2, 3):
+        np.savez(folder / f"{length}.npz", **{name: array[:, :length] for name, array in feed.items()})
+    np.savez(tmp_path / "wrong.npz", ids=[1])
+    whole = feed["input_ids"].shape[1]
+    for optimize in (onnxfuse.optimize, client.optimize):
+        for inputs, lengths in ((str(folder), [2, 3]), ([folder / "3.npz", feed], [3, whole])):
+            result = optimize(PLAIN, tmp_path / "out.onnx", inputs=inputs)
+            ran = result.report["verification"]["inputs"]
+            assert sorted(each["shapes"]["input_ids"][1] for each in ran) == lengths and result.path.is_file()
+        with pytest.warns(UserWarning, match="wrong.npz: the model has no input for the array 'ids'"):
+            optimize(PLAIN, tmp_path / "out.onnx", inputs=tmp_path / "wrong.npz")
 
 
 def test_a_report_or_its_plan_makes_the_same_bytes_here_and_on_a_daemon(client, tmp_path):

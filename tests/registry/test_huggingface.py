@@ -73,6 +73,14 @@ def test_a_push_comes_back_optimized_on_a_branch(scene, tmp_path):
     assert scene.count_publications() == 1
 
 
+def test_only_the_npz_files_in_feeds_are_fetched(scene):
+    feed = PLAIN.with_name("feed0.npz").read_bytes()
+    others = {"feeds/mine.npz": feed, "voices.npz": bytes(30_000)}
+    assert scene.run(scene.push({"model.onnx": PLAIN.read_bytes(), **others}))["state"] == "succeeded"
+    assert scene.hub.api.seen("mine.npz") and not scene.hub.api.seen("voices.npz")
+    assert scene.published().items() >= others.items()
+
+
 def test_the_branch_follows_later_pushes(scene, optimized_plain):
     scene.run(scene.push({**external_files(), "vocab.txt": b"old", "gone.txt": b"x"}))
     changes = {"model.onnx": PLAIN.read_bytes(), "vocab.txt": b"new", "large.bin": bytes(30_000)}

@@ -120,6 +120,18 @@ def test_options_reach_the_job_and_declined_sites_are_explained(page, daemon):
         assert all(text in shown for text in (entry["reason"], entry["detail"][1:], entry["hint"], *entry["nodes"]))
 
 
+def test_real_inputs_are_chosen_or_dropped_beside_the_model(page, serve):
+    daemon = serve(ort_library=LIBRARY)
+    page.open(daemon.url)
+    page.type("#samples", str(PLAIN.with_name("feed0.npz")))
+    page.wait_for_text("#chosen-samples", "feed0.npz")
+    page.choose(PLAIN)
+    page.drop(PLAIN.with_name("feed0.npz"), PLAIN.with_name("feed1.npz"))
+    page.wait_for_text("#chosen-samples", "2 files")
+    ran = daemon.job(run_job(page))["report"]["verification"]["inputs"]
+    assert [feed["label"] for feed in ran] == ["feeds/feed0.npz", "feeds/feed1.npz"]
+
+
 def test_the_form_has_every_option_and_shows_what_tuning_found(page, serve):
     daemon = serve(ort_library=LIBRARY, max_tune_time="2s")
     page.open(daemon.url)
