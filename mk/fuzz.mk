@@ -19,7 +19,7 @@ FUZZ_SEEDS := $(FUZZ_WORK)/.seeded
 build/fuzz/fuzz_pipeline: build/fuzz/obj/tests/fuzz/mutate.o
 build/fuzz/fuzz_form: $(addprefix build/fuzz/obj/,server/http/form.o support/problem.o support/text.o)
 build/fuzz/fuzz_npz: $(addprefix build/fuzz/obj/,$(addprefix pipeline/samples/,npz.o npy_header.o npy_data.o) \
-                                                 $(addprefix support/,files.o problem.o text.o))
+                                                 support/problem.o support/text.o)
 build/fuzz/fuzz_npz: CORE_LIBS += $(shell pkg-config --libs libarchive)
 build/fuzz/fuzz_%: build/fuzz/obj/tests/fuzz/fuzz_%.o build/fuzz/obj/tests/fuzz/harness.o $(CORE)
 	@$(CC) $(CODE_FLAGS) -fsanitize=fuzzer -no-pie $(LDFLAGS) $(filter %.o,$^) $(CORE) $(CORE_LIBS) -o $@

@@ -1,7 +1,6 @@
 #include "pipeline/samples/npz.h"
 
 #include "pipeline/runner/ort_api.h"
-#include "support/files.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -110,7 +109,7 @@ static bool read_arrays(Reader *reader)
         if (entries == NPZ_MAX_ENTRIES)
             return FAIL(reader->problem, PROBLEM_UNPACK_LIMIT, "it has more than %d arrays",
                         NPZ_MAX_ENTRIES);
-        if (text_ends_with_any_case(file, ARRAY_SUFFIX) && !path_is_clutter(file) &&
+        if (text_ends_with_any_case(file, ARRAY_SUFFIX) && !text_starts_with(file, "__MACOSX/") &&
             !read_array(reader, file))
             return false;
     }

@@ -112,7 +112,7 @@ def test_every_way_of_saving_gives_the_same_inputs(tmp_path, monkeypatch):
         "3.npz": npz(**swapped),
         "4.npz": npz(*saved.values()),
         "5.npz": zipped({f"{name}.npy": npy(array, (2, 0)) for name, array in saved.items()}),
-        "6.npz": zipped({f"{name}.npy": npy(array, (3, 0)) for name, array in saved.items()} | {"._u1.npy": b""}),
+        "6.npz": zipped({f"{name}.npy": npy(array, (3, 0)) for name, array in saved.items()} | {"notes.txt": b""}),
         "7.npz": npz(**saved, labels=X, notes=np.array([{}])),
     }
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 0)
