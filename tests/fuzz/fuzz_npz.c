@@ -85,6 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Npz npz;
 
     setlocale(LC_CTYPE, "C.UTF-8");
+    remove(FILE_NAME); /* ext4 flushes a file that is overwritten */
     (size && *data == 0x93 ? write_packed : write_as_is)(data, size);
     bool ok = npz_read(FILE_NAME, MAX_BYTES, &npz, &problem);
     for (size_t i = 0; ok && i < npz.count; i++)
