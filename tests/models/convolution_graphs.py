@@ -34,6 +34,12 @@ def upsample(g, x, coordinates="asymmetric", rounding="floor", scales=DOUBLED):
     return g.Resize(x, NOTHING, scales, coordinate_transformation_mode=coordinates, nearest_mode=rounding)
 
 
+def stretch(g, x, channels, stride, bias=True, **attributes):
+    """A vocoder's upsampling layer."""
+    weights = g.weight(channels, channels, 2 * stride, scale=channels**-0.5)
+    return g.ConvTranspose(x, weights, *[g.weight(channels)] * bias, strides=[stride], **attributes)
+
+
 def residual_blocks(g, x, channels, kernels):
     """As in a vocoder. A kernel is its taps and its dilation."""
     for taps, dilation in kernels:
@@ -57,6 +63,11 @@ def random_signal_layer(g, dice, x):
     taps, dilation = dice.choice([2, 3, 3, 4, 5, 7, 9, 11, 16, 17, 18]), dice.choice([1, 1, 2, 3, 5])
     if dice.random() < 0.4:
         return residual_blocks(g, x, 16, [(taps, dilation), (3, 1)])
+    if dice.random() < 0.25:
+        stride = dice.randint(1, 4)
+        return stretch(
+            g, x, 16, stride, dice.random() < 0.7, pads=[dice.randint(0, stride), 0][:: dice.choice([1, -1])]
+        )
     group, padding = dice.choice([1] * 5 + [2]), dilation * (taps - 1)
     before = dice.randint(0, padding)
     attributes = {"group": group, "dilations": [dilation], "pads": [before, padding - before + dice.choice([0, 0, 1])]}
@@ -66,7 +77,8 @@ def random_signal_layer(g, dice, x):
 def random_model(g, dice):
     """The result of a few such layers, with whatever might hide a part of it between them."""
     is_image = dice.random() < 0.5
-    x = g.input("batch 8 height width" if is_image else "batch 16 length")
+    images, signals = ["batch 8 height width", "batch 8 height+1 9"], ["batch 16 length", "batch 16 length+130"]
+    x = g.input(dice.choice(images if is_image else signals))
     for _ in range(dice.choice([1, 2, 3])):
         x = (random_image_layer if is_image else random_signal_layer)(g, dice, x)
         x = dice.choice([g.Relu, g.Tanh, g.Identity, lambda y: y * g.Sigmoid(y), lambda y: g.Max(y, -1)])(x)

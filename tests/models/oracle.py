@@ -23,7 +23,7 @@ EVERY_FUSION = (
     "--force",
     "attention,skip-layer-norm,embed-layer-norm,bias-gelu",
 )  # also those that the CPU runs slowly
-FAST_CONVS = ("upsampled-conv", "winograd", "block-conv", "lifted-convs")
+FAST_CONVS = ("upsampled-conv", "winograd", "block-conv", "lifted-convs", "polyphase-conv")
 BYTES_PER_FORM = 16384  # of their nodes and small matrices, which the report does not count as growth
 
 

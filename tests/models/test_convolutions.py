@@ -1,4 +1,4 @@
-"""upsampled-conv, winograd, block-conv and lifted-convs."""
+"""upsampled-conv, winograd, block-conv, lifted-convs and polyphase-conv."""
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from convolution_graphs import (
     line,
     residual_blocks,
     square,
+    stretch,
     upsample,
 )
 from oracle import check, command, optimize
@@ -117,12 +118,32 @@ def test_lifted_convs_are_right_at_every_length(opset):
 
 
 @pytest.mark.parametrize(
+    ("opset", "stride", "attributes"),
+    [(11, 8, {"pads": [4, 4]}), (17, 3, {"pads": [2, 0], "bias": False}), (21, 1, {})],
+)
+def test_polyphase(opset, stride, attributes):
+    g = Graph(opset)
+    y = stretch(g, g.input(SIGNAL), 16, stride, **attributes)
+    result = forced(g, y, sizes=[*SIZES, {"batch": 1, "length": 1}], target="onnx")
+    assert (forms(result), result.ops["ConvTranspose"]) == (["polyphase-conv"], 0)
+
+
+@pytest.mark.parametrize(
+    "attributes", [{"output_padding": [1]}, {"dilations": [2]}, {"auto_pad": "SAME_UPPER"}, {"output_shape": [12]}]
+)
+def test_other_transposed_convs_stay(attributes):
+    g = Graph()
+    assert forced(g, stretch(g, g.input("batch 16 5"), 16, 2, **attributes)).ops == {"ConvTranspose": 1}
+
+
+@pytest.mark.parametrize(
     ("shape", "build", "rule"),
     [
         (IMAGE, square, "winograd"),
         (IMAGE, lambda g, x: square(g, upsample(g, x)), "upsampled-conv"),
         (SIGNAL, lambda g, x: line(g, x, 16, 7), "block-conv"),
         (SIGNAL, lambda g, x: line(g, x, 16, 7), "lifted-convs"),
+        (SIGNAL, lambda g, x: stretch(g, x, 16, 4), "polyphase-conv"),
     ],
 )
 def test_a_batch_that_the_model_empties(shape, build, rule):
@@ -176,6 +197,7 @@ HIDDEN = {
     "where": (np.inf, lambda g, y: g.Where(g.input("batch 1 height width", bool, early_rows), y, 0)),
     "mask": (1e30, lambda g, y: y * g.input("batch 1 height width", fill=early_rows)),
     "saturation": (np.inf, lambda g, y: g.Tanh(y)),
+    "depthwise": (np.inf, lambda g, y: g.Tanh(layer(g, y, 8, 1, 1, 1, group=8))),
     "rectifiers": (np.inf, lambda g, y: g.Relu(-g.Relu(y))),
     "stride": (np.nan, lambda g, y: layer(g, y, 8, 8, 1, 1, strides=[6, 1])),
 }
@@ -229,6 +251,13 @@ def test_a_fault_may_come_from_within(between):
         (True, lambda g, y: g.Sin(g.CumSum(y, np.int64(2))), "a phase"),
         (False, lambda g, y: g.LayerNormalization(y.transpose(0, 2, 1), g.weight(16)), "silent"),
         (False, lambda g, y: g.Equal(y, 0), "silent"),
+        (False, lambda g, y: g.NonZero(y), "silent"),
+        (False, lambda g, y: g.Shrink(y, lambd=0.0, bias=1.0), "silent"),
+        (False, lambda g, y: g.ArgMax(y, axis=1), "ranked"),
+        (False, lambda g, y: g.Hardmax(y, axis=1), "ranked"),
+        (True, lambda g, y: g.TopK(y, ints(30), outputs=2)[1], "ranked"),
+        (True, lambda g, y: g.MaxPool(y, kernel_shape=[2], outputs=2)[1], "ranked"),
+        (True, lambda g, y: g.Equal(g.MaxPool(y, kernel_shape=[3], pads=[1, 1]), y), "ranked"),
     ],
 )
 def test_no_block_shares_its_rounding_with_a_quiet_value_that_matters(bias, use, words):
@@ -237,6 +266,23 @@ def test_no_block_shares_its_rounding_with_a_quiet_value_that_matters(bias, use,
     result = forced(g, use(g, line(g, x.cast(np.float32), 16, 7, bias=bias)), rules="block-conv")
     (declined,) = [entry for entry in result.report["declined"] if entry["rule"] == "block-conv"]
     assert words in declined["detail"]
+
+
+@pytest.mark.parametrize(("padding", "expected"), [(0, []), (1, ["tiles-4"] * 2)])
+def test_a_blank_image_stays_blank_through_instance_norms(padding, expected):
+    g = Graph()
+    x = g.input("batch 8 13 15", fill=lambda rng, shape: np.full(shape, 3))
+    for _ in range(2):
+        x = g.InstanceNormalization(square(g, x, pads=[padding] * 4), g.weight(8), g.weight(8))
+    assert forms(forced(g, x)) == expected
+
+
+def test_no_tile_spreads_an_infinite_weight():
+    g = Graph()
+    weights = g.random(8, 8, 3, 3, scale=0.02)
+    weights[7, 0, 1, 1] = np.inf
+    x = g.input(IMAGE, np.uint8, below(9, 1)).cast(np.float32)
+    assert forced(g, g.Tanh(g.Conv(x, weights))).reasons("winograd") == ["inexact"]
 
 
 def test_a_sine_as_an_activation_is_no_phase():
@@ -283,6 +329,7 @@ def rectified_chain(g):
         (lambda g: square(g, upsample(g, g.input(IMAGE))), []),
         (lambda g: line(g, stretched(g, 128), 128, 11), ["blocks-32"]),
         (lambda g: line(g, g.input("batch 128 length"), 128, 11), []),
+        (lambda g: stretch(g, g.input("1 256 4000"), 256, 4), []),
         (lambda g: residual_blocks(g, stretched(g, 32), 32, [(3, 1)]), []),
         (lambda g: residual_blocks(g, stretched(g, 32, 256), 32, [(7, 1), (7, 3)]), ["lifted-convs"]),
         (lambda g: residual_blocks(g, g.input("1 32 30000"), 32, [(7, 1), (7, 3)]), ["lifted-convs"]),
@@ -327,6 +374,16 @@ def test_a_weight_that_stays_counts_in_full():
     x, weights = g.input("batch 32 height width"), g.weight(32, 32, 3, 3)
     result = forced(g, g.Conv(x, weights), g.Conv(x, weights, strides=[2, 2]))
     assert result.report["growth"] == 36 * PLANE
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "added"), [("batch 32 height width", (3, 3), 36 - 9), ("batch 32 length", (11,), 35 - 11)]
+)
+def test_convs_that_share_weights_share_the_transformed_ones(shape, kernel, added):
+    g = Graph()
+    weights = g.weight(32, 32, *kernel)
+    result = forced(g, *(g.Conv(g.input(shape), weights) for _ in range(3)))
+    assert (len(forms(result)), result.report["growth"]) == (3, added * PLANE)
 
 
 @pytest.mark.parametrize("size", ["", "-1", "much", "1e3", "9999TiB"])

@@ -226,23 +226,40 @@ def test_constants_that_do_not_fold_into_conv(build):
     assert check(g.case(*build(g, conv(g, g.input("8 8 8 8"))))).ops["Mul"] == 1
 
 
-def quantized_block(g, largest):
+def test_a_factor_that_would_overflow_the_weights_does_not_fold():
+    g = Graph()
+    mask = g.input(IMAGE, fill=lambda rng, shape: rng.integers(0, 2, shape) / 64)
+    y = g.Conv(mask, np.full((8, 8, 1, 1), 2, np.float32)) * np.finfo(np.float32).min
+    assert check(g.case(y)).ops["Mul"] == 1
+
+
+STEP, FILTER_STEPS, FILTER_ZEROS = np.float32(2**-11), np.full(16, 2**-11, np.float32), np.zeros(16, np.int8)
+ACTIVATION = np.float32(1 / 16), np.int8(-3)
+BY_CHANNEL = np.linspace(0.03, 0.1, 16, dtype=np.float32), np.arange(16, dtype=np.int8)
+
+
+def requantized(g, x, parameters=ACTIVATION, **attributes):
+    return g.DequantizeLinear(g.QuantizeLinear(x, *parameters, **attributes), *parameters, **attributes)
+
+
+def codes(g, largest=127):
+    return g.rng.integers(-largest, largest + 1, (16, 16, 3, 3)).astype(np.int8)
+
+
+def quantized_weights(g, largest=127):
+    return g.DequantizeLinear(codes(g, largest), FILTER_STEPS, FILTER_ZEROS, axis=0)
+
+
+def quantized_block(g, weights, parameters=ACTIVATION, between=lambda x: x):
     """A residual block in QDQ form with int8 activations, whose input has two readers."""
-
-    def requantized(x):
-        parameters = np.float32(1 / 16), np.int8(-3)
-        return g.DequantizeLinear(g.QuantizeLinear(x, *parameters), *parameters)
-
-    codes = g.rng.integers(-largest, largest + 1, (16, 16, 3, 3)).astype(np.int8)
-    weights = g.DequantizeLinear(codes, np.full(16, 2**-11, np.float32), np.zeros(16, np.int8), axis=0)
-    x = requantized(g.input("batch 16 height width") * 4)
-    return requantized(x + requantized(g.Conv(x, weights, pads=[1] * 4)))
+    x = requantized(g, g.input("batch 16 height width") * 4, parameters)
+    return requantized(g, x + requantized(g, g.Conv(between(x), weights, pads=[1] * 4)))
 
 
 @pytest.mark.parametrize(("largest", "stored"), [(64, onnx.TensorProto.INT8), (127, onnx.TensorProto.UINT8)])
 def test_shared_int8_activations_become_uint8_and_do_not_saturate(largest, stored):
     g = Graph()
-    result = check(g.case(quantized_block(g, largest)))
+    result = check(g.case(quantized_block(g, quantized_weights(g, largest))))
     assert result.fused("unsigned-activations") == 1
     assert [tensor.data_type for tensor in result.model.graph.initializer if len(tensor.dims) == 4] == [stored]
 
@@ -250,7 +267,36 @@ def test_shared_int8_activations_become_uint8_and_do_not_saturate(largest, store
 @pytest.mark.parametrize("target", ["cuda", "onnx"])
 def test_other_targets_keep_int8_activations(target):
     g = Graph()
-    assert check(g.case(quantized_block(g, 64)), target=target).fused("unsigned-activations") == 0
+    y = quantized_block(g, quantized_weights(g, 64))
+    assert check(g.case(y), target=target).fused("unsigned-activations") == 0
+
+
+UNFIT_WEIGHTS = {
+    "float": lambda g: codes(g) * STEP,
+    "quantized in the graph": lambda g: requantized(g, codes(g) * STEP, (FILTER_STEPS, FILTER_ZEROS), axis=0),
+    "transposed": lambda g: g.DequantizeLinear(codes(g), STEP, np.int8(0)).transpose(1, 0, 2, 3),
+    "input": lambda g: g.DequantizeLinear(g.input("16 16 3 3", np.int8, below(128, -127)), STEP, np.int8(0)),
+    "scales by input channel": lambda g: g.DequantizeLinear(codes(g, 64), BY_CHANNEL[0] / 99, FILTER_ZEROS, axis=1),
+    "several zero points": lambda g: g.DequantizeLinear(codes(g, 64), FILTER_STEPS, BY_CHANNEL[1], axis=0),
+}
+
+
+@pytest.mark.parametrize("weights", UNFIT_WEIGHTS)
+def test_a_layer_that_could_go_wrong_in_integers_keeps_its_int8_activations(weights):
+    g = Graph()
+    assert check(g.case(quantized_block(g, UNFIT_WEIGHTS[weights](g)))).fused("unsigned-activations") == 0
+
+
+def test_activations_with_a_scale_for_each_channel_stay_int8():
+    g = Graph()
+    assert check(g.case(quantized_block(g, quantized_weights(g), BY_CHANNEL))).fused("unsigned-activations") == 0
+
+
+def test_a_layer_behind_a_pool_does_not_saturate():
+    g = Graph()
+    y = quantized_block(g, quantized_weights(g), between=lambda x: g.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4))
+    tensors = check(g.case(y)).model.graph.initializer
+    assert [tensor.data_type for tensor in tensors if len(tensor.dims) == 4] == [onnx.TensorProto.UINT8]
 
 
 @pytest.mark.parametrize(

@@ -221,8 +221,9 @@ def test_the_forms_of_convolutions_are_right(guest, opset):
     image, signal = g.input("batch 8 height width"), g.input("batch 16 length")
     doubled = [convs.square(g, convs.upsample(g, x)) for x in (image, -image)]
     outputs = convs.square(g, image), doubled[0], doubled[1].slice(2, 0, -1), convs.line(g, signal, 16, 7, 2)
-    case = g.case(*outputs, convs.residual_blocks(g, signal, 16, [(19, 1), (21, 1)]))
+    stretched = convs.stretch(g, signal, 16, 4, pads=[2, 2])
+    case = g.case(*outputs, stretched, convs.residual_blocks(g, signal, 16, [(19, 1), (21, 1)]))
     case.model.ir_version = 8
     result = oracle.optimize(case.model, *convs.FORCED)
-    assert [result.fused(rule) for rule in oracle.FAST_CONVS] == [2, 1, 1, 1]
+    assert [result.fused(rule) for rule in oracle.FAST_CONVS] == [2, 1, 1, 1, 1]
     assert_right(guest, result.model, case.feeds, runtime.run(case.model, case.feeds), None)

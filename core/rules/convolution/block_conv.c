@@ -19,7 +19,7 @@ typedef struct {
 
 static Value *emit_matrix(Match *m, Coefficients matrix)
 {
-    return constant(m, coefficients_tensor(&m->model->tensors, matrix, DT_FLOAT));
+    return constant(m, coefficients_tensor(m, matrix, DT_FLOAT));
 }
 
 /* [positions, N, C], with zeros up to the end of the last span. */
@@ -86,9 +86,9 @@ static bool emit_blocks(Match *m, const Convolution *conv, int64_t block_length)
     if (!block_suits(block_length, conv->n_taps))
         return false;
     Blocks blocks = cut_into_blocks(m, conv, block_length);
-    const Tensor *weights = tensor_mix_taps(
-        tensor_swap_axes(conv->weights, 0, 1, 2),
-        coefficients_tensor(&m->model->tensors, blocks.transform.filter, DT_DOUBLE));
+    const Tensor *weights =
+        tensor_mix_taps(tensor_swap_axes(conv->weights, 0, 1, 2),
+                        coefficients_tensor(m, blocks.transform.filter, DT_DOUBLE));
     Value *transformed = emit_block_transform(m, &blocks);
     Value *products = fused_as(m, emit_binary(m, OP_MatMul, transformed, constant(m, weights)));
     const Work passes = {.of[UNIT_BLOCK_BYTE] = sizeof(float)};

@@ -2,14 +2,17 @@
  * the promise. A site that would not gain is passed over without a word, as most are. */
 #include "rules/convolution/convolution.h"
 
+#include <math.h>
+
 #include "rules/convolution/spread.h"
 #include "rules/precision/downstream.h"
+#include "weights/survey.h"
 
 typedef struct Account {
     Match *m;
     uint64_t allowance;
-    uint64_t growth; /* of the form that was staged last */
-    bool overdrawn;  /* some form was over the allowance */
+    int64_t planes; /* of the form that was staged last */
+    bool overdrawn; /* some form was over the allowance */
 } Account;
 
 void account_for(Match *m, const Convolution *conv, int n_nodes, int64_t planes)
@@ -21,8 +24,8 @@ void account_for(Match *m, const Convolution *conv, int n_nodes, int64_t planes)
     add_hidden_cost(m, repeated_cost(readings, (Work){.of[UNIT_FILTER_BYTE] = bytes}));
     /* Starting a node takes about as long as starting a branch. */
     add_hidden_cost(m, work_cost((Work){.of[UNIT_BRANCH] = n_nodes}));
-    account->growth = growth_of(conv, planes);
-    if (account->growth > account->allowance) {
+    account->planes = planes;
+    if (growth_of(conv, planes) > account->allowance) {
         account->overdrawn = true;
         spoil(m);
     }
@@ -43,6 +46,8 @@ static const char *hazard_of(Match *m, const Convolution *conv)
         return "the rounding of loud values to quiet ones, which become a phase";
     if (spread.magnifies_silence)
         return "the rounding of loud values to silent ones, which are normalized or compared";
+    if (spread.roughens_flats)
+        return "rounding unevenly over equal values, which are ranked or normalized";
     return NULL;
 }
 
@@ -58,6 +63,11 @@ bool can_reshape_convolution(const Match *m, int64_t least_opset)
     /* Before opset 14 a Reshape cannot give an empty batch. */
     return m->target->transforms_filters && m->model->opset >= least_opset &&
            (m->model->opset >= 14 || sym_surely_nonzero(dim_of(input_of(m->root, CONV_X), 0)));
+}
+
+bool has_finite_weights(const Node *layer)
+{
+    return isfinite(tensor_magnitude(input_of(layer, CONV_WEIGHTS)->tensor));
 }
 
 bool take_form_quietly(Match *m, const void *site, const char *variant)
@@ -104,6 +114,8 @@ bool rewrite_convolution(Match *m, ConvolutionKind kind)
     if (hazard)
         return decline(m, WHY_INEXACT, "its faster form would spread %s", hazard) ||
                advise(m, "nothing needs to change: this Conv runs as it did");
-    m->model->growth += account.growth;
+    if (!has_finite_weights(m->root))
+        return decline(m, WHY_INEXACT, "its faster form would spread a weight that is not finite");
+    record_growth(m, &conv, account.planes);
     return true;
 }

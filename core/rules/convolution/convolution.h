@@ -48,6 +48,9 @@ bool repeats_pixels(const Node *node);
 /* Whether the target wants other forms of the root, and the model's opset has what they need. */
 bool can_reshape_convolution(const Match *m, int64_t least_opset);
 
+/* It reads them all, so it is asked last. */
+bool has_finite_weights(const Node *layer);
+
 /* take_form for the root, with no decline in the report. */
 bool take_form_quietly(Match *m, const void *site, const char *variant);
 
@@ -65,6 +68,9 @@ bool may_spread(const Match *m, const void *site);
 
 /* What this many planes of transformed weights, each [filters, channels], add to the model. */
 uint64_t growth_of(const Convolution *conv, int64_t planes);
+
+/* Adds it to the model's, for a form that is taken. Sites that share weights share these too. */
+void record_growth(Match *m, const Convolution *conv, int64_t planes);
 
 /* The root's share of the target's max_growth. */
 uint64_t growth_allowance(Match *m);

@@ -57,7 +57,7 @@ static bool reads_whole_axis(const Node *conv, int axis)
 }
 
 /* An infinity that has been through a layer stands in many channels, so a sum over them with
- * weights of both signs is NaN. */
+ * weights of both signs is NaN. A depthwise layer has no such sum. */
 static unsigned shown_through_layer(const Node *layer, unsigned shown)
 {
     const Value *weights = input_of(layer, 1);
@@ -68,7 +68,9 @@ static unsigned shown_through_layer(const Node *layer, unsigned shown)
         if (!reads_whole_axis(layer, axis))
             return 0;
     }
-    return has_both_signs(weights->tensor) ? as_nan(shown) : with_either_sign(shown);
+    bool is_depthwise = is_conv && attr_int(layer, "group", 1) > 1 && static_dim(weights, 1) == 1;
+    return !is_depthwise && has_both_signs(weights->tensor) ? as_nan(shown)
+                                                            : with_either_sign(shown);
 }
 
 /* As in x * Sigmoid(x). Any other factor may be a mask, whose zeros hide a huge value. */
@@ -130,8 +132,7 @@ static unsigned shown_through_data(const Node *node, int input, unsigned shown)
     case OP_ConvTranspose:
     case OP_Gemm:
     case OP_MatMul: return shown_through_layer(node, shown);
-    case OP_Resize:
-    case OP_Upsample: return repeats_pixels(node) ? shown : 0;
+    case OP_Resize: return repeats_pixels(node) ? shown : 0;
     default: return op_has(node->op, RESHAPES) ? shown : 0;
     }
 }

@@ -28,11 +28,31 @@ typedef struct {
     uint64_t spent;
 } Budget;
 
+/* The form in which a site has stored some weights. */
+typedef struct {
+    ConvolutionKind kind;
+    int64_t planes;
+} Stored;
+
+static uint64_t freed_bytes(const Convolution *conv)
+{
+    return input_of(conv->node, CONV_WEIGHTS)->n_uses > 1 ? 0 : conv->weights->bytes;
+}
+
 uint64_t growth_of(const Convolution *conv, int64_t planes)
 {
-    bool stays = input_of(conv->node, CONV_WEIGHTS)->n_uses > 1;
-    int64_t added = MAX(planes - (stays ? 0 : conv->n_taps), 0);
-    return (uint64_t)added * (conv->weights->bytes / (uint64_t)conv->n_taps);
+    uint64_t bytes = (uint64_t)planes * (conv->weights->bytes / (uint64_t)conv->n_taps);
+    return bytes - MIN(freed_bytes(conv), bytes);
+}
+
+void record_growth(Match *m, const Convolution *conv, int64_t planes)
+{
+    Stored *stored = MEMO(m->job, m->job_memo, Stored, conv->weights);
+    if (stored->kind == conv->kind && stored->planes == planes)
+        m->model->growth -= MIN(freed_bytes(conv), m->model->growth);
+    else
+        m->model->growth += growth_of(conv, planes);
+    *stored = (Stored){conv->kind, planes};
 }
 
 static void add_ladder(Budget *budget, const Convolution *conv, const Rung *rungs, size_t count)

@@ -19,7 +19,7 @@ static bool repeats_elements(const Node *resize)
         {"pytorch_half_pixel", "round_prefer_ceil"},
         {"tf_half_pixel_for_nn", "floor"},
     };
-    bool repeats = resize->graph->model->opset < 11;
+    bool repeats = false;
     for (size_t i = 0; i < COUNT_OF(repeating); i++)
         repeats |= attr_is(resize, "coordinate_transformation_mode", "half_pixel",
                            repeating[i].coordinates) &&
@@ -31,7 +31,7 @@ static bool repeats_elements(const Node *resize)
 static bool doubles_sides(const Node *resize)
 {
     const Value *x = input_of(resize, RESIZE_X), *y = resize->outputs[0];
-    const Value *scales = input_of(resize, resize->n_inputs > RESIZE_SCALES ? RESIZE_SCALES : 1);
+    const Value *scales = input_of(resize, RESIZE_SCALES);
     bool by_scales = scales && static_count(scales) != 0, doubles = rank_of(x) == 4;
     if (by_scales && !(scales->tensor && scales->tensor->count == 4))
         return false;
@@ -45,8 +45,7 @@ static bool doubles_sides(const Node *resize)
 
 bool repeats_pixels(const Node *node)
 {
-    return node && (node->op == OP_Resize || node->op == OP_Upsample) && repeats_elements(node) &&
-           doubles_sides(node);
+    return node && node->op == OP_Resize && repeats_elements(node) && doubles_sides(node);
 }
 
 /* Between 2-D Convs, ONNX Runtime keeps an image in a blocked layout, and does the sums and

@@ -1,5 +1,6 @@
 #include "rules/convolution/spread.h"
 
+#include "facts/window.h"
 #include "weights/survey.h"
 
 /* What a later node makes of an error. */
@@ -7,7 +8,9 @@ enum {
     BECOMES_ANGLE = 1 << 0,
     BECOMES_PHASE = 1 << 1,
     IS_MAGNIFIED = 1 << 2, /* where the value is near 0 */
-    ANY_SENSITIVITY = BECOMES_PHASE | IS_MAGNIFIED
+    BREAKS_TIES = 1 << 3,
+    IS_MAGNIFIED_IF_FLAT = 1 << 4, /* where a channel is the same at all positions */
+    ANY_SENSITIVITY = BECOMES_PHASE | IS_MAGNIFIED | BREAKS_TIES
 };
 
 typedef struct {
@@ -41,13 +44,54 @@ static bool adds_bias(const Node *node)
            is_bias(input_of(node, CONV_BIAS));
 }
 
+static bool decides(const Node *node)
+{
+    return output_of(node, 0) && node->outputs[0]->type == DT_BOOL;
+}
+
 static bool magnifies(const Node *node, int input)
 {
-    const Value *result = output_of(node, 0);
-    bool decides = result && result->type == DT_BOOL;
     bool is_steep = op_table[node->op].domain && (node->op != OP_Div || input == DIV_DIVISOR);
-    return decides || is_steep || input_with(node, INPUT_GAIN) || node->op == OP_Sign ||
-           node->op == OP_LpNormalization || node->op == OP_Unknown;
+    return decides(node) || is_steep || input_with(node, INPUT_GAIN) || node->op == OP_Sign ||
+           node->op == OP_Shrink || node->op == OP_NonZero || node->op == OP_LpNormalization ||
+           node->op == OP_Unknown;
+}
+
+/* Whether its result says which of some computed values is the largest. */
+static bool ranks(const Node *node)
+{
+    switch (node->op) {
+    case OP_ArgMax:
+    case OP_ArgMin:
+    case OP_Hardmax:
+    case OP_NonMaxSuppression: return true;
+    case OP_MaxPool:
+    case OP_TopK: return output_of(node, 1) && node->outputs[1]->uses;
+    default:
+        return decides(node) && input_of(node, 1) && !input_of(node, 0)->tensor &&
+               !input_of(node, 1)->tensor;
+    }
+}
+
+/* After a Reshape it is a group norm, whose channels differ from each other. */
+static bool normalizes_channels(const Node *node)
+{
+    const Node *before = node->op == OP_InstanceNormalization ? input_of(node, 0)->producer : NULL;
+    return before && !op_has(before->op, RESHAPES);
+}
+
+/* Its zeros make the edges of a flat channel differ from the middle. */
+static bool pads_with_zeros(const Node *node)
+{
+    FixedWindow window;
+    return node->op == OP_Conv && fixed_window(node, 0, &window) && (window.before || window.after);
+}
+
+static unsigned sensitivity_begun(const Node *node, int input)
+{
+    return (node->op == OP_Sin || node->op == OP_Cos ? BECOMES_ANGLE : 0) |
+           (node->op == OP_Atan ? BECOMES_PHASE : 0) | (magnifies(node, input) ? IS_MAGNIFIED : 0) |
+           (ranks(node) ? BREAKS_TIES : 0) | (normalizes_channels(node) ? IS_MAGNIFIED_IF_FLAT : 0);
 }
 
 static unsigned sensitivity_through(const Node *node, int input, unsigned later)
@@ -58,12 +102,14 @@ static unsigned sensitivity_through(const Node *node, int input, unsigned later)
         return ANY_SENSITIVITY;
     if (op_has(node->op, MULTIPLIES))
         later &= ~(unsigned)BECOMES_ANGLE;
+    if (pads_with_zeros(node))
+        later &= ~(unsigned)IS_MAGNIFIED_IF_FLAT;
     if (later & IS_MAGNIFIED && (op_has(node->op, CENTRES | EXPONENTIAL) || adds_bias(node) ||
                                  node->op == OP_Sigmoid || node->op == OP_Softmax))
         later &= ~(unsigned)IS_MAGNIFIED;
-    bool makes_phase = node->op == OP_Atan || (node->op == OP_CumSum && later & BECOMES_ANGLE);
-    return later | (makes_phase ? BECOMES_PHASE : 0) | (magnifies(node, input) ? IS_MAGNIFIED : 0) |
-           (node->op == OP_Sin || node->op == OP_Cos ? BECOMES_ANGLE : 0);
+    if (node->op == OP_CumSum && later & BECOMES_ANGLE)
+        later |= BECOMES_PHASE;
+    return later | sensitivity_begun(node, input);
 }
 
 /* What a loop's body returns may go anywhere. */
@@ -90,11 +136,13 @@ static void judge(Tracer *tracer, const Node *conv)
 {
     Fate fate = fate_of(tracer, conv->outputs[0]);
     Faults faults = faults_of(tracer->job, &tracer->traced, input_of(conv, CONV_X));
-    *MEMO(tracer->job, tracer->spreads, Spread, conv) =
-        (Spread){.hides_faults = faults == FAULTS_ANYWHERE &&
-                                 shown_through_weights(conv, fate.shown) != SHOWS_ALL,
-                 .moves_phases = fate.sensitivity & BECOMES_PHASE,
-                 .magnifies_silence = fate.sensitivity & IS_MAGNIFIED && !adds_bias(conv)};
+    *MEMO(tracer->job, tracer->spreads, Spread, conv) = (Spread){
+        .hides_faults =
+            faults == FAULTS_ANYWHERE && shown_through_weights(conv, fate.shown) != SHOWS_ALL,
+        .moves_phases = fate.sensitivity & BECOMES_PHASE,
+        .magnifies_silence = fate.sensitivity & IS_MAGNIFIED && !adds_bias(conv),
+        .roughens_flats = fate.sensitivity & BREAKS_TIES ||
+                          (fate.sensitivity & IS_MAGNIFIED_IF_FLAT && !pads_with_zeros(conv))};
 }
 
 static void trace_fates(Tracer *tracer, const Graph *graph)

@@ -12,6 +12,7 @@ typedef struct {
     bool hides_faults;      /* its input may have one in places that no output shows */
     bool moves_phases;      /* its result is summed up to an angle, or becomes one by an Atan */
     bool magnifies_silence; /* with no bias between, it is normalized by position, or compared */
+    bool roughens_flats;    /* equal outputs would differ, and that breaks a tie or is normalized */
 } Spread;
 
 /* The first call traces the whole model, and so does one for a Conv that was made since. */

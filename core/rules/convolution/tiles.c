@@ -16,7 +16,7 @@ static Value *emit_tile_transform(Match *m, const Convolution *conv, const Trans
     const int64_t dims[] = {tile->inputs.rows, 1, side, side}, strides[] = {step, step};
     const int64_t pads[] = {down->before, across->before, down->after + step - 1,
                             across->after + step - 1};
-    const Tensor *matrix = coefficients_tensor(&m->model->tensors, tile->inputs, DT_FLOAT);
+    const Tensor *matrix = coefficients_tensor(m, tile->inputs, DT_FLOAT);
     Value *x = conv->x, *n_planes = size_times(m, size_along(m, x, 0), conv->n_channels);
     Value *planes = reshape_to(
         m, x, IN(n_planes, size_constant(m, 1), size_along(m, x, 2), size_along(m, x, 3)));
@@ -35,7 +35,7 @@ static Value *emit_products(Match *m, const Convolution *conv, const Transform *
                              IN(size_along(m, conv->x, 0),
                                 size_constant(m, conv->n_channels * tile->filter.rows), n_tiles));
     Value *stacks = emit(m, OP_Gather, IN(rows, order), ATTRS(INT_ATTR("axis", 1)));
-    const Tensor *matrix = coefficients_tensor(&m->model->tensors, tile->filter, DT_DOUBLE);
+    const Tensor *matrix = coefficients_tensor(m, tile->filter, DT_DOUBLE);
     Value *weights = constant(m, tensor_mix_taps(conv->weights, matrix));
     return fused_as(m, emit_binary(m, OP_MatMul, weights, stacks));
 }
@@ -44,7 +44,7 @@ static Value *emit_products(Match *m, const Convolution *conv, const Transform *
 static Value *emit_transform_back(Match *m, const Convolution *conv, const Transform *tile,
                                   Value *products, Value *n_tiles)
 {
-    const Tensor *matrix = coefficients_tensor(&m->model->tensors, tile->outputs, DT_FLOAT);
+    const Tensor *matrix = coefficients_tensor(m, tile->outputs, DT_FLOAT);
     Value *flat = reshape_to(m, products,
                              IN(size_along(m, conv->x, 0), size_constant(m, tile->filter.rows),
                                 size_times(m, n_tiles, conv->n_filters)));

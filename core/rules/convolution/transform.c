@@ -143,12 +143,20 @@ Transform transform_squared(Job *job, const Transform *transform)
                        kronecker_product(job, transform->outputs, transform->outputs)};
 }
 
-const Tensor *coefficients_tensor(TensorPool *pool, Coefficients matrix, DType type)
+const Tensor *coefficients_tensor(Match *m, Coefficients matrix, DType type)
 {
-    const int64_t dims[] = {matrix.rows, matrix.columns};
+    typedef Map TensorsByCoefficients;
+    const int64_t dims[] = {matrix.rows, matrix.columns}, kind[] = {type, matrix.rows};
     size_t count = (size_t)(matrix.rows * matrix.columns);
-    Number *numbers = NEW_ARRAY(pool->job, Number, count);
+    TensorsByCoefficients *made = MEMO(m->job, m->job_memo, TensorsByCoefficients, kind);
+    void **slot = map_slot(m->job, made, matrix.at, count * sizeof *matrix.at);
+    if (*slot)
+        return *slot;
+    Number *numbers = NEW_ARRAY(m->job, Number, count);
     for (size_t i = 0; i < count; i++)
         numbers[i] = matrix.at[i];
-    return tensor_from_numbers(pool, (TensorType){type, COUNT_OF(dims), dims}, numbers);
+    const Tensor *tensor =
+        tensor_from_numbers(&m->model->tensors, (TensorType){type, COUNT_OF(dims), dims}, numbers);
+    *slot = (void *)tensor;
+    return tensor;
 }

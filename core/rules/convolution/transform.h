@@ -6,7 +6,7 @@
 #ifndef RULES_CONVOLUTION_TRANSFORM_H
 #define RULES_CONVOLUTION_TRANSFORM_H
 
-#include "weights/tensor.h"
+#include "rewrite/rule.h"
 
 typedef struct {
     int64_t rows, columns;
@@ -36,6 +36,8 @@ Transform transform_squared(Job *job, const Transform *transform);
 
 Coefficients coefficients_of(Job *job, int64_t rows, int64_t columns, const double *numbers);
 Coefficients kronecker_product(Job *job, Coefficients a, Coefficients b);
-const Tensor *coefficients_tensor(TensorPool *pool, Coefficients matrix, DType type);
+
+/* Equal matrices are one tensor, so sites that share weights share the transformed ones too. */
+const Tensor *coefficients_tensor(Match *m, Coefficients matrix, DType type);
 
 #endif

@@ -21,8 +21,7 @@ static Value *emit_phase(Match *m, const Convolution *conv, int row, int column)
     const int64_t pads[] = {1 - row, 1 - column, row, column};
     Coefficients sums = kronecker_product(m->job, coefficients_of(m->job, 2, 3, merged[row]),
                                           coefficients_of(m->job, 2, 3, merged[column]));
-    const Tensor *planes =
-        tensor_mix_taps(conv->weights, coefficients_tensor(&m->model->tensors, sums, DT_DOUBLE));
+    const Tensor *planes = tensor_mix_taps(conv->weights, coefficients_tensor(m, sums, DT_DOUBLE));
     const Tensor *weights = tensor_reshape(tensor_swap_axes(planes, 0, 1, 3), COUNT_OF(dims), dims);
     return emit(m, OP_Conv, IN(conv->x, constant(m, weights), conv->bias),
                 ATTRS(INTS_ATTR("pads", COUNT_OF(pads), pads)));

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "rules/rules.h"
+#include "weights/survey.h"
 
 static bool is_by_channel(const Value *operand, const Tensor *weights)
 {
@@ -36,11 +37,20 @@ static Number *channel_numbers(Match *m, const Value *value, size_t channels)
     return numbers;
 }
 
+/* An infinite weight would make a NaN of each 0 that it meets. */
+static bool overflows(const Tensor *weights, const Tensor *factors)
+{
+    float largest = tensor_magnitude(factors);
+    return largest > 1 && !isfinite(largest * tensor_magnitude(weights));
+}
+
 static bool fold_into(Match *m, Node *conv, const Value *operand)
 {
     Value *weights = input_of(conv, CONV_WEIGHTS), *bias = input_of(conv, CONV_BIAS);
     const TensorType vector = {DT_FLOAT, 1, weights->tensor->dims};
     const bool scales = m->root->op == OP_Mul;
+    if (scales && overflows(weights->tensor, operand->tensor))
+        return false;
     size_t channels = (size_t)vector.dims[0];
     Number *given = channel_numbers(m, operand, channels),
            *shift = channel_numbers(m, bias, channels);

@@ -5,15 +5,24 @@
  *
  * Without VNNI those kernels saturate on int8 weights beyond 64. So the layers that now run in
  * integers get uint8 weights in that case, which are slower but right. */
+#include <string.h>
+
 #include "rules/rules.h"
 #include "weights/signs.h"
 
 #define LARGEST_UNSATURATED 64
+#define MAX_DISTANCE 8 /* in nodes, between an activation and its layers */
 
 static bool has_signed_zero(const Node *node)
 {
     const Value *zero = input_of(node, QUANTIZE_ZERO);
     return zero && zero->tensor && zero->type == DT_INT8 && tensor_can_derive(zero->tensor);
+}
+
+/* The integer kernels take no activation with a scale for each channel. */
+static bool is_signed_activation(const Node *node)
+{
+    return has_signed_zero(node) && static_count(input_of(node, QUANTIZE_SCALE)) == 1;
 }
 
 /* The same node for data that is 128 higher. */
@@ -25,29 +34,78 @@ static Value *emit_unsigned(Match *m, const Node *node, Value *x)
     return emit_copy(m, node, IN(x, input_of(node, QUANTIZE_SCALE), zero), ATTRS(type))->outputs[0];
 }
 
-/* False if the node is a layer whose weights could saturate, and cannot be converted. */
-static bool keep_from_saturating(Match *m, Node *layer)
+static bool is_uniform(const Value *zero)
 {
-    const Node *weights = layer && op_has(layer->op, MULTIPLIES)
-                              ? made_by(input_of(layer, 1), OP_DequantizeLinear)
-                              : NULL;
-    const Tensor *codes = weights ? input_of(weights, QUANTIZE_X)->tensor : NULL;
-    if (!codes || codes->type != DT_INT8 || tensor_largest_byte(codes) <= LARGEST_UNSATURATED)
+    const Tensor *tensor = zero ? zero->tensor : NULL;
+    if (!tensor || dtype_size(tensor->type) != 1)
+        return !zero;
+    const uint8_t *bytes = tensor_bytes(tensor);
+    return !tensor->count || memcmp(bytes, bytes + 1, tensor->count - 1) == 0;
+}
+
+/* The integer kernels take one zero point, and a scale for each output channel at most. */
+static bool suits_kernels(const Node *layer, const Node *weights)
+{
+    const Value *scale = input_of(weights, QUANTIZE_SCALE);
+    int rank = rank_of(weights->outputs[0]);
+    int64_t axis = attr_int(weights, "axis", 1);
+    int filters = layer->op == OP_Conv || attr_int(layer, "transB", 0) ? 0 : rank - 1;
+    bool by_filter = rank > 1 && rank_of(scale) == 1 && (axis < 0 ? axis + rank : axis) == filters;
+    return (static_count(scale) == 1 || by_filter) && is_uniform(input_of(weights, QUANTIZE_ZERO));
+}
+
+/* False if the node is a layer that could go wrong in integers. That includes one with float
+ * weights, which the runtime would quantize itself. */
+static bool prepare_layer(Match *m, Node *layer)
+{
+    if (!layer || !op_has(layer->op, MULTIPLIES))
         return true;
-    if (!has_signed_zero(weights) || !tensor_can_derive(codes) || layer->graph != m->root->graph ||
-        weights->outputs[0]->n_uses > 1 || input_of(weights, QUANTIZE_X)->n_uses > 1)
+    const Node *weights = made_by(input_of(layer, 1), OP_DequantizeLinear);
+    if (!weights || !suits_kernels(layer, weights))
+        return false;
+    const Value *codes = input_of(weights, QUANTIZE_X);
+    if (codes == result_of(m) || codes->type == DT_UINT8)
+        return true;
+    if (!codes->tensor || codes->type != DT_INT8)
+        return false;
+    if (tensor_largest_byte(codes->tensor) <= LARGEST_UNSATURATED)
+        return true;
+    if (!has_signed_zero(weights) || !tensor_can_derive(codes->tensor) ||
+        layer->graph != m->root->graph || weights->outputs[0]->n_uses > 1 || codes->n_uses > 1)
         return false;
     emit_before(m, layer);
     return replace_input(m, layer, 1,
-                         emit_unsigned(m, weights, constant(m, tensor_unsigned(codes))));
+                         emit_unsigned(m, weights, constant(m, tensor_unsigned(codes->tensor))));
 }
 
-/* The layer whose result this is, perhaps after an activation that the runtime drops. */
-static Node *layer_before(const Value *x)
+/* The runtime moves a quantizer across these, or drops them. */
+static bool is_transparent(const Node *node)
 {
-    Node *node = x->producer;
-    return node && (node->op == OP_Relu || node->op == OP_Clip) ? input_of(node, 0)->producer
-                                                                : node;
+    return op_has(node->op, RESHAPES) || node->op == OP_Transpose || node->op == OP_Slice ||
+           node->op == OP_MaxPool || node->op == OP_Relu || node->op == OP_Clip;
+}
+
+static bool prepare_layer_before(Match *m, const Value *x)
+{
+    for (int i = 0; i < MAX_DISTANCE; i++) {
+        if (!x->producer || !is_transparent(x->producer))
+            return prepare_layer(m, x->producer);
+        x = input_of(x->producer, 0);
+    }
+    return false;
+}
+
+static bool prepare_layers_after(Match *m, const Value *x, int distance)
+{
+    bool ready = distance < MAX_DISTANCE;
+    FOR_USES (use, x) {
+        Node *user = use->user;
+        bool passes = is_transparent(user) && use == &user->inputs[0];
+        job_tick(m->job);
+        ready = ready && (passes ? prepare_layers_after(m, user->outputs[0], distance + 1)
+                                 : prepare_layer(m, user));
+    }
+    return ready;
 }
 
 /* The DequantizeLinears of the root; none if anything else reads it, or if it has one reader. */
@@ -58,7 +116,7 @@ static NodeList shared_dequantizers(Match *m)
     FOR_USES (use, result_of(m)) {
         Node *user = use->user;
         if (user->op != OP_DequantizeLinear || use != &user->inputs[QUANTIZE_X] ||
-            user->graph != m->root->graph || !has_signed_zero(user))
+            user->graph != m->root->graph || !is_signed_activation(user))
             return (NodeList){0};
         PUSH(m->job, &found, user);
         n_readers += user->outputs[0]->n_uses;
@@ -70,8 +128,8 @@ static bool rewrite(Match *m)
 {
     const Provider *provider = m->target->provider;
     Value *x = input_of(m->root, QUANTIZE_X);
-    if (provider->hardware != HARDWARE_CPU || provider->is_standard || !has_signed_zero(m->root) ||
-        x->tensor)
+    if (provider->hardware != HARDWARE_CPU || provider->is_standard ||
+        !is_signed_activation(m->root) || x->tensor)
         return false;
     NodeList dequantizers = shared_dequantizers(m);
     if (!dequantizers.count)
@@ -81,12 +139,10 @@ static bool rewrite(Match *m)
         emit_before(m, dequantizers.at[i]);
         replace(m, dequantizers.at[i]->outputs[0], emit_unsigned(m, dequantizers.at[i], codes));
     }
-    bool is_safe = keep_from_saturating(m, layer_before(x));
-    for (size_t i = 0; i < dequantizers.count; i++) {
-        FOR_USES (use, dequantizers.at[i]->outputs[0])
-            is_safe &= keep_from_saturating(m, use->user);
-    }
-    return is_safe;
+    bool ready = prepare_layer_before(m, x);
+    for (size_t i = 0; ready && i < dequantizers.count; i++)
+        ready = prepare_layers_after(m, dequantizers.at[i]->outputs[0], 0);
+    return ready;
 }
 
 const Rule rule_unsigned_activations = {
