@@ -18,6 +18,7 @@ from convolution_graphs import (
 )
 from oracle import check, command, optimize
 from spellings import instance_groups
+from verifying import WITH_LIBRARY
 
 IMAGE, SIGNAL = "batch 8 height width", "batch 16 length"
 SIZES = (
@@ -126,6 +127,13 @@ def test_polyphase(opset, stride, attributes):
     y = stretch(g, g.input(SIGNAL), 16, stride, **attributes)
     result = forced(g, y, sizes=[*SIZES, {"batch": 1, "length": 1}], target="onnx")
     assert (forms(result), result.ops["ConvTranspose"]) == (["polyphase-conv"], 0)
+
+
+def test_tuning_tries_polyphase():
+    g = Graph()
+    model = g.case(stretch(g, g.input("1 64 200"), 64, 4)).model
+    candidates = optimize(model, *WITH_LIBRARY, "--tune", "on").report["tuning"]["candidates"]
+    assert "polyphase-conv:polyphase" in [candidate["name"] for candidate in candidates]
 
 
 @pytest.mark.parametrize(

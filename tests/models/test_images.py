@@ -287,6 +287,15 @@ def test_a_layer_that_could_go_wrong_in_integers_keeps_its_int8_activations(weig
     assert check(g.case(quantized_block(g, UNFIT_WEIGHTS[weights](g)))).fused("unsigned-activations") == 0
 
 
+@pytest.mark.parametrize(("factor", "converted"), [(1, 1), (300, 0)])
+def test_a_quantized_bias_needs_the_scale_of_the_sums(factor, converted):
+    g = Graph()
+    x = requantized(g, g.input("batch 16 height width") * 4)
+    bias = g.DequantizeLinear(np.arange(16, dtype=np.int32) * 99, FILTER_STEPS * ACTIVATION[0] * factor, axis=0)
+    y = x + requantized(g, g.Conv(x, quantized_weights(g), bias, pads=[1] * 4))
+    assert check(g.case(y)).fused("unsigned-activations") == converted
+
+
 def test_activations_with_a_scale_for_each_channel_stay_int8():
     g = Graph()
     assert check(g.case(quantized_block(g, quantized_weights(g), BY_CHANNEL))).fused("unsigned-activations") == 0

@@ -5,13 +5,15 @@
  *
  * Without VNNI those kernels saturate on int8 weights beyond 64. So the layers that now run in
  * integers get uint8 weights in that case, which are slower but right. */
+#include <math.h>
 #include <string.h>
 
 #include "rules/rules.h"
 #include "weights/signs.h"
 
 #define LARGEST_UNSATURATED 64
-#define MAX_DISTANCE 8 /* in nodes, between an activation and its layers */
+#define MAX_DISTANCE 8 /* in nodes, from an activation to a layer that reads it */
+#define SCALE_TOLERANCE 1e-5
 
 static bool has_signed_zero(const Node *node)
 {
@@ -34,6 +36,22 @@ static Value *emit_unsigned(Match *m, const Node *node, Value *x)
     return emit_copy(m, node, IN(x, input_of(node, QUANTIZE_SCALE), zero), ATTRS(type))->outputs[0];
 }
 
+/* The runtime moves a quantizer across these, or drops them. */
+static bool is_transparent(const Node *node)
+{
+    return op_has(node->op, RESHAPES) || node->op == OP_Transpose || node->op == OP_Slice ||
+           node->op == OP_MaxPool || node->op == OP_Relu || node->op == OP_Clip;
+}
+
+static const Value *before_transparent(Match *m, const Value *x)
+{
+    while (x->producer && is_transparent(x->producer)) {
+        job_tick(m->job);
+        x = input_of(x->producer, 0);
+    }
+    return x;
+}
+
 static bool is_uniform(const Value *zero)
 {
     const Tensor *tensor = zero ? zero->tensor : NULL;
@@ -54,6 +72,29 @@ static bool suits_kernels(const Node *layer, const Node *weights)
     return (static_count(scale) == 1 || by_filter) && is_uniform(input_of(weights, QUANTIZE_ZERO));
 }
 
+static const Tensor *scales_of(const Node *dequantizer)
+{
+    const Tensor *scales = dequantizer ? input_of(dequantizer, QUANTIZE_SCALE)->tensor : NULL;
+    return scales && scales->type == DT_FLOAT && scales->count ? scales : NULL;
+}
+
+/* The kernels add a bias's codes to the sums as they are, and older releases do not check that. */
+static bool bias_has_scale_of_sums(Match *m, const Node *layer, const Node *weights)
+{
+    const Node *bias = made_by(input_of(layer, CONV_BIAS), OP_DequantizeLinear);
+    const Node *x = made_by(before_transparent(m, input_of(layer, 0)), OP_DequantizeLinear);
+    const Tensor *of_bias = scales_of(bias), *of_x = scales_of(x), *of_weights = scales_of(weights);
+    if (!of_bias || !of_x || !of_weights)
+        return !bias || !x;
+    for (uint64_t i = 0; i < MAX(of_bias->count, of_weights->count); i++) {
+        Number expected = tensor_number(of_x, 0) * tensor_number(of_weights, i % of_weights->count);
+        job_tick(m->job);
+        if (!(fabsl(tensor_number(of_bias, i % of_bias->count) / expected - 1) < SCALE_TOLERANCE))
+            return false;
+    }
+    return true;
+}
+
 /* False if the node is a layer that could go wrong in integers. That includes one with float
  * weights, which the runtime would quantize itself. */
 static bool prepare_layer(Match *m, Node *layer)
@@ -61,7 +102,7 @@ static bool prepare_layer(Match *m, Node *layer)
     if (!layer || !op_has(layer->op, MULTIPLIES))
         return true;
     const Node *weights = made_by(input_of(layer, 1), OP_DequantizeLinear);
-    if (!weights || !suits_kernels(layer, weights))
+    if (!weights || !suits_kernels(layer, weights) || !bias_has_scale_of_sums(m, layer, weights))
         return false;
     const Value *codes = input_of(weights, QUANTIZE_X);
     if (codes == result_of(m) || codes->type == DT_UINT8)
@@ -76,23 +117,6 @@ static bool prepare_layer(Match *m, Node *layer)
     emit_before(m, layer);
     return replace_input(m, layer, 1,
                          emit_unsigned(m, weights, constant(m, tensor_unsigned(codes->tensor))));
-}
-
-/* The runtime moves a quantizer across these, or drops them. */
-static bool is_transparent(const Node *node)
-{
-    return op_has(node->op, RESHAPES) || node->op == OP_Transpose || node->op == OP_Slice ||
-           node->op == OP_MaxPool || node->op == OP_Relu || node->op == OP_Clip;
-}
-
-static bool prepare_layer_before(Match *m, const Value *x)
-{
-    for (int i = 0; i < MAX_DISTANCE; i++) {
-        if (!x->producer || !is_transparent(x->producer))
-            return prepare_layer(m, x->producer);
-        x = input_of(x->producer, 0);
-    }
-    return false;
 }
 
 static bool prepare_layers_after(Match *m, const Value *x, int distance)
@@ -139,7 +163,7 @@ static bool rewrite(Match *m)
         emit_before(m, dequantizers.at[i]);
         replace(m, dequantizers.at[i]->outputs[0], emit_unsigned(m, dequantizers.at[i], codes));
     }
-    bool ready = prepare_layer_before(m, x);
+    bool ready = prepare_layer(m, before_transparent(m, x)->producer);
     for (size_t i = 0; ready && i < dequantizers.count; i++)
         ready = prepare_layers_after(m, dequantizers.at[i]->outputs[0], 0);
     return ready;
