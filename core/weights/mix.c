@@ -1,5 +1,7 @@
 #include "weights/mix.h"
 
+#include <string.h>
+
 #include "weights/recipe.h"
 
 /* Each read passes over all the filters, so it should yield several planes. */
@@ -10,7 +12,7 @@
 /* The elements [first, end) of the result, to be written to `out`. */
 typedef struct {
     uint64_t first, end;
-    float *out;
+    char *out; /* need not be aligned */
     uint64_t n_filters, n_taps;
     const double *matrix;
 } Reading;
@@ -56,26 +58,28 @@ static void mix_chunk(const Reading *reading, const float *filters, uint64_t sta
         double sums[CHUNK] = {0};
         if (first < end)
             weigh_taps(&chunk, reading->matrix + plane * reading->n_taps, reading->n_taps, sums);
-        for (uint64_t at = first; at < end; at++)
-            reading->out[at - reading->first] = (float)sums[at - origin];
+        for (uint64_t at = first; at < end; at++) {
+            float sum = (float)sums[at - origin];
+            memcpy(reading->out + (at - reading->first) * sizeof sum, &sum, sizeof sum);
+        }
     }
 }
 
-void mix_read(const Tensor *tensor, uint64_t offset, size_t size, float *out)
+void mix_read(const Tensor *tensor, uint64_t offset, size_t size, void *out)
 {
     const Recipe *recipe = &tensor->recipe;
-    Reading reading = {.first = offset / sizeof *out,
-                       .end = (offset + size) / sizeof *out,
+    Reading reading = {.first = offset / sizeof(float),
+                       .end = (offset + size) / sizeof(float),
                        .n_filters = recipe->rows,
                        .n_taps = recipe->columns,
                        .matrix = tensor_bytes(recipe->parts[1])};
     reading.out = out;
-    uint64_t start = reading.first % reading.n_filters, end = start + size / sizeof *out;
+    uint64_t start = reading.first % reading.n_filters, end = start + size / sizeof(float);
     if (end > reading.n_filters) {
         start = 0;
         end = reading.n_filters;
     }
-    size_t filter_bytes = reading.n_taps * sizeof *out;
+    size_t filter_bytes = reading.n_taps * sizeof(float);
     float *band = recipe_scratch(tensor, MIN(end - start, BAND) * filter_bytes);
     for (; start < end; start += BAND) {
         size_t count = MIN(end - start, BAND);

@@ -354,6 +354,12 @@ def test_options_that_leave_a_wide_conv_alone(flags):
     assert chosen(g, square(g, g.input("1 256 side side"), 256), *flags) == []
 
 
+def test_the_largest_side_overflows_nothing():
+    g = Graph()
+    y = square(g, square(g, g.input(f"1 8 {2**63 - 1} 3")), pads=[2] * 4)
+    assert optimize(g.model(y), *FORCED).fused("winograd") == 2
+
+
 PLANE = 32 * 32 * 4
 
 

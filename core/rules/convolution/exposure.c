@@ -51,8 +51,12 @@ static bool reads_whole_axis(const Node *conv, int axis)
         return window.stride == 1 && window.taps % 2 && window.before == window.reach / 2 &&
                window.after == window.before;
     int64_t size = static_dim(input_of(conv, 0), 2 + axis);
-    int64_t room = size + window.before + window.after - window.reach;
-    int64_t unread = size >= 0 && room >= 0 ? room % window.stride : window.stride - 1;
+    int64_t room;
+    bool is_known =
+        size >= 0 &&
+        !__builtin_add_overflow(size, window.before + window.after - window.reach, &room) &&
+        room >= 0;
+    int64_t unread = is_known ? room % window.stride : window.stride - 1;
     return window.taps >= window.stride && unread <= window.after;
 }
 
