@@ -87,7 +87,7 @@ static double shade(const Scene *scene, Canvas canvas, int64_t row, int64_t colu
         return is_ink(scene, below_top, column) ? 0.15 : 0.85;
     const Patch *patch = patch_at(scene, x, y);
     double ripple =
-        patch->ripple ? sin(patch->ripple * ((double)column + patch->y * (double)row)) : 0;
+        patch->ripple != 0 ? sin(patch->ripple * ((double)column + patch->y * (double)row)) : 0;
     return patch->colour[colour % COLOURS] + patch->slope * (x - patch->x + y - patch->y) / 2 +
            0.08 * ripple;
 }

@@ -101,7 +101,8 @@ static const char *label_of(Job *job, const FeedInputs *feed_inputs)
         else if (feed_input->role != ROLE_SWITCH)
             continue;
         else if (feed_input->value->type == DT_BOOL)
-            label = job_format(job, "%.200s, switch %s", label, feed_input->setting ? "on" : "off");
+            label = job_format(job, "%.200s, switch %s", label,
+                               feed_input->setting != 0 ? "on" : "off");
         else
             label = job_format(job, "%.200s, %.40s=%Lg", label, name, feed_input->setting);
     }

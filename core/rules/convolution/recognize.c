@@ -120,7 +120,7 @@ static bool has_plain_operands(const Node *node)
 Convolution convolution_of(const Node *node)
 {
     if (node->op != OP_Conv || !has_plain_operands(node))
-        return (Convolution){KIND_OTHER};
+        return (Convolution){.kind = KIND_OTHER};
     const Tensor *weights = input_of(node, CONV_WEIGHTS)->tensor;
     Convolution conv = {.node = node,
                         .x = input_of(node, CONV_X),
