@@ -27,6 +27,7 @@ typedef struct {
     bool is_fixed;
     int64_t fixed;
     SignalKind signal;
+    int64_t unit;  /* the input's size is this many times the atom */
     int64_t usual; /* of a signal's axis */
 } Variable;
 
@@ -107,20 +108,34 @@ static bool is_determined(const Symbols *symbols, const Atom *atom)
     return sym != NULL;
 }
 
+/* The dimension's own atom; or, where a Reshape cuts it into frames, their count. */
+static Variable variable_of(const Sizes *sizes, const Sym *dim)
+{
+    const Sym *size = sym_resolve(dim);
+    const Term *term = size && size->n_terms == 1 ? &size->terms[0] : NULL;
+    const Atom *count = term && term->atoms[0] && !term->atoms[1] && term->coefficient > 1
+                            ? &sizes->symbols->atoms.at[term->atoms[0]]
+                            : NULL;
+    return count && count->kind == ATOM_FREE && !count->name
+               ? (Variable){.atom = term->atoms[0], .unit = term->coefficient}
+               : (Variable){.atom = dim ? sym_lone_atom(dim) : 0, .unit = 1};
+}
+
 static void add_variable(Sizes *sizes, const Value *input, int axis)
 {
-    uint32_t id = sym_lone_atom(input->shape.dim[axis]);
+    Variable variable = variable_of(sizes, input->shape.dim[axis]);
+    uint32_t id = variable.atom;
     const Atom *atom = &sizes->symbols->atoms.at[id];
     if (!id || sizes->cells[id].is_variable || is_determined(sizes->symbols, atom))
         return;
-    bool may_be_empty = !atom->presumption && atom->low < 1;
+    bool may_be_empty = !atom->presumption && atom->low < 1 && variable.unit == 1;
     bool is_image = rank_of(input) >= 4 && axis >= rank_of(input) - 3;
-    AxisKind kind = axis == 0      ? AXIS_BATCH
+    variable.kind = axis == 0      ? AXIS_BATCH
                     : may_be_empty ? AXIS_PAST
                     : is_image     ? AXIS_SIDE
                                    : AXIS_LENGTH;
     sizes->cells[id].is_variable = true;
-    PUSH(sizes->symbols->job, &sizes->variables, (Variable){.atom = id, .kind = kind});
+    PUSH(sizes->symbols->job, &sizes->variables, variable);
 }
 
 static void mark_new(Sizes *sizes, const Sym *sym)
@@ -207,7 +222,7 @@ static void mark_signal(Sizes *sizes, const FeedInput *feed_input)
     for (int axis = signal.axis; axis <= signal.axis + (signal.kind == SIGNAL_IMAGE); axis++) {
         for (size_t i = 0; i < sizes->variables.count; i++) {
             Variable *variable = &sizes->variables.at[i];
-            if (variable->atom != sym_lone_atom(dim_of(feed_input->value, axis)) ||
+            if (variable->atom != variable_of(sizes, dim_of(feed_input->value, axis)).atom ||
                 (variable->kind == AXIS_BATCH && axis > 0))
                 continue;
             variable->kind = signal.kind == SIGNAL_IMAGE ? AXIS_SIDE : AXIS_LENGTH;
@@ -362,6 +377,14 @@ static int64_t wish_for(const Sizes *sizes, size_t index, int64_t by_kind)
                                                       : 1);
 }
 
+/* A size of less than a frame still gives counts that differ. */
+static int64_t in_units(const Sizes *sizes, size_t index, int64_t size)
+{
+    const int64_t few = 3;
+    int64_t unit = sizes->variables.at[index].unit;
+    return unit == 1 || is_margin(sizes, index) ? size : MAX(size / unit, 1 + size % few);
+}
+
 /* The new tokens get the wished length, and other lengths larger ones. */
 static void grant(Sizes *sizes, WantedSizes wanted)
 {
@@ -375,7 +398,7 @@ static void grant(Sizes *sizes, WantedSizes wanted)
         Variable variable = sizes->variables.at[i];
         const Atom *atom = &sizes->symbols->atoms.at[variable.atom];
         int64_t *size = variable.is_new ? &next_new : &next[variable.kind];
-        Number wished = (Number)wish_for(sizes, i, *size);
+        Number wished = (Number)in_units(sizes, i, wish_for(sizes, i, *size));
         assign(sizes, i, i + 1, (double)MIN(MAX(wished, atom->low), atom->high));
         *size +=
             variable.kind >= AXIS_LENGTH && !(variable.is_new && *size == 1) ? wanted.spread : 0;
@@ -431,8 +454,10 @@ bool sizes_have_only_batches(const Sizes *sizes)
 
 static int64_t value_of(Sizes *sizes, const Variable *variable, int64_t least)
 {
-    return variable ? MAX(sizes_value(sizes, sym_of_atom(sizes->symbols, variable->atom)), least)
-                    : least;
+    if (!variable)
+        return least;
+    const Sym *size = sym_times(sym_of_atom(sizes->symbols, variable->atom), variable->unit);
+    return MAX(sizes_value(sizes, size), least);
 }
 
 int64_t sizes_past(Sizes *sizes)

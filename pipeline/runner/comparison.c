@@ -11,7 +11,7 @@
 #include <time.h>
 
 /* A made set that would take longer gives way to a smaller one. */
-#define LONGEST_SET_SECONDS 12.0
+#define LONGEST_SET_SECONDS 20.0
 /* The CPU seconds above which a set that is not needed is left out. A lossy result is judged by
  * means, so there each further set tells more. */
 #define LONGEST_SPARE_SET 0.25

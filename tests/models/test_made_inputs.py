@@ -101,8 +101,7 @@ def both_values_of_a_flag(g, error):
 
 
 def another_value_for_a_default(g, error):
-    x, gain = g.input("batch 16"), g.input("16")
-    g.proto.initializer.append(numpy_helper.from_array(np.ones(16, np.float32), gain.name))
+    x, gain = g.input("batch 16"), with_default(g, "16", np.ones(16, np.float32))
     return x * (gain * gain if error else gain)
 
 
@@ -152,6 +151,127 @@ def no_images_at_all(g, error):
     return flawed(g, y, g.Equal(images.size(0), I(0)), error) if error else y
 
 
+def a_third_kind_beside_0_and_1(g, error):
+    kinds, x = g.input("batch length", I), g.input("batch length")
+    return g.Where(g.Equal(kinds, I(0)), x, g.Where(g.Equal(kinds, I(1)), -x, x * (3 + error)))
+
+
+def counts_that_multiply(g, error):
+    counts, x = g.input("batch length", I), g.input("batch length")
+    return g.Where(g.Greater(counts, I(0)), x * (g.Min(counts, I(1)) if error else counts).cast(np.float32), -1.0)
+
+
+def one_flag_without_the_other(g, error):
+    x, first, second = g.input("batch 16"), g.input("", bool), g.input("1", bool)
+    return g.Where(g.And(first, g.Not(second)), x * (2 + error), x)
+
+
+def a_rate_in_a_list_of_settings(g, error):
+    x, rate = g.input("batch 16"), g.Gather(g.input("2", I), I(0))
+    return either(g, g.Equal(rate, I(22050)), branch(x, 1 + error), branch(x))
+
+
+def a_rate_that_is_a_float(g, error):
+    x = g.input("batch 16")
+    return either(g, g.Equal(g.input("1") / 1000.0, 44.1), branch(x, 1 + error), branch(x))
+
+
+def a_multiple_of_a_rate(g, error):
+    x, rate = g.input("batch 16"), g.input("", I)
+    is_multiple = g.And(g.Equal(g.Mod(rate, I(16000)), I(0)), g.Greater(rate, I(16000)))
+    return either(g, is_multiple, branch(x, 1 + error), branch(x))
+
+
+def a_late_step_that_is_also_a_switch(g, error):
+    x, step = g.input("batch 16"), g.input("", I)
+    y = either(g, g.Equal(step, I(0)), branch(x), branch(x))
+    return y * (g.Min(step, I(50)) if error else step).cast(np.float32)
+
+
+def a_word_that_is_tested(g, error):
+    g.opset = 19
+    x, language = g.input("batch 16"), g.input("1", object)
+    return g.Where(g.Equal(language, np.array(["french"], object)), x * (2 + error), x)
+
+
+def the_last_value_of_a_byte(g, error):
+    return g.Min(wide(g, np.uint8), 254.0) if error else wide(g, np.uint8)
+
+
+def loud_samples_of_16_bits(g, error):
+    return g.Min(wide(g, np.int16), 9000.0) if error else wide(g, np.int16)
+
+
+def wide(g, dtype):
+    return g.input("batch 4", dtype).cast(np.float32)
+
+
+def a_table_for_each_column(g, error, columns=lambda g, ids: [g.Gather(ids, I(i), axis=1) for i in range(2)]):
+    first, second = columns(g, g.input("batch 2", I))
+    return g.Gather(g.random(3, 8), first) + g.Gather(table(g, 500, error, -1), second)
+
+
+def columns_that_are_split(g, error):
+    return a_table_for_each_column(g, error, lambda g, ids: ids.split(1, 1, 1))
+
+
+def columns_that_are_sliced(g, error):
+    return a_table_for_each_column(g, error, lambda g, ids: [ids.slice(1, i, i + 1) for i in range(2)])
+
+
+def ids_of_a_second_table(g, error):
+    ids = g.input("batch length", I)
+    is_low = g.Less(ids, I(100))
+    low = g.Gather(g.random(100, 8), g.Where(is_low, ids, I(0)))
+    return low + g.Gather(table(g, 400, error, 200), g.Where(is_low, I(0), ids - I(100)))
+
+
+def ids_times_their_own_test(g, error):
+    ids = g.input("batch length", I)
+    return g.Gather(table(g, 4000, error, 3000), ids * g.Greater(ids, I(0)).cast(I))
+
+
+def ids_whose_negatives_wrap(g, error):
+    ids = g.input("batch length", I)
+    return g.Gather(table(g, 500, error, 10), g.Where(g.Less(ids, I(0)), ids + I(500), ids))
+
+
+def with_default(g, shape, default):
+    value = g.input(shape, default.dtype)
+    g.proto.initializer.append(numpy_helper.from_array(default, value.name))
+    return value
+
+
+def other_bytes_than_the_default(g, error):
+    x, gains = g.input("batch 8"), with_default(g, "8", np.ones(8, np.uint8))
+    return x * (gains.cast(bool) if error else gains).cast(np.float32)
+
+
+def another_size_than_the_default(g, error):
+    x, count = g.input("batch 30"), with_default(g, "1", ints(3))
+    return g.TopK(x, ints(3) if error else count, outputs=2)[0]
+
+
+def distances_in_floats_beyond_their_bound(g, error):
+    x = g.input("batch length")
+    places = g.Range(0.0, x.size(1).cast(np.float32), 1.0)
+    return x @ g.Min(g.Abs(places.unsqueeze(1) - places.unsqueeze(0)), 300 + 1000 * error)
+
+
+def late_positions_that_a_mask_counts(g, error):
+    mask = g.input("batch length", I)
+    return g.Gather(table(g, 300, error, 250), g.CumSum(mask, I(1)) * mask)
+
+
+def a_whole_number_of_frames(g, error):
+    return g.input("batch samples").reshape(0, -1, 480) * (1 + error)
+
+
+def the_rest_of_a_split(g, error):
+    x = g.input("batch length")
+    return g.Split(x, g.sizes(200, x.size(1) - I(200)), axis=1, outputs=2)[1] * (1 + error)
+
+
 def declared_as(g, value, wrap):
     (declared,) = (each for each in g.proto.input if each.name == value.name)
     declared.type.CopyFrom(wrap(onnx.TypeProto.FromString(declared.type.SerializeToString())))
@@ -175,6 +295,17 @@ def an_optional_that_is_absent(g, error):
 def a_late_item_of_a_sequence(g, error):
     items = declared_as(g, g.input("batch length", I), helper.make_sequence_type_proto)
     return g.Gather(table(g, 50, error, 2), g.SequenceAt(items, I(4)))
+
+
+def ids_in_a_sequence_that_is_joined(g, error):
+    items = declared_as(g, g.input("rows 8", I), helper.make_sequence_type_proto)
+    return g.Gather(table(g, 500, error, 300), g.ConcatFromSequence(items, axis=0))
+
+
+def a_sequence_of_one_item(g, error):
+    items = declared_as(g, g.input("rows 16"), helper.make_sequence_type_proto)
+    x = g.ConcatFromSequence(items, axis=0)
+    return either(g, g.Equal(g.SequenceLength(items), I(1)), branch(x, 1 + error), branch(x))
 
 
 def the_keys_of_a_map(g, error):
@@ -207,9 +338,33 @@ def the_keys_of_a_map(g, error):
         a_window_of_an_stft,
         enough_rows_for_a_top_k,
         no_images_at_all,
+        a_third_kind_beside_0_and_1,
+        counts_that_multiply,
+        one_flag_without_the_other,
+        a_rate_in_a_list_of_settings,
+        a_rate_that_is_a_float,
+        a_multiple_of_a_rate,
+        a_late_step_that_is_also_a_switch,
+        a_word_that_is_tested,
+        the_last_value_of_a_byte,
+        loud_samples_of_16_bits,
+        a_table_for_each_column,
+        columns_that_are_split,
+        columns_that_are_sliced,
+        ids_of_a_second_table,
+        ids_times_their_own_test,
+        ids_whose_negatives_wrap,
+        other_bytes_than_the_default,
+        another_size_than_the_default,
+        distances_in_floats_beyond_their_bound,
+        late_positions_that_a_mask_counts,
+        a_whole_number_of_frames,
+        the_rest_of_a_split,
         an_optional_that_is_given,
         an_optional_that_is_absent,
         a_late_item_of_a_sequence,
+        ids_in_a_sequence_that_is_joined,
+        a_sequence_of_one_item,
         the_keys_of_a_map,
     ],
 )
@@ -278,10 +433,14 @@ def test_pixels_that_the_graph_scales_down_go_up_to_255(compare):
 # What no input reached.
 
 
+def is_far(g, x):
+    return g.Greater(g.ReduceSum(x, keepdims=0), 1e6)
+
+
 def with_a_far_branch(gain):
     g = Graph()
     x = g.input("batch 16")
-    return finished(g, either(g, g.Greater(g.ReduceSum(x, keepdims=0), 1e6), branch(x, gain), branch(x)))
+    return finished(g, either(g, is_far(g, x), branch(x, gain), branch(x)))
 
 
 @pytest.mark.parametrize(("gain", "status"), [(1, "passed"), (2, "inconclusive")])
@@ -294,6 +453,50 @@ def test_a_branch_that_never_ran_is_told_and_passes_only_unchanged(compare, gain
     assert verification["unreached"] == [
         {"node": choice.name, "branch": "then", "changed": gain != 1, "weights": [weight]}
     ]
+
+
+def a_copy_of_the_other_branch(g, x, error):
+    first, second = g.weight(16, 16), g.weight(16, 16)
+    then = second if error else first
+    return either(g, is_far(g, x), lambda body: body.MatMul(x, then), lambda body: body.MatMul(x, second))
+
+
+def a_node_that_only_the_branch_reads(g, x, error):
+    hidden = branch(x, 1 + error)(g)
+    return either(g, is_far(g, x), lambda body: body.Relu(hidden), branch(x))
+
+
+def twice(g, x, starts, turn):
+    body = g.body()
+    body.input("", I)
+    goes_on, state = body.input("", bool), body.input("batch 16")
+    return g.Loop(I(2), starts, x, body=body.returning(body.Identity(goes_on), turn(body, state)))
+
+
+def a_branch_in_a_loop(g, x, error):
+    def turn(body, state):
+        return either(body, is_far(body, state), branch(state, 1 + error), branch(state))
+
+    return twice(g, x, np.True_, turn)
+
+
+def a_loop_that_never_starts(g, x, error):
+    return twice(g, x, is_far(g, x), lambda body, state: branch(state, 1 + error)(body))
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize(
+    "build",
+    [a_copy_of_the_other_branch, a_node_that_only_the_branch_reads, a_branch_in_a_loop, a_loop_that_never_starts],
+)
+def test_no_change_that_never_ran_passes(compare, build, opset):
+    def model(error):
+        g = Graph(opset=opset)
+        return finished(g, build(g, g.input("batch 16"), error))
+
+    same, changed = compare(model(0), model(0)), compare(model(0), model(1))
+    assert (same["status"], changed["status"]) == ("passed", "inconclusive")
+    assert [branch["changed"] for branch in same["unreached"] + changed["unreached"]] == [False, True]
 
 
 def test_made_inputs_follow_the_users_into_the_branches_that_those_miss(compare, tmp_path):
