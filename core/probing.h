@@ -113,8 +113,8 @@ typedef struct {
 } OnnxfuseSteadying;
 
 /* Writes to `job->output` a copy of `models[which]` that can be compared with such a copy of the
- * other: its random operators have seeds, and its oscillators a fixed frequency. The true one is a
- * further output, whose name starts with ONNXFUSE_INNER_PREFIX. */
+ * other: its random operators have seeds, and what amplifies rounding has a fixed input. The true
+ * one is a further output, whose name starts with ONNXFUSE_INNER_PREFIX. */
 OnnxfuseStatus onnxfuse_steady(const OnnxfuseJob *job, const char *const models[2], size_t which,
                                OnnxfuseSteadying *done, OnnxfuseError *error);
 

@@ -290,9 +290,10 @@ bool has_rare_values(const FeedInput *feed_input)
     case ROLE_MASK: return static_count(input) == 1 || feed_input->is_unproved;
     case ROLE_INDEX: return true;
     default:
-        return feed_input->landmarks.count || (feed_input->words.count && input->type == DT_STRING) ||
-               (feed_input->role == ROLE_DATA && !feed_input->signal.kind && !feed_input->fallback &&
-                dtype_is_integer(input->type));
+        return feed_input->landmarks.count ||
+               (feed_input->words.count && input->type == DT_STRING) ||
+               (feed_input->role == ROLE_DATA && !feed_input->signal.kind &&
+                !feed_input->fallback && dtype_is_integer(input->type));
     }
 }
 

@@ -302,7 +302,8 @@ static bool offer(Feeder *feeder, WantedSizes wanted, bool opening)
     OnnxfuseFeed feed = {label_of(feeder, wanted, opening),
                          inputs,
                          count,
-                         .blind_rows = feeder->masked && feeder->attends && padding_of(feeder) == PAD_LEFT,
+                         .blind_rows =
+                             feeder->masked && feeder->attends && padding_of(feeder) == PAD_LEFT,
                          .typical = is_typical(feeder) && !opening,
                          .carried = carried,
                          .positions = sizes_positions(feeder->sizes),

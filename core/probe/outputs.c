@@ -113,9 +113,9 @@ static bool comes_from_probability(const Value *value, Search search)
     search.is_part |= node->op == OP_Slice || node->op == OP_Gather || node->op == OP_Split;
     if (node->op == OP_Concat || node->op == OP_Mul)
         return joins_probabilities(node, search);
-    return node->op == OP_If ? comes_from_probability(before_branch(value), search)
-                             : keeps_range(node->op) &&
-                                   comes_from_probability(input_of(node, 0), search);
+    return node->op == OP_If
+               ? comes_from_probability(before_branch(value), search)
+               : keeps_range(node->op) && comes_from_probability(input_of(node, 0), search);
 }
 
 /* Whether it comes from a function with values from 0 to 1, and has kept that range since. */

@@ -84,9 +84,9 @@ static Value *sum_of_turns(Node *successor, Value *rows, size_t width)
     Model *model = successor->graph->model;
     const Tensor *sizes = tensor_from_numbers(
         &model->tensors, (TensorType){DT_INT64, 1, &(int64_t){2}}, (Number[]){-1, (Number)width});
-    const Tensor *zeros =
-        tensor_from_numbers(&model->tensors, (TensorType){DT_FLOAT, 2, (int64_t[]){1, (int64_t)width}},
-                            NEW_ARRAY(model->job, Number, width));
+    const Tensor *zeros = tensor_from_numbers(
+        &model->tensors, (TensorType){DT_FLOAT, 2, (int64_t[]){1, (int64_t)width}},
+        NEW_ARRAY(model->job, Number, width));
     Value *table = INSERT(successor, OP_Reshape, rows, facts_constant(model, sizes));
     Value *padded = INSERT(successor, OP_Concat, table, facts_constant(model, zeros));
     attr_set(padded->producer, INT_ATTR("axis", 0));
@@ -341,9 +341,9 @@ static void tell_branch(const Survey *survey, const Graph *branch)
     uint64_t hash = hash_branch(branch);
     Names weights = {0};
     list_weights(survey, branch, &(Map){0}, &weights);
-    OnnxfuseBranch told = {
-        node_label(branch->owner), side_of(branch),
-        !map_get(&survey->original_hashes, &hash, sizeof hash), weights.at, weights.count};
+    OnnxfuseBranch told = {node_label(branch->owner), side_of(branch),
+                           !map_get(&survey->original_hashes, &hash, sizeof hash), weights.at,
+                           weights.count};
     survey->request->visit(survey->request->context, &told);
 }
 

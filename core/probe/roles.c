@@ -342,7 +342,8 @@ static bool sums(const Node *node, int operand)
     return (node->op == OP_ReduceSum || node->op == OP_CumSum) && operand == 0;
 }
 
-/* Whether a comparison decides where the operand is replaced: by a Where, or by a product with 0. */
+/* Whether a comparison decides where the operand is replaced: by a Where, or by a product with 0.
+ */
 static bool is_filtered(const Node *node, int operand)
 {
     const Value *test = NULL;
@@ -365,8 +366,8 @@ static bool wraps_negatives(const Node *node, int operand)
 {
     const Node *test = node->op == OP_Where ? input_of(node, WHERE_CONDITION)->producer : NULL;
     double zero;
-    return test && compares(test) && scalar_beside(test, 0, &zero) && zero == 0 &&
-           operand == (test->op == OP_Less ? 1 : 2) && made_by(input_of(node, operand), OP_Add);
+    return test && test->op == (operand == 1 ? OP_Less : OP_GreaterOrEqual) &&
+           scalar_beside(test, 0, &zero) && zero == 0 && made_by(input_of(node, operand), OP_Add);
 }
 
 /* The place of the input's last axis that this output holds alone; else -1. */
@@ -400,8 +401,8 @@ static Way step(const Trace *trace, const Node *user, int operand, Way way)
     bool guards = bounds(user, operand) || (!holds_floats(trace) && is_filtered(user, operand));
     way.distance++;
     way.is_guarded |= guards;
-    if (moves(user, operand) || guards || user->op == OP_Not ||
-        user->op == OP_Floor || step_linearly(user, operand, &way))
+    if (moves(user, operand) || guards || user->op == OP_Not || user->op == OP_Floor ||
+        step_linearly(user, operand, &way))
         return way;
     if (joins && way.form <= FORM_GATED)
         way.form = user->op == OP_Mul ? FORM_GATED : MAX(way.form, FORM_JOINED);

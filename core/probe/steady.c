@@ -1,17 +1,27 @@
 /* Copies of two models that can be compared although the models cannot:
  *
  * - Random operators get seeds, so that both draw the same numbers.
- * - An oscillator sums a computed frequency to a phase, and with it every rounding error. So the
- *   frequency becomes an output, and the oscillator gets a fixed one. */
+ * - An oscillator sums a computed frequency to a phase, and with it every rounding error. The phase
+ *   of a computed wave's spectrum jumps at the least one. So what goes into such an amplifier
+ *   becomes an output, and the amplifier gets fixed numbers in its place. */
 #include "base/text.h"
 #include "facts/facts.h"
 #include "io/io.h"
 #include "probe/outlets.h"
 #include "probing.h"
 
-#define MEAN_FREQUENCY 0.0123
-#define FREQUENCY_SWING 0.004
-#define MAX_DISTANCE 12 /* from a sum to its sine */
+#define MAX_DISTANCE 12 /* from an amplifier to the end of its pattern */
+
+typedef struct {
+    const char *input; /* for the output's name */
+    Op op, ends[2];
+    double mean, swing; /* of the fixed numbers */
+} Amplifier;
+
+static const Amplifier amplifiers[] = {
+    {"frequency", OP_CumSum, {OP_Sin, OP_Cos}, .mean = 0.0123, .swing = 0.004},
+    {"wave", OP_STFT, {OP_Atan, OP_Atan}, .mean = 0, .swing = 0.1},
+};
 
 typedef struct {
     const char *const *models;
@@ -21,7 +31,8 @@ typedef struct {
 
 typedef struct {
     Model *model;
-    NodeList draws, oscillators;
+    NodeList draws, sites[COUNT_OF(amplifiers)];
+    size_t n_sites;
 } Unsteady;
 
 static bool is_training(const Node *dropout)
@@ -49,27 +60,39 @@ static void list_draws(const Graph *graph, NodeList *draws)
     }
 }
 
-static bool reaches_sine(const Value *phase, int distance, uint64_t mark)
+static bool reaches_end(const Amplifier *kind, const Value *value, int distance, uint64_t mark)
 {
-    FOR_USES (use, phase) {
+    FOR_USES (use, value) {
         Node *user = use->user;
         bool hands_on = op_has(user->op, ELEMENTWISE | MOVES) || user->op == OP_Resize;
         job_tick(user->graph->model->job);
-        if (user->op == OP_Sin || user->op == OP_Cos)
+        if (user->op == kind->ends[0] || user->op == kind->ends[1])
             return true;
         if (!hands_on || user->visit == mark || distance == MAX_DISTANCE || !output_of(user, 0) ||
             !dtype_is_float(user->outputs[0]->type))
             continue;
         user->visit = mark;
-        if (reaches_sine(user->outputs[0], distance + 1, mark))
+        if (reaches_end(kind, user->outputs[0], distance + 1, mark))
             return true;
     }
     return false;
 }
 
-/* The positions that a mask sums to go through a sine too, but no weights compute those. */
-static void list_oscillators(Model *model, NodeList *oscillators)
+static void list_if_amplifier(Unsteady *found, Node *node)
 {
+    for (size_t i = 0; i < COUNT_OF(amplifiers); i++) {
+        if (node->op != amplifiers[i].op || !output_of(node, 0) ||
+            !reaches_end(&amplifiers[i], node->outputs[0], 0, model_new_visit(found->model)))
+            continue;
+        PUSH(found->model->job, &found->sites[i], node);
+        found->n_sites++;
+    }
+}
+
+/* The positions that a mask sums to go through a sine too, but no weights compute those. */
+static void list_amplifiers(Unsteady *found)
+{
+    Model *model = found->model;
     Map computed = {0};
     FOR_NODES (node, model->graph) {
         bool is_computed = op_has(node->op, MULTIPLIES);
@@ -79,8 +102,7 @@ static void list_oscillators(Model *model, NodeList *oscillators)
         if (!is_computed)
             continue;
         *map_pointer_slot(model->job, &computed, node) = node;
-        if (node->op == OP_CumSum && reaches_sine(node->outputs[0], 0, model_new_visit(model)))
-            PUSH(model->job, oscillators, node);
+        list_if_amplifier(found, node);
     }
 }
 
@@ -91,9 +113,10 @@ static Unsteady load(Job *job, const char *path)
         return found;
     model_import(found.model);
     list_draws(found.model->graph, &found.draws);
-    if (found.draws.count || found.model->n_nodes_of[OP_CumSum]) {
+    if (found.draws.count || found.model->n_nodes_of[OP_CumSum] ||
+        found.model->n_nodes_of[OP_STFT]) {
         facts_rebuild(found.model);
-        list_oscillators(found.model, &found.oscillators);
+        list_amplifiers(&found);
     }
     return found;
 }
@@ -104,8 +127,10 @@ static size_t place_of(const NodeList *draws, size_t index, const NodeList *orig
 {
     const Node *draw = draws->at[index];
     size_t earlier = 0, alike = 0, named = 0, by_name = 0, by_count = originals->count + index;
-    for (size_t i = 0; i < index; i++)
+    for (size_t i = 0; i < index; i++) {
+        job_tick(draw->graph->model->job);
         earlier += draws->at[i]->op == draw->op;
+    }
     for (size_t i = 0; i < originals->count; i++) {
         job_tick(draw->graph->model->job);
         if (originals->at[i]->op != draw->op)
@@ -125,7 +150,6 @@ static void seed(const NodeList *draws, const NodeList *originals)
     for (size_t i = 0; i < draws->count; i++) {
         Node *draw = draws->at[i];
         int64_t number = (int64_t)(spacing * (1 + place_of(draws, i, originals)));
-        job_tick(draw->graph->model->job);
         if (!attr_find(draw, "seed"))
             attr_set(draw, draw->op == OP_Dropout ? INT_ATTR("seed", number)
                                                   : FLOAT_ATTR("seed", number));
@@ -146,38 +170,43 @@ static Value *cast(Node *successor, Value *value, DType type)
 }
 
 /* Each element has its own, or channels that the result mixes up would all sound alike. */
-static Value *fixed_frequency(Node *sum, Value *like)
+static Value *fixed_numbers(const Amplifier *kind, Node *site, Value *like)
 {
-    Model *model = sum->graph->model;
-    Value *places = INSERT(sum, OP_Range, scalar(model, DT_INT64, 0), INSERT(sum, OP_Size, like),
-                           scalar(model, DT_INT64, 1));
-    Value *swing = INSERT(sum, OP_Mul, INSERT(sum, OP_Sin, cast(sum, places, DT_FLOAT)),
-                          scalar(model, DT_FLOAT, FREQUENCY_SWING));
-    Value *flat = INSERT(sum, OP_Add, swing, scalar(model, DT_FLOAT, MEAN_FREQUENCY));
-    return cast(sum, INSERT(sum, OP_Reshape, flat, INSERT(sum, OP_Shape, like)), like->type);
+    Model *model = site->graph->model;
+    Value *count = INSERT(site, OP_Size, like);
+    Value *places = cast(
+        site, INSERT(site, OP_Range, scalar(model, DT_INT64, 0), count, scalar(model, DT_INT64, 1)),
+        DT_FLOAT);
+    Value *chirp = INSERT(site, OP_Sin, INSERT(site, OP_Mul, places, places));
+    Value *swing = INSERT(site, OP_Mul, chirp, scalar(model, DT_FLOAT, kind->swing));
+    Value *flat = INSERT(site, OP_Add, swing, scalar(model, DT_FLOAT, kind->mean));
+    return cast(site, INSERT(site, OP_Reshape, flat, INSERT(site, OP_Shape, like)), like->type);
 }
 
-static void fix_frequency(Node *sum, size_t index)
+static void fix_inputs(const Amplifier *kind, const NodeList *sites)
 {
-    Value *frequency = input_of(sum, CUMSUM_X);
-    const char *name =
-        job_format(sum->graph->model->job, ONNXFUSE_INNER_PREFIX "frequency %zu", index + 1);
-    graph_add_outputs(sum->graph, &frequency, &name, 1);
-    use_set(&sum->inputs[CUMSUM_X], fixed_frequency(sum, frequency));
+    for (size_t i = 0; i < sites->count; i++) {
+        Node *site = sites->at[i];
+        Value *input = input_of(site, 0);
+        const char *name =
+            job_format(site->graph->model->job, ONNXFUSE_INNER_PREFIX "%s %zu", kind->input, i + 1);
+        graph_add_outputs(site->graph, &input, &name, 1);
+        use_set(&site->inputs[0], fixed_numbers(kind, site, input));
+    }
 }
 
 static void steady(Job *job, void *context)
 {
     const Request *request = context;
     Unsteady own = load(job, request->models[request->which]);
-    if (!own.draws.count && !own.oscillators.count)
+    if (!own.draws.count && !own.n_sites)
         return;
     Unsteady other = load(job, request->models[!request->which]);
-    size_t oscillators =
-        own.oscillators.count == other.oscillators.count ? own.oscillators.count : 0;
     seed(&own.draws, request->which ? &other.draws : &own.draws);
-    for (size_t i = 0; i < oscillators; i++)
-        fix_frequency(own.oscillators.at[i], i);
+    for (size_t i = 0; i < COUNT_OF(amplifiers); i++) {
+        if (own.sites[i].count == other.sites[i].count)
+            fix_inputs(&amplifiers[i], &own.sites[i]);
+    }
     model_export(own.model);
     Written written = model_write(own.model, job->request.output);
     model_publish(&written);

@@ -313,10 +313,11 @@ void difference_merge(Difference *whole, const Difference *set, const char *labe
 
 static json_t *choices_to_json(const Difference *difference)
 {
-    return json_pack("{sb sI sf sf sf ss* ss*}", "decided", difference->meaning.is_decided, "telling",
-                     (json_int_t)difference->telling, "strays", stray_share(&difference->matches),
-                     "changed", changed_share(&difference->matches), "gap", difference->worst.gap.figure, "worst_strays",
-                     difference->worst.strays.label, "worst_gap", difference->worst.gap.label);
+    return json_pack(
+        "{sb sI sf sf sf ss* ss*}", "decided", difference->meaning.is_decided, "telling",
+        (json_int_t)difference->telling, "strays", stray_share(&difference->matches), "changed",
+        changed_share(&difference->matches), "gap", difference->worst.gap.figure, "worst_strays",
+        difference->worst.strays.label, "worst_gap", difference->worst.gap.label);
 }
 
 static json_t *sets_to_json(const Difference *difference)

@@ -26,7 +26,7 @@ typedef struct {
     uint64_t telling; /* those of them that are not the background of a large array */
 
     double max_error, max_magnitude;
-    double max_mask_error; /* relative, among the values near the type's limit */
+    double max_mask_error;              /* relative, among the values near the type's limit */
     double set_errors[MOST_SET_ERRORS]; /* the largest of each of the first sets */
     size_t n_set_errors;
     /* Sums of each run's mean, so that a short run counts as much as a long one. */

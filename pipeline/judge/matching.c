@@ -6,8 +6,8 @@
 
 enum { ORIGINAL, RESULT, SIDES };
 enum { MOST_CELLS = 1 << 24, PASSES = 3 };
-enum { MOST_TRIES = 1 << 28 }; /* of one row against another, in one pass */
-enum { LEADERS = 10 };         /* the first rows, where scores seldom tie */
+enum { MOST_TRIES = 1 << 28 };   /* of one row against another, in one pass */
+enum { LEADERS = 10 };           /* the first rows, where scores seldom tie */
 enum { FEWEST_FOR_A_PLACE = 2 }; /* columns of floats: a score alone tells no row from another */
 
 /* Two rows are the same where no column differs by more than this share of its largest value. */

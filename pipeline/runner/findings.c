@@ -63,7 +63,8 @@ static OutputFigures read_output(const json_t *entry)
         .worst = {text_member(worst, "fault"), text_member(worst, "unequal"),
                   text_member(worst, "error"), text_member(worst, "distance"),
                   text_member(worst, "row"), text_member(worst, "kl"),
-                  text_member(choices, "worst_strays"), text_member(choices, "worst_gap"), text_member(sets, "worst_gross")},
+                  text_member(choices, "worst_strays"), text_member(choices, "worst_gap"),
+                  text_member(sets, "worst_gross")},
     };
 }
 

@@ -71,6 +71,24 @@ def test_an_oscillator_is_judged_by_its_frequency(compare, change, status):
     assert [output["name"] for output in verification["outputs"]] == ["y0", "inner:frequency 1"]
 
 
+def phase_reader(gain=1.0, volume=1.0):
+    """Its wave is one tone, so that the phase in the other bands is all rounding."""
+    g = Graph()
+    tone = np.cos(np.arange(64, dtype=np.float32) * np.float32(np.pi / 2))
+    wave = g.input("batch 16") @ (g.random(16, 1) * tone * np.float32(gain))
+    real, imaginary = g.STFT(wave.unsqueeze(2), np.int64(4), None, np.int64(20)).split(3, 1, 1)
+    return finished(g, g.Atan(imaginary / (real + 1e-30)) * volume)
+
+
+@pytest.mark.parametrize(
+    ("change", "status"), [({"gain": 1 + 1e-6}, "passed"), ({"gain": 1.01}, "failed"), ({"volume": 1.01}, "failed")]
+)
+def test_the_phase_of_a_spectrum_is_judged_by_its_wave(compare, change, status):
+    verification = compare(phase_reader(), phase_reader(**change))
+    assert verification["status"] == status
+    assert [output["name"] for output in verification["outputs"]] == ["y0", "inner:wave 1"]
+
+
 # Selections.
 
 
