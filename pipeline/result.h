@@ -4,7 +4,10 @@
 
 #include "api/outcome.h"
 #include "pipeline/judge/judge.h"
+#include "pipeline/runner/findings.h"
 #include "support/problem.h"
+
+enum { SUMMARIZED_OPERATORS = 5 };
 
 typedef struct {
     char *path; /* within the folder, and printable; "" for a file */
@@ -12,6 +15,8 @@ typedef struct {
     bool verified; /* without that, the rest is unset */
     Verdict verdict;
     bool is_slower, has_misfit;
+    OperatorTime profile[SUMMARIZED_OPERATORS]; /* its top */
+    size_t n_operators;
 } ModelResult;
 
 /* A zeroed one is empty. */

@@ -116,6 +116,8 @@ static bool record(const ModelRun *run, Draft *draft, const Searches *searches, 
                            .verdict = verification->verdict,
                            .is_slower = verification_slowdown(verification) != NULL,
                            .has_misfit = misfit != NULL};
+    for (size_t i = 0; i < verification->findings->n_operators && i < COUNT(model->profile); i++)
+        model->profile[model->n_operators++] = verification->findings->profile[i];
     return true;
 }
 

@@ -188,6 +188,8 @@ json_t *verification_to_json(const Verification *verification)
         put_outputs(object, verification);
     if (verification_latency(verification))
         put(object, "latency", latency_to_json(verification));
+    if (verification->findings->n_operators)
+        put(object, "profile", findings_profile_json(verification->findings));
     put(object, "hint", text_if_any(verification->hint));
     if (*verification->culprit_rule.text)
         put(object, "culprit", json_pack("{ss}", "rule", verification->culprit_rule.text));

@@ -1,4 +1,5 @@
 #include "pipeline/options.h"
+#include "pipeline/runner/capture.h"
 #include "pipeline/runner/confine.h"
 #include "pipeline/runner/generations.h"
 #include "pipeline/runner/outputs.h"
@@ -9,6 +10,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -19,7 +21,7 @@ typedef struct {
     const json_t *request;
     Path library, original;
     OnnxfuseJob job; /* of the original */
-    bool for_cuda, stands_in;
+    bool for_cuda, stands_in, is_timed, profiles;
     int cores;
     Runtime runtime;
     Comparison comparison;
@@ -51,15 +53,24 @@ static void become_expendable(void)
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
 }
 
+/* Loading a model frees about as much as it keeps. Memory that goes back to the kernel must be
+ * cleared and mapped anew for the next load or run, which would take a quarter of a check. */
+static void keep_freed_memory(void)
+{
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, -1);
+}
+
 /* An upload can ask for cuda, so that alone must loosen nothing. */
-static void confine(const Child *child)
+static void confine(Child *child)
 {
     bool gpu =
         child->for_cuda && (access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0);
+    child->profiles = child->is_timed && child->comparison.task == TASK_COMPARE && !gpu && capture_prepare();
     bool unprivileged = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
     bool files =
         confine_files(json_object_get(child->request, "readable"), child->library.text, gpu);
-    bool calls = confine_calls(gpu);
+    bool calls = confine_calls(gpu, child->profiles);
 
     reply_with(json_pack("{s{sb sb sb sb}}", "confinement", "no_new_privileges", unprivileged,
                          "seccomp", calls, "landlock", files, "gpu_access", gpu));
@@ -149,6 +160,18 @@ static void tell_unreached(const Child *child)
                                         path_from_json(json_array_get(models, RESULT)).text)));
 }
 
+static void tell_times(Child *child)
+{
+    Comparison *comparison = &child->comparison;
+
+    reply_step(STEP_TIME);
+    reply_with(json_pack("{so}", "timings", comparison_time(comparison)));
+    if (!child->profiles || !comparison->first_timed)
+        return;
+    reply_step(STEP_PROFILE);
+    reply_with(json_pack("{so*}", "profile", comparison_profile(comparison, comparison->first_timed)));
+}
+
 static void measure(Child *child)
 {
     Comparison *comparison = &child->comparison;
@@ -164,10 +187,8 @@ static void measure(Child *child)
     if (!*comparison->fault)
         tell_unreached(child);
     reply_with(comparison_findings(comparison));
-    if (!json_is_true(json_object_get(child->request, "timed")) || *comparison->fault)
-        return;
-    reply_step(STEP_TIME);
-    reply_with(json_pack("{so}", "timings", comparison_time(comparison)));
+    if (child->is_timed && !*comparison->fault)
+        tell_times(child);
 }
 
 int child_main(void)
@@ -186,6 +207,7 @@ int child_main(void)
     if (!child.job.options)
         _exit(EXIT_FAILURE);
     child.for_cuda = option_is(child.job.options, "target", "cuda");
+    child.is_timed = json_is_true(json_object_get(request, "timed"));
     child.comparison =
         (Comparison){.runtime = &child.runtime,
                      .task = (Task)json_integer_value(json_object_get(request, "task")),
@@ -197,6 +219,7 @@ int child_main(void)
     child.cores = limits_cores(); /* while it can still read them */
     close_inherited();
     become_expendable();
+    keep_freed_memory();
     confine(&child);
     if (child.comparison.task == TASK_OPEN)
         try_library(&child);

@@ -7,7 +7,7 @@
  *   library   the runtime                    models    the two that it runs
  *   options   as in pipeline/options.h          given     folders of the user's inputs
  *   readable  the files that it may read     only      if there, the sets to run and no others
- *   timed     whether to time them too            members   if there, it runs a chain: see steps.h
+ *   timed     whether to time and profile         members   if there, it runs a chain: see steps.h
  *   seeded    the models draw random numbers   probe     tells which of so many `branches` ran
  *   generator if there, it runs search.onnx: see generations.h
  *
@@ -37,6 +37,7 @@ typedef enum {
     STEP_RUN_RESULT,
     STEP_COMPARE,
     STEP_TIME,
+    STEP_PROFILE,
     STEP_COUNT
 } ChildStep;
 

@@ -52,6 +52,7 @@ typedef struct {
 
     KeptSet kept[1 + MAX_TIMED_SETS]; /* the first of all, and typical ones */
     size_t n_kept;
+    const KeptSet *first_timed;
 } Comparison;
 
 /* Whether the job's options have been applied to this one of the two. */
@@ -72,5 +73,9 @@ json_t *comparison_findings(Comparison *comparison);
 
 /* latency.c: an entry for each typical set, or failing those for the first of all. */
 json_t *comparison_time(Comparison *comparison);
+
+/* profile.c: for each model, an object from operators' names to their microseconds in one run.
+ * NULL where the runtime has no such profiler, or the run has too many events. */
+json_t *comparison_profile(Comparison *comparison, const KeptSet *set);
 
 #endif

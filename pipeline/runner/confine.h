@@ -11,7 +11,8 @@
 bool confine_files(const json_t *readable, const char *library, bool gpu);
 
 /* confine_calls.c, by seccomp: it may read, compute and start threads. It cannot open a socket,
- * change a file, start a program or signal another process. */
-bool confine_calls(bool gpu);
+ * change a file, start a program or signal another process. `captures` is for capture.h, and
+ * does not go with `gpu`. */
+bool confine_calls(bool gpu, bool captures);
 
 #endif

@@ -86,6 +86,14 @@ static int allow_reading(scmp_filter_ctx filter)
            allow_if(filter, SCMP_SYS(fcntl), 1, ALL_BITS, F_SETFD);
 }
 
+/* As fopen does for "w". The call is not made: the signal's handler answers in its place. */
+static int trap_creation(scmp_filter_ctx filter)
+{
+    return seccomp_rule_add(filter, SCMP_ACT_TRAP, SCMP_SYS(openat), 1,
+                            SCMP_A2(SCMP_CMP_MASKED_EQ, WRITING, O_WRONLY | O_CREAT | O_TRUNC)) |
+           seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(dup), 0);
+}
+
 /* The driver looks for daemons of its own, and does without those that are not there. */
 static int allow_gpu(scmp_filter_ctx filter)
 {
@@ -93,11 +101,11 @@ static int allow_gpu(scmp_filter_ctx filter)
            answer(filter, SCMP_SYS(connect), ENOENT);
 }
 
-bool confine_calls(bool gpu)
+bool confine_calls(bool gpu, bool captures)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     bool loaded = filter && !allow_all(filter, for_any) && !allow_threads(filter) &&
-                  !allow_vector_lengths(filter) &&
+                  !allow_vector_lengths(filter) && !(captures && trap_creation(filter)) &&
                   !(gpu ? allow_gpu(filter) : allow_reading(filter)) && seccomp_load(filter) == 0;
 
     seccomp_release(filter);

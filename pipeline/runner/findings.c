@@ -2,7 +2,9 @@
 
 #include "pipeline/runner/reply.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static double number(const json_t *object, const char *key)
 {
@@ -112,6 +114,48 @@ static bool read_lists(Findings *findings)
     return true;
 }
 
+static double sum_of(json_t *times)
+{
+    double sum = 0;
+
+    for (void *at = json_object_iter(times); at; at = json_object_iter_next(times, at))
+        sum += fabs(json_number_value(json_object_iter_value(at)));
+    return sum;
+}
+
+static int by_larger_time(const void *first, const void *second)
+{
+    const OperatorTime *a = first, *b = second;
+    double excess = fmax(b->before_ms, b->after_ms) - fmax(a->before_ms, a->after_ms);
+
+    return excess != 0 ? (excess > 0) - (excess < 0) : strcmp(a->op, b->op);
+}
+
+/* The profiler slows a run, so it gives only the shares. The timed runs give the whole. */
+static bool read_profile(Findings *findings)
+{
+    const json_t *profile = json_object_get(findings->reply, "profile");
+    json_t *before = json_array_get(profile, 0), *after = json_array_get(profile, 1);
+    double all_before = sum_of(before), all_after = sum_of(after);
+
+    if (!findings->n_timings || all_before == 0 || all_after == 0)
+        return true;
+    json_auto_t *ops = json_copy(before);
+    if (json_object_update(ops, after) != 0 ||
+        !(findings->profile = calloc(json_object_size(ops), sizeof *findings->profile)))
+        return false;
+    for (void *at = json_object_iter(ops); at; at = json_object_iter_next(ops, at)) {
+        const char *op = json_object_iter_key(at);
+        OperatorTime *entry = &findings->profile[findings->n_operators++];
+        text_copy(entry->op, sizeof entry->op, op);
+        onnxfuse_make_printable(entry->op);
+        entry->before_ms = fabs(number(before, op)) / all_before * findings->timings->before_ms;
+        entry->after_ms = fabs(number(after, op)) / all_after * findings->timings->after_ms;
+    }
+    qsort(findings->profile, findings->n_operators, sizeof *findings->profile, by_larger_time);
+    return true;
+}
+
 Findings *findings_read(json_t *reply, Problem *problem)
 {
     json_auto_t *held = reply;
@@ -121,7 +165,7 @@ Findings *findings_read(json_t *reply, Problem *problem)
     Findings *findings = malloc(sizeof *findings);
     if (findings)
         *findings = read_scalars(json_incref(held));
-    if (findings && read_lists(findings))
+    if (findings && read_lists(findings) && read_profile(findings))
         return findings;
     findings_free(findings);
     (void)FAIL_MEMORY(problem);
@@ -144,6 +188,7 @@ void findings_free(Findings *findings)
     json_decref(findings->reply);
     free(findings->outputs);
     free(findings->timings);
+    free(findings->profile);
     free(findings);
 }
 
@@ -172,4 +217,22 @@ json_t *findings_timings_json(const Findings *findings)
     for (size_t i = 0; i < findings->n_timings; i++)
         json_array_append_new(sets, timing_to_json(&findings->timings[i]));
     return sets;
+}
+
+static double rounded(double milliseconds)
+{
+    return round(milliseconds * 1e6) / 1e6;
+}
+
+json_t *findings_profile_json(const Findings *findings)
+{
+    json_t *entries = json_array();
+
+    for (size_t i = 0; i < findings->n_operators; i++) {
+        const OperatorTime *entry = &findings->profile[i];
+        json_array_append_new(entries, json_pack("{ss sf sf}", "op", entry->op, "before_ms",
+                                                 rounded(entry->before_ms), "after_ms",
+                                                 rounded(entry->after_ms)));
+    }
+    return entries;
 }

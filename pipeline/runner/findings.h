@@ -13,6 +13,12 @@ typedef struct {
     int64_t runs;
 } Timing;
 
+/* An operator's part of the first Timing. */
+typedef struct {
+    char op[64]; /* printable */
+    double before_ms, after_ms;
+} OperatorTime;
+
 /* What the child did not get to is "", 0 or NULL. */
 typedef struct {
     const char *fault;    /* why the second model is wrong */
@@ -37,7 +43,8 @@ typedef struct {
     bool compared; /* so that `outputs` is whole */
     OutputFigures *outputs;
     Timing *timings;
-    size_t n_outputs, n_timings;
+    OperatorTime *profile; /* by the larger of the two times, largest first */
+    size_t n_outputs, n_timings, n_operators;
 
     json_t *reply; /* which holds the texts */
 } Findings;
@@ -65,5 +72,6 @@ Unreached findings_first_untried(const Findings *findings);
 
 json_t *timing_to_json(const Timing *timing);
 json_t *findings_timings_json(const Findings *findings);
+json_t *findings_profile_json(const Findings *findings);
 
 #endif

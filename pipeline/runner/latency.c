@@ -109,10 +109,11 @@ json_t *comparison_time(Comparison *comparison)
 
     for (const KeptSet *set = comparison->kept; set < comparison->kept + comparison->n_kept;
          set++) {
-        bool affordable = !json_array_size(timings) || kept_seconds(set) <= SLOW_PAIR ||
-                          comparison->task == TASK_RACE;
-        if (affordable && (set->typical || comparison->n_kept == 1))
-            json_array_append_new(timings, time_set(comparison, set, !json_array_size(timings)));
+        bool is_first = !comparison->first_timed;
+        bool affordable = is_first || kept_seconds(set) <= SLOW_PAIR || comparison->task == TASK_RACE;
+        if (affordable && (set->typical || comparison->n_kept == 1) &&
+            json_array_append_new(timings, time_set(comparison, set, is_first)) == 0 && is_first)
+            comparison->first_timed = set;
     }
     return timings;
 }

@@ -32,6 +32,7 @@ typedef struct OrtAllocator OrtAllocator;
 typedef struct OrtCudaOptions OrtCudaOptions;
 typedef struct OrtEnv OrtEnv;
 typedef struct OrtMemoryInfo OrtMemoryInfo;
+typedef struct OrtRunOptions OrtRunOptions;
 typedef struct OrtSession OrtSession;
 typedef struct OrtSessionOptions OrtSessionOptions;
 typedef struct OrtShape OrtShape;
@@ -54,13 +55,15 @@ typedef struct {
     ENTRY(6, OrtStatus *, DisableTelemetryEvents, const OrtEnv *) \
     ENTRY(7, OrtStatus *, CreateSession, const OrtEnv *, const char *path, \
           const OrtSessionOptions *, OrtSession **) \
-    ENTRY(9, OrtStatus *, Run, OrtSession *, const void *options, const char *const *input_names, \
-          const OrtValue *const *inputs, size_t, const char *const *output_names, size_t, \
-          OrtValue **outputs) \
+    ENTRY(9, OrtStatus *, Run, OrtSession *, const OrtRunOptions *, \
+          const char *const *input_names, const OrtValue *const *inputs, size_t, \
+          const char *const *output_names, size_t, OrtValue **outputs) \
     ENTRY(10, OrtStatus *, CreateSessionOptions, OrtSessionOptions **) \
     ENTRY(31, OrtStatus *, SessionGetOutputCount, const OrtSession *, size_t *) \
     ENTRY(37, OrtStatus *, SessionGetOutputName, const OrtSession *, size_t, OrtAllocator *, \
           char **) \
+    ENTRY(39, OrtStatus *, CreateRunOptions, OrtRunOptions **) \
+    ENTRY(46, OrtStatus *, RunOptionsSetTerminate, OrtRunOptions *) \
     ENTRY(48, OrtStatus *, CreateTensorAsOrtValue, OrtAllocator *, const int64_t *dims, \
           size_t rank, int type, OrtValue **) \
     ENTRY(49, OrtStatus *, CreateTensorWithDataAsOrtValue, const OrtMemoryInfo *, void *data, \
@@ -104,5 +107,9 @@ typedef struct {
     ORT_ENTRIES(ORT_MEMBER)
 #undef ORT_MEMBER
 } OrtApi;
+
+/* RunOptionsEnableProfiling, which release 1.25 added. */
+enum { ORT_PROFILING_VERSION = 25, ORT_PROFILING_PLACE = 415 };
+typedef OrtStatus *(*OrtEnableProfiling)(OrtRunOptions *, const char *file_prefix);
 
 #endif

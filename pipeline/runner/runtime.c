@@ -54,6 +54,8 @@ static bool load_table(Runtime *runtime, const char *library)
     runtime->version = get_base()->GetVersionString();
 #define ORT_LOAD(place, result, name, ...) runtime->api.name = (result(*)(__VA_ARGS__))table[place];
     ORT_ENTRIES(ORT_LOAD)
+    table = get_base()->GetApi(ORT_PROFILING_VERSION);
+    runtime->enable_profiling = table ? (OrtEnableProfiling)table[ORT_PROFILING_PLACE] : NULL;
     return true;
 }
 
@@ -259,11 +261,27 @@ void values_release(const Runtime *runtime, Values *values)
 
 bool runtime_run(Runtime *runtime, OrtSession *session, const Values *inputs, Values *outputs)
 {
+    return runtime_run_with(runtime, session, NULL, inputs, outputs);
+}
+
+bool runtime_run_with(Runtime *runtime, OrtSession *session, const OrtRunOptions *options,
+                      const Values *inputs, Values *outputs)
+{
     values_release(runtime, outputs);
     return runtime_ok(runtime,
-                      runtime->api.Run(session, NULL, inputs->names,
+                      runtime->api.Run(session, options, inputs->names,
                                        (const OrtValue *const *)inputs->values, inputs->count,
                                        outputs->names, outputs->count, outputs->values));
+}
+
+OrtRunOptions *runtime_profiling(Runtime *runtime, const char *file_prefix)
+{
+    OrtRunOptions *options;
+    bool ok = runtime->enable_profiling &&
+              runtime_ok(runtime, runtime->api.CreateRunOptions(&options)) &&
+              runtime_ok(runtime, runtime->enable_profiling(options, file_prefix));
+
+    return ok ? options : NULL;
 }
 
 void values_free(const Runtime *runtime, Values *values)

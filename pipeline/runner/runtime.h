@@ -8,6 +8,7 @@
 
 typedef struct {
     OrtApi api;
+    OrtEnableProfiling enable_profiling; /* NULL in an older release */
     const char *version;
     OrtEnv *env;
     OrtSessionOptions *options;
@@ -52,6 +53,11 @@ double runtime_clock(const Runtime *runtime);
 
 /* Replaces the values of `outputs`. */
 bool runtime_run(Runtime *runtime, OrtSession *session, const Values *inputs, Values *outputs);
+bool runtime_run_with(Runtime *runtime, OrtSession *session, const OrtRunOptions *options,
+                      const Values *inputs, Values *outputs);
+
+/* For runs that each write a profile, to a file whose name starts so. NULL in an older release. */
+OrtRunOptions *runtime_profiling(Runtime *runtime, const char *file_prefix);
 
 /* `values->count` where there is none of this name. */
 size_t values_find(const Values *values, const char *name);

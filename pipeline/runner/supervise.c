@@ -29,6 +29,7 @@ static const char *const activities[STEP_COUNT] = {
     [STEP_RUN_RESULT] = "running the result",
     [STEP_COMPARE] = "comparing the outputs",
     [STEP_TIME] = "timing the models",
+    [STEP_PROFILE] = "profiling the models",
 };
 
 typedef enum {

@@ -184,10 +184,22 @@ static void print_hints(const char *path, const OnnxfuseOutcome *outcome)
                 outcome->hints[i].detail);
 }
 
+static void print_profile(const char *path, const ModelResult *model)
+{
+    const OperatorTime *end = model->profile + model->n_operators;
+
+    if (model->n_operators)
+        fprintf(stderr, "%12s %12s  %s%s\n", "ms before", "ms after", *path ? "in " : "operator", path);
+    for (const OperatorTime *entry = model->profile; entry < end; entry++)
+        fprintf(stderr, "%12.3f %12.3f  %s\n", entry->before_ms, entry->after_ms, entry->op);
+}
+
 /* Scripts get the one line alone. */
 static void print_outcome(const JobResult *result, bool for_person)
 {
     fprintf(stderr, "%s\n", result->summary);
+    for (size_t i = 0; for_person && i < result->n_models; i++)
+        print_profile(name_of_model(result, i), &result->models[i]);
     for (size_t i = 0; for_person && i < result->n_models; i++)
         print_hints(name_of_model(result, i), &result->models[i].outcome);
 }

@@ -24,7 +24,7 @@
 #define RESULT ""
 #endif
 
-enum { ENTRIES = 256, REPLY_DESCRIPTOR = 3 };
+enum { ENTRIES = ORT_PROFILING_PLACE + 1, REPLY_DESCRIPTOR = 3 };
 
 static char deeds[256] = "could:";
 
