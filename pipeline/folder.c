@@ -6,6 +6,7 @@
 #include "pipeline/generation.h"
 #include "pipeline/links.h"
 #include "pipeline/options.h"
+#include "pipeline/repeats.h"
 #include "pipeline/sequence.h"
 
 #include <errno.h>
@@ -256,6 +257,15 @@ static bool add_search(Folder *folder, JobResult *result)
     return ok;
 }
 
+static bool suggest_sharing(const Folder *folder, JobResult *result)
+{
+    Pipeline pipeline = pipeline_of(folder, 0);
+
+    return folder->contents.models.count == 1 || folder->contents.storage.n_stores ||
+           repeats_suggest(&pipeline, &folder->contents.models, folder->output, result,
+                           folder->problem);
+}
+
 static bool copy_content(Folder *folder, const char *path, int from, int to)
 {
     for (ssize_t copied; (copied = sendfile(to, from, NULL, COPY_STEP)) != 0;) {
@@ -301,7 +311,8 @@ static bool write_results(Folder *folder, JobResult *result)
     for (size_t i = 0; i < folder->contents.models.count; i++)
         if (!optimize_model(folder, i, result))
             return false;
-    if (folder->refused || !verify_chains(folder, result) || !add_search(folder, result))
+    if (folder->refused || !verify_chains(folder, result) || !add_search(folder, result) ||
+        !suggest_sharing(folder, result))
         return false;
     for (size_t i = 0; i < files->count; i++)
         if (contents_is_companion(&folder->contents, &files->entries[i]) &&

@@ -11,8 +11,10 @@ size_t onnxfuse_number_size(int32_t type)
 void onnxfuse_widen(int32_t type, const void *elements, size_t count, double *numbers)
 {
     const float *floats = elements;
-    for (size_t i = 0; i < count; i++)
-        numbers[i] = type == DT_FLOAT ? floats[i] : (double)number_load(type, elements, i);
+    for (size_t i = 0; type == DT_FLOAT && i < count; i++)
+        numbers[i] = floats[i];
+    for (size_t i = 0; type != DT_FLOAT && i < count; i++)
+        numbers[i] = (double)number_load(type, elements, i);
 }
 
 void onnxfuse_make_printable(char *text)

@@ -8,6 +8,7 @@
 #include "api/report.h"
 #include "base/text.h"
 #include "io/io.h"
+#include "rules/precision/hint.h"
 #include "rewrite/driver.h"
 #include "rules/rows/reading.h"
 #include "rules/rules.h"
@@ -75,6 +76,7 @@ static void rewrite(Model *model, Report *report)
         keep_tokens(model, &target, (TokenChoice)options->chosen[OPTION_TOKENS]);
     report->outcome =
         rewrite_model(model, &(RuleSet){all_rules, RULE_COUNT, &options->plan, .target = &target});
+    hint_at_int8(model, &target, &report->outcome);
     facts_declare(model);
     zero_points_localize(model);
     if (option_is_set(options, OPTION_INPUT_TYPE))

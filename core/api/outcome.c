@@ -128,8 +128,10 @@ void report_to_outcome(const Report *report, OnnxfuseOutcome *outcome)
 bool onnxfuse_outcome_add_hint(OnnxfuseOutcome *outcome, OptionHint hint)
 {
     OptionHint *hints = add_piece(outcome, (outcome->n_hints + 1) * sizeof *hints);
-    if (!hints)
+    char *detail = add_piece(outcome, strlen(hint.detail) + 1);
+    if (!hints || !detail)
         return false;
+    hint.detail = memcpy(detail, hint.detail, strlen(hint.detail) + 1);
     for (size_t i = 0; i < outcome->n_hints; i++)
         hints[i] = outcome->hints[i];
     hints[outcome->n_hints++] = hint;

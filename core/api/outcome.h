@@ -63,7 +63,7 @@ typedef struct {
     struct OutcomePiece *pieces; /* its memory */
 } OnnxfuseOutcome;
 
-/* Adds it to the report too. Its texts must last for ever. False when out of memory. */
+/* Adds it to the report too. Its `option` must last for ever. False when out of memory. */
 bool onnxfuse_outcome_add_hint(OnnxfuseOutcome *outcome, OptionHint hint);
 
 void onnxfuse_outcome_free(OnnxfuseOutcome *outcome);

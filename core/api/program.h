@@ -38,6 +38,13 @@ typedef void (*OnnxfuseVisitMatrix)(void *context, const OnnxfuseMatrix *matrix)
 OnnxfuseStatus onnxfuse_matrices(const OnnxfuseJob *job, OnnxfuseVisitMatrix visit, void *context,
                                  OnnxfuseError *error);
 
+/* Equal tensors have the same `sample`, in any model. */
+typedef void (*OnnxfuseVisitSample)(void *context, uint64_t sample, uint64_t bytes);
+
+/* For each large tensor. It reads little of them. */
+OnnxfuseStatus onnxfuse_samples(const OnnxfuseJob *job, OnnxfuseVisitSample visit, void *context,
+                                OnnxfuseError *error);
+
 /* As onnxfuse_copy, with the weights in the shared files. */
 OnnxfuseStatus onnxfuse_copy_sharing(const OnnxfuseJob *job, SharedData *shared,
                                      OnnxfuseError *error);

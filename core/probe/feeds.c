@@ -79,6 +79,7 @@ typedef struct {
     bool masked, counts_mask, has_rare_values, has_defaults;
     Buffer *buffers; /* one for each input, shared by all feeds */
 
+    const StepRequest *step; /* or NULL */
     const Scenario *scenario;
     Attempt attempt;
     int64_t cached; /* the length of the cache that the last feed left; 0 for none */
@@ -118,12 +119,23 @@ static OnnxfuseTensor make_tensor(Job *job, const char *name, TensorType type, B
                             type.dims, buffer->bytes, .bytes = elements * size};
 }
 
+/* Its elements will be those of an earlier step. */
+static bool is_given(const Feeder *feeder, const char *name)
+{
+    for (size_t i = 0; feeder->step && i < feeder->step->n_given; i++) {
+        if (strcmp(feeder->step->given[i].name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
 static OnnxfuseTensor make_filled(Feeder *feeder, const FeedInput *feed_input, TensorType type,
                                   Buffer *buffer)
 {
     int64_t count;
     OnnxfuseTensor tensor = make_tensor(feeder->job, feed_input->value->name, type, buffer, &count);
-    fill_input(&feeder->filler, feed_input, &tensor, count);
+    if (tensor.type == DT_STRING || !is_given(feeder, tensor.name))
+        fill_input(&feeder->filler, feed_input, &tensor, count);
     return tensor;
 }
 
@@ -484,6 +496,7 @@ void offer_step(Job *job, const StepRequest *step, OnnxfuseTryFeed try_feed, voi
                      context,
                      job,
                      {.job = job},
+                     .step = step,
                      .scenario = &steps[step->is_later],
                      .combination = step->is_later};
     study(&feeder);

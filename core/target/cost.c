@@ -4,6 +4,8 @@
 
 #define LEVEL_SPEEDUP 0.93 /* the lowest of many measurements lies this far under 1 by noise */
 #define BEARABLE_BURDEN 0.03
+#define SHORTEST_ESTIMATED 1e6 /* nanoseconds */
+#define REPORTED_SIZE 1 /* of usual_sizes */
 
 static const UsualSizes usual_sizes[USUAL_SIZE_COUNT] = {
     {.batch = 1, .length = 16},
@@ -147,6 +149,18 @@ double typical_seconds(const Target *target, const Cost *cost)
         }
     }
     return count > 0 ? 1e-9 * exp(logarithms / count) : 0;
+}
+
+double estimated_speedup(const Target *target, Cost whole, Cost saving)
+{
+    double least = INFINITY;
+    for (int class = 0; class < CLASS_COUNT; class ++) {
+        double before = whole.nanoseconds[class][REPORTED_SIZE];
+        double after = before - saving.nanoseconds[class][REPORTED_SIZE];
+        if (runs_on(target, class))
+            least = fmin(least, before >= SHORTEST_ESTIMATED && after > 0 ? before / after : 0);
+    }
+    return isinf(least) ? 0 : least;
 }
 
 bool speedup_pays(double speedup)

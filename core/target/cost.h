@@ -51,6 +51,10 @@ double least_speedup(const Target *target, const Cost *cost, const Cost *other);
 /* One figure to show: the geometric mean over the classes and the sizes. 0 without rates. */
 double typical_seconds(const Target *target, const Cost *cost);
 
+/* For a hint: what sparing `saving` would do to `whole` at REPORTED_SIZES, on the class where that
+ * is least. 0 without rates, and for a run so short that starting its nodes would count. */
+double estimated_speedup(const Target *target, Cost whole, Cost saving);
+
 /* False only for a clear loss. */
 bool speedup_pays(double speedup);
 

@@ -44,6 +44,30 @@ static void add_float(Difference *difference, double a, double b, double weight,
     }
 }
 
+/* As add_float for each, but far faster. False, with nothing added, where any is a special case. */
+static bool add_ordinary(Difference *difference, const double *a, const double *b, size_t count,
+                         double weight, double mask_from)
+{
+    double error = 0, magnitude = 0, product = 0, a_square = 0, b_square = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        error = larger(error, fabs(a[i] - b[i]));
+        magnitude = larger(magnitude, fabs(a[i]));
+        product += a[i] * b[i];
+        a_square += a[i] * a[i];
+        b_square += b[i] * b[i];
+    }
+    if (!isfinite(a_square + b_square) || magnitude >= mask_from)
+        return false;
+    difference->compared += count;
+    difference->max_error = larger(difference->max_error, error);
+    difference->max_magnitude = larger(difference->max_magnitude, magnitude);
+    difference->product += product * weight;
+    difference->original_square += a_square * weight;
+    difference->result_square += b_square * weight;
+    return true;
+}
+
 static size_t chunk_at(const Array *array, size_t first)
 {
     return array->count - first < CHUNK ? array->count - first : CHUNK;
@@ -59,6 +83,8 @@ static void add_floats(Difference *difference, const Array *original, const Arra
         size_t count = chunk_at(original, first);
         array_widen(original, first, count, a);
         array_widen(result, first, count, b);
+        if (add_ordinary(difference, a, b, count, weight, mask_from))
+            continue;
         for (size_t i = 0; i < count; i++)
             add_float(difference, a[i], b[i], weight, mask_from);
     }

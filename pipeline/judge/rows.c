@@ -12,6 +12,7 @@ enum { SHORTEST_ROW = 16 };
 #define QUIET_SHARE 0.1
 #define FLAT_SHARE 1e-4
 #define MAP_SHARE 0.25 /* of the fullest row's, in a map */
+#define SLIGHT_RISE 1e-3 /* of a logit */
 #define OPPOSITE 2.0   /* the distance of rows that point apart */
 
 /* The last axis, with those before it where that is short, but never the batch. 0 for no rows. */
@@ -80,10 +81,21 @@ bool rows_add(RowFigures *figures, const Array *original, const Array *result, b
 static size_t top_of(const double *row, size_t length)
 {
     size_t top = 0;
+    double largest = row[0];
 
-    for (size_t i = 1; i < length; i++)
-        top = row[i] > row[top] ? i : top;
+    for (size_t i = 1; i < length; i++) {
+        if (row[i] > largest) {
+            largest = row[i];
+            top = i;
+        }
+    }
     return top;
+}
+
+/* Right to a double's last bits, and far cheaper than exp. */
+static double exp_of_slight(double x)
+{
+    return 1 + x * (1 + x * (1.0 / 2 + x * (1.0 / 6 + x * (1.0 / 24))));
 }
 
 /* Of softmax(b) from softmax(a), given the largest element of each. */
@@ -93,10 +105,10 @@ static double divergence(const double *a, const double *b, size_t length, double
     double a_sum = 0, b_sum = 0, weighted = 0;
 
     for (size_t i = 0; i < length; i++) {
-        double weight = exp(a[i] - a_top);
+        double weight = exp(a[i] - a_top), rise = (b[i] - b_top) - (a[i] - a_top);
         a_sum += weight;
-        b_sum += exp(b[i] - b_top);
-        weighted += weight > 0 ? weight * ((a[i] - a_top) - (b[i] - b_top)) : 0;
+        b_sum += fabs(rise) < SLIGHT_RISE ? weight * exp_of_slight(rise) : exp(b[i] - b_top);
+        weighted -= weight > 0 ? weight * rise : 0;
     }
     return weighted / a_sum + log(b_sum / a_sum);
 }

@@ -3,11 +3,15 @@
 #include "base/text.h"
 #include "rules/rows/demand.h"
 #include "rules/rows/reading.h"
+#include "target/cost.h"
 
 #define WORTH_A_HINT 5 /* percent of the products' work */
+#define SUPPOSED_PADDING 0.5
 
 typedef struct {
     double one_token, unpadded; /* percent of the products' work that is done for only those */
+    double spared; /* multiplications, at REPORTED_SIZES and SUPPOSED_PADDING */
+    bool has_integers; /* among them */
 } Saving;
 
 static Saving saving_of(Demands *demands)
@@ -17,7 +21,25 @@ static Saving saving_of(Demands *demands)
     Region one = region_measure(demands, READ_POSITION);
     Region unpadded = region_measure(demands, READ_SELECTED);
     bool packs = packing_pays(demands->m->target, &unpadded);
-    return (Saving){100 * one.work / one.all_work, packs ? 100 * unpadded.work / one.all_work : 0};
+    double packed = packs ? unpadded.work : 0;
+    return (Saving){100 * one.work / one.all_work, 100 * packed / one.all_work,
+                    one.work * (1 - 1 / REPORTED_SIZES.length) + packed * SUPPOSED_PADDING,
+ one.integer_work + unpadded.integer_work > 0};
+}
+
+/* The end of a hint's sentence. A lower precision changes what the products cost, so it has none. */
+static const char *estimate(Match *m, Saving now, Saving then)
+{
+    Cost whole = cost_plus(graph_cost(m->root->graph), -1,
+                           work_cost((Work){.of[UNIT_FLOAT_PRODUCT] = now.spared}));
+    double speedup = estimated_speedup(
+        m->target, whole, work_cost((Work){.of[UNIT_FLOAT_PRODUCT] = then.spared - now.spared}));
+    if (speedup <= 1 || m->target->precision != PRECISION_KEEP ||
+        then.has_integers)
+        return "";
+    return job_format(m->job, "; %s runs an estimated %.1f times as fast",
+                      then.unpadded > now.unpadded ? "a batch that is half padding" : "a long text",
+                      speedup);
 }
 
 /* If the caller read `kind` of each per-token output. */
@@ -54,8 +76,8 @@ static void hint_at_outputs(Match *m, const int *axes, Saving now)
     if (share - now.one_token - now.unpadded >= WORTH_A_HINT)
         suggest(m, job_format(m->job, "outputs=%s", names),
                 "if the per-token outputs are not read, %.0f%% of the products' work can leave out "
-                "padded or unread tokens",
-                share);
+                "padded or unread tokens%s",
+                share, estimate(m, now, saving));
 }
 
 static bool has_masked_output(const Match *m, const int *axes)
@@ -100,14 +122,14 @@ void hint_at_options(Match *m)
         return;
     Saving now = saving_of(&(Demands){m, m->root->graph, .given = NULL});
     hint_at_outputs(m, axes, now);
-    double share = saving_if(m, axes, READ_POSITION).one_token;
-    if (share - now.one_token >= WORTH_A_HINT && (has_cache || reads_first_token(m, axes)))
+    Saving then = saving_if(m, axes, READ_POSITION);
+    if (then.one_token - now.one_token >= WORTH_A_HINT && (has_cache || reads_first_token(m, axes)))
         suggest(m, has_cache ? "tokens=last" : "tokens=first",
-                "if only the %s token is read, %.0f%% of the products' work is done for it alone",
-                has_cache ? "last" : "first", share);
-    share = saving_if(m, axes, READ_SELECTED).unpadded;
-    if (share - now.unpadded >= WORTH_A_HINT && has_masked_output(m, axes))
+                "if only the %s token is read, %.0f%% of the products' work is done for it alone%s",
+                has_cache ? "last" : "first", then.one_token, estimate(m, now, then));
+    then = saving_if(m, axes, READ_SELECTED);
+    if (then.unpadded - now.unpadded >= WORTH_A_HINT && has_masked_output(m, axes))
         suggest(m, "tokens=unpadded",
-                "if padded tokens are not read, %.0f%% of the products' work can leave them out",
-                share);
+                "if padded tokens are not read, %.0f%% of the products' work can leave them out%s",
+                then.unpadded, estimate(m, now, then));
 }
