@@ -81,6 +81,7 @@ Check draft_check(ModelRun *run, const Draft *draft, const Progress *progress)
                    .min_runtime = draft->outcome.min_runtime,
                    .options = draft->options,
                    .timed = true,
+.is_brief = run->pipeline->is_among_several,
                    .deadline = progress_clock() + settings->max_verify_time,
                    .progress = *progress};
 }

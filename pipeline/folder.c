@@ -49,6 +49,7 @@ static Pipeline pipeline_of(const Folder *folder, size_t model)
     pipeline.progress = progress_part(&pipeline.progress, done, done);
     pipeline.options = folder->options[model];
     pipeline.path = folder->contents.models.entries[model].path;
+    pipeline.is_among_several = folder->contents.models.count > 1;
     return pipeline;
 }
 
@@ -261,7 +262,7 @@ static bool suggest_sharing(const Folder *folder, JobResult *result)
 {
     Pipeline pipeline = pipeline_of(folder, 0);
 
-    return folder->contents.models.count == 1 || folder->contents.storage.n_stores ||
+    return !pipeline.is_among_several || folder->contents.storage.n_stores ||
            repeats_suggest(&pipeline, &folder->contents.models, folder->output, result,
                            folder->problem);
 }

@@ -6,6 +6,7 @@
  *   program.c   what the models read of one another; links.c finds it, and chains.c verifies it
  *   bits.c      the bits of the weights that they have in common
  *   storage.c   the data files that they share
+ *   repeats.c   what they would save by sharing one
  *   generation.c  search.onnx, which joins them in a loop
  *   sequence.c  one model: optimize, verify, and then repair, blame or tune
  *   draft.c     the one call into the optimizer, which each of those steps uses
@@ -28,6 +29,7 @@ typedef struct {
     const char *feeds;     /* the folder of the user's inputs; NULL for each model's own */
     const PlanFile *plans; /* what the option `plan` names, which the front end reads; or NULL */
     const char *path;      /* of one model, within its folder */
+    bool is_among_several; /* that model is, in its folder */
     DataNames data_names;  /* of one model's result */
     SharedData *shared;    /* where the files of those names are, if other results use them too */
 } Pipeline;

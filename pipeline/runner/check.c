@@ -52,12 +52,12 @@ static Findings *send_child(const Check *check, Task task, const char *const mod
         readable_add_model(&readable, baseline->original);
 
     json_auto_t *request = json_pack(
-        "{si so so s[oo] so so sO sO* sb sb so sI}", "task", (int)task, "library",
+        "{si so so s[oo] so so sO sO* sb sb sb so sI}", "task", (int)task, "library",
         path_to_json(baseline->settings->ort_library), "original", path_to_json(baseline->original),
         "models", path_to_json(copies.models[0].text), path_to_json(copies.models[1].text),
         "options", onnxfuse_options_spell(check->options, NULL), "given",
         readable_add_sets(&readable, baseline->original, baseline->feeds), "readable", paths,
-        "only", baseline->sets, "timed", check->timed && !baseline->stands_in, "seeded",
+        "only", baseline->sets, "timed", check->timed && !baseline->stands_in, "brief", check->is_brief, "seeded",
         copies.seeded, "probe", path_to_json(copies.probe.text), "branches",
         (json_int_t)copies.branches);
     if (!request) {

@@ -30,7 +30,7 @@ typedef struct {
     const Chain *chain;      /* where set, it is run in place of the original and the result */
     const char *min_runtime; /* the result's; NULL or "" where that is unknown */
     const OnnxfuseOptions *options;
-    bool timed;
+    bool timed, is_brief; /* the timing is */
     double deadline; /* on progress_clock() */
     Progress progress;
 } Check;

@@ -212,6 +212,7 @@ int child_main(void)
         (Comparison){.runtime = &child.runtime,
                      .task = (Task)json_integer_value(json_object_get(request, "task")),
                      .only = json_object_get(request, "only"),
+                     .is_brief = json_is_true(json_object_get(request, "brief")),
                      .narrow = option_is(child.job.options, "input_type", "int32"),
                      .ran = json_array(),
                      .refused = json_object()};

@@ -9,7 +9,7 @@
  *   readable  the files that it may read     only      if there, the sets to run and no others
  *   timed     whether to time and profile         members   if there, it runs a chain: see steps.h
  *   seeded    the models draw random numbers   probe     tells which of so many `branches` ran
- *   generator if there, it runs search.onnx: see generations.h
+ *   brief     whether to time them briefly   generator if there, it runs search.onnx: see generations.h
  *
  * It answers on REPLY_DESCRIPTOR with one JSON object a line, each of which adds to the earlier
  * ones, so that a crash loses no finding. "step" is the Step that it begins. */

@@ -28,6 +28,7 @@ typedef struct {
     Runtime *runtime;
     Task task;
     const json_t *only; /* as in the request */
+    bool is_brief; /* likewise */
     bool exact;         /* both models round to float32 or finer */
     bool made;          /* the feeds are made ones, so that a plainer one can follow */
     bool supplements;   /* they follow the user's, and run only to reach a further branch */

@@ -10,7 +10,6 @@
 enum { FEWEST_PAIRS = 3, MOST_PAIRS = 61, MOST_REPEATS = 1000 };
 
 #define SHORTEST_SAMPLE 0.0005 /* seconds; shorter runs are repeated */
-#define LONG_PAIR 0.2          /* seconds; it needs no warm-up, so its first run counts */
 #define SLOW_PAIR 2.0          /* seconds; only the first such set is timed */
 
 /* When to stop timing one set. */
@@ -19,10 +18,11 @@ typedef struct {
     double spread;  /* of the ratio, below which more pairs would add nothing */
     double seconds; /* at most */
     double lost;    /* a speed-up that is surely under this settles the matter */
+    double warm;    /* a pair of more seconds needs no warm-up, so its first run counts */
 } Patience;
 
-static const Patience for_report = {7, 0.04, 0.7, 0}, for_further_sets = {7, 0.04, 0.2, 0},
-                      for_race = {9, 0.02, 2, 1};
+static const Patience for_report = {7, 0.04, 0.7, 0, 0.2}, for_a_glance = {7, 0.04, 0.2, 0, 0.05},
+                      for_race = {9, 0.02, 2, 1, SLOW_PAIR};
 
 typedef struct {
     double before[MOST_PAIRS], ratios[MOST_PAIRS];
@@ -59,6 +59,8 @@ static bool is_enough(const Samples *samples, const Patience *patience, double s
 {
     if (samples->pairs < FEWEST_PAIRS)
         return false;
+    if (patience == &for_a_glance && samples->high < 1) /* a warning needs more than a glance */
+        patience = &for_report;
     return samples->pairs == MOST_PAIRS || spent > patience->seconds ||
            (samples->pairs >= patience->pairs &&
             (samples->high - samples->low <= patience->spread * samples->speedup ||
@@ -66,12 +68,12 @@ static bool is_enough(const Samples *samples, const Patience *patience, double s
 }
 
 /* The runtime plans its memory on the first run of a shape, and takes it on the second. */
-static bool warm_up(Comparison *comparison, const KeptSet *set, Samples *samples)
+static bool warm_up(Comparison *comparison, const KeptSet *set, const Patience *patience, Samples *samples)
 {
     double seconds[MODEL_COUNT];
 
     samples->repeats = 1;
-    if (kept_seconds(set) > (comparison->task == TASK_RACE ? SLOW_PAIR : LONG_PAIR)) {
+    if (kept_seconds(set) > patience->warm) {
         add_pair(samples, set->seconds);
         return true;
     }
@@ -84,12 +86,12 @@ static bool warm_up(Comparison *comparison, const KeptSet *set, Samples *samples
 static json_t *time_set(Comparison *comparison, const KeptSet *set, bool is_first)
 {
     const Patience *patience = comparison->task == TASK_RACE ? &for_race
-                               : is_first                    ? &for_report
-                                                             : &for_further_sets;
+                               : is_first && !comparison->is_brief ? &for_report
+                                                             : &for_a_glance;
     Samples samples = {0};
     double seconds[MODEL_COUNT];
 
-    if (!warm_up(comparison, set, &samples))
+    if (!warm_up(comparison, set, patience, &samples))
         return NULL;
     for (double start = clock_seconds(); !is_enough(&samples, patience, clock_seconds() - start);) {
         if (!time_pair(comparison, set, &samples, seconds))

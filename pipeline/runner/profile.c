@@ -8,12 +8,14 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { MOST_ROUNDS = 3, MOST_EVENT_BYTES = 64 << 20 };
 
-#define ROUNDS_SECONDS 0.1 /* after which no further round starts */
-#define LOOK_SECONDS 0.005
+#define ROUNDS_SECONDS 0.08 /* after which no further round starts */
+
+static const struct timespec between_looks = {.tv_nsec = 10000000};
 
 /* The profiler keeps an event for each trip of each node in a loop, a million at most. The guard
  * stops a run long before that. */
@@ -34,7 +36,7 @@ static void *keep_guard(void *context)
     Guard *guard = context;
 
     while (!guard->is_over && own_memory() <= guard->most_bytes)
-        clock_sleep(LOOK_SECONDS);
+        nanosleep(&between_looks, NULL);
     guard->runtime->api.RunOptionsSetTerminate(guard->options);
     return NULL;
 }
