@@ -8,6 +8,7 @@
 #include "pipeline/options.h"
 #include "pipeline/repeats.h"
 #include "pipeline/sequence.h"
+#include "pipeline/shared_beams.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -244,6 +245,39 @@ static bool verify_chains(Folder *folder, JobResult *result)
     return ok;
 }
 
+static bool check_beams(const Folder *folder)
+{
+    Pipeline pipeline = pipeline_of(folder, 0);
+    OnnxfuseOptions *options = parse_options(folder, 0);
+    bool ok = options && (!folder->program.n_links || !option_is(options, "beams", "shared") ||
+                          shared_beams_check(&pipeline, folder->output, &folder->contents.models,
+                                             folder->problem));
+
+    onnxfuse_options_free(options);
+    return ok;
+}
+
+static bool suggest_storage(const Folder *folder, JobResult *result)
+{
+    size_t model = storage_find_repeater(&folder->contents.storage, &folder->program);
+    if (model == result->n_models)
+        return true;
+
+    Pipeline pipeline = pipeline_of(folder, model);
+    Repeats repeats;
+    char detail[200] = "if the folder is loaded from a disk, the decoder's steps can keep their "
+                       "weights once, in one file";
+    if (!repeats_count(&pipeline, &folder->contents.models, folder->output, &repeats,
+                       folder->problem))
+        return false;
+    if (repeats.repeated)
+        text_append(detail, sizeof detail, "; that saves an estimated %s of %s",
+                    text_size(repeats.repeated).text, text_size(repeats.all).text);
+    return onnxfuse_outcome_add_hint(&result->models[model].outcome,
+                                     (OptionHint){"storage=shared", detail}) ||
+           FAIL_MEMORY(folder->problem);
+}
+
 static bool add_search(Folder *folder, JobResult *result)
 {
     const Generation *generation = &folder->generation;
@@ -256,15 +290,6 @@ static bool add_search(Folder *folder, JobResult *result)
     bool ok = options && generation_finish(&pipeline, generation, options, result, folder->problem);
     onnxfuse_options_free(options);
     return ok;
-}
-
-static bool suggest_sharing(const Folder *folder, JobResult *result)
-{
-    Pipeline pipeline = pipeline_of(folder, 0);
-
-    return !pipeline.is_among_several || folder->contents.storage.n_stores ||
-           repeats_suggest(&pipeline, &folder->contents.models, folder->output, result,
-                           folder->problem);
 }
 
 static bool copy_content(Folder *folder, const char *path, int from, int to)
@@ -312,8 +337,8 @@ static bool write_results(Folder *folder, JobResult *result)
     for (size_t i = 0; i < folder->contents.models.count; i++)
         if (!optimize_model(folder, i, result))
             return false;
-    if (folder->refused || !verify_chains(folder, result) || !add_search(folder, result) ||
-        !suggest_sharing(folder, result))
+    if (folder->refused || !check_beams(folder) || !verify_chains(folder, result) ||
+        !add_search(folder, result) || !suggest_storage(folder, result))
         return false;
     for (size_t i = 0; i < files->count; i++)
         if (contents_is_companion(&folder->contents, &files->entries[i]) &&

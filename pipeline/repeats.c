@@ -4,13 +4,11 @@
 
 #include <inttypes.h>
 
-enum { WORTH_A_HINT = 1 << 20 }; /* bytes, and a tenth of all */
-
 typedef struct {
     json_t *holders; /* from a directory and a sample to the first model that has it */
     Path directory;
     json_int_t model;
-    uint64_t all, repeated; /* bytes */
+    Repeats bytes;
 } Count;
 
 static void count_tensor(void *context, uint64_t sample, uint64_t bytes)
@@ -19,11 +17,11 @@ static void count_tensor(void *context, uint64_t sample, uint64_t bytes)
     Path key = path_format("%016" PRIx64 "%s", sample, count->directory.text);
     const json_t *holder = json_object_get(count->holders, key.text);
 
-    count->all += bytes;
+    count->bytes.all += bytes;
     if (!holder)
         json_object_set_new_nocheck(count->holders, key.text, json_integer(count->model));
     else if (json_integer_value(holder) != count->model)
-        count->repeated += bytes;
+        count->bytes.repeated += bytes;
 }
 
 /* A result that is past the limits of an input goes uncounted. */
@@ -38,8 +36,8 @@ static bool count_model(const Pipeline *pipeline, const char *path, Count *count
            !relay.reason.code || pipeline_job_failed(&relay, &error, problem);
 }
 
-bool repeats_suggest(const Pipeline *pipeline, const FileList *models, const char *output,
-                     JobResult *result, Problem *problem)
+bool repeats_count(const Pipeline *pipeline, const FileList *models, const char *output,
+                   Repeats *repeats, Problem *problem)
 {
     json_auto_t *holders = json_object();
     Count count = {.holders = holders};
@@ -48,12 +46,6 @@ bool repeats_suggest(const Pipeline *pipeline, const FileList *models, const cha
         if (!count_model(pipeline, PATH("%s/%s", output, models->entries[count.model].path), &count,
                          problem))
             return false;
-    if (count.repeated < WORTH_A_HINT || count.repeated < count.all / 10)
-        return true;
-    Path detail = path_format("the folder's models then hold their common weights once, which "
-                              "saves an estimated %s of %s",
-                              text_size(count.repeated).text, text_size(count.all).text);
-    return onnxfuse_outcome_add_hint(&result->models[0].outcome,
-                                     (OptionHint){"storage=shared", detail.text}) ||
-           FAIL_MEMORY(problem);
+    *repeats = count.bytes;
+    return true;
 }

@@ -5,9 +5,13 @@
 #include "pipeline/pipeline.h"
 #include "support/files.h"
 
-/* Where that would save much, hints at it in the first model's report. The results are in
- * `output`. */
-bool repeats_suggest(const Pipeline *pipeline, const FileList *models, const char *output,
-                     JobResult *result, Problem *problem);
+/* Bytes of large tensors. Copies are told by samples, so these are estimates. */
+typedef struct {
+    uint64_t all, repeated;
+} Repeats;
+
+/* The results are in `output`. False only where the job itself must end. */
+bool repeats_count(const Pipeline *pipeline, const FileList *models, const char *output,
+                   Repeats *repeats, Problem *problem);
 
 #endif

@@ -5,7 +5,7 @@
 #define LEVEL_SPEEDUP 0.93 /* the lowest of many measurements lies this far under 1 by noise */
 #define BEARABLE_BURDEN 0.03
 #define SHORTEST_ESTIMATED 1e6 /* nanoseconds */
-#define REPORTED_SIZE 1 /* of usual_sizes */
+#define REPORTED_SIZE 1        /* of usual_sizes */
 
 static const UsualSizes usual_sizes[USUAL_SIZE_COUNT] = {
     {.batch = 1, .length = 16},

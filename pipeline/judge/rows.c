@@ -11,9 +11,9 @@ enum { SHORTEST_ROW = 16 };
  * before centring: its direction alone would be all rounding. */
 #define QUIET_SHARE 0.1
 #define FLAT_SHARE 1e-4
-#define MAP_SHARE 0.25 /* of the fullest row's, in a map */
+#define MAP_SHARE 0.25   /* of the fullest row's, in a map */
 #define SLIGHT_RISE 1e-3 /* of a logit */
-#define OPPOSITE 2.0   /* the distance of rows that point apart */
+#define OPPOSITE 2.0     /* the distance of rows that point apart */
 
 /* The last axis, with those before it where that is short, but never the batch. 0 for no rows. */
 static size_t row_length(const Array *array)

@@ -31,7 +31,7 @@ typedef struct {
     const char *min_runtime; /* the result's; NULL or "" where that is unknown */
     const OnnxfuseOptions *options;
     bool timed, is_brief; /* the timing is */
-    double deadline; /* on progress_clock() */
+    double deadline;      /* on progress_clock() */
     Progress progress;
 } Check;
 

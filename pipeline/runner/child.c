@@ -66,7 +66,8 @@ static void confine(Child *child)
 {
     bool gpu =
         child->for_cuda && (access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0);
-    child->profiles = child->is_timed && child->comparison.task == TASK_COMPARE && !gpu && capture_prepare();
+    child->profiles =
+        child->is_timed && child->comparison.task == TASK_COMPARE && !gpu && capture_prepare();
     bool unprivileged = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
     bool files =
         confine_files(json_object_get(child->request, "readable"), child->library.text, gpu);
@@ -169,7 +170,8 @@ static void tell_times(Child *child)
     if (!child->profiles || !comparison->first_timed)
         return;
     reply_step(STEP_PROFILE);
-    reply_with(json_pack("{so*}", "profile", comparison_profile(comparison, comparison->first_timed)));
+    reply_with(
+        json_pack("{so*}", "profile", comparison_profile(comparison, comparison->first_timed)));
 }
 
 static void measure(Child *child)

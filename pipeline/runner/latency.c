@@ -68,7 +68,8 @@ static bool is_enough(const Samples *samples, const Patience *patience, double s
 }
 
 /* The runtime plans its memory on the first run of a shape, and takes it on the second. */
-static bool warm_up(Comparison *comparison, const KeptSet *set, const Patience *patience, Samples *samples)
+static bool warm_up(Comparison *comparison, const KeptSet *set, const Patience *patience,
+                    Samples *samples)
 {
     double seconds[MODEL_COUNT];
 
@@ -85,9 +86,9 @@ static bool warm_up(Comparison *comparison, const KeptSet *set, const Patience *
 
 static json_t *time_set(Comparison *comparison, const KeptSet *set, bool is_first)
 {
-    const Patience *patience = comparison->task == TASK_RACE ? &for_race
+    const Patience *patience = comparison->task == TASK_RACE       ? &for_race
                                : is_first && !comparison->is_brief ? &for_report
-                                                             : &for_a_glance;
+                                                                   : &for_a_glance;
     Samples samples = {0};
     double seconds[MODEL_COUNT];
 
@@ -112,7 +113,8 @@ json_t *comparison_time(Comparison *comparison)
     for (const KeptSet *set = comparison->kept; set < comparison->kept + comparison->n_kept;
          set++) {
         bool is_first = !comparison->first_timed;
-        bool affordable = is_first || kept_seconds(set) <= SLOW_PAIR || comparison->task == TASK_RACE;
+        bool affordable =
+            is_first || kept_seconds(set) <= SLOW_PAIR || comparison->task == TASK_RACE;
         if (affordable && (set->typical || comparison->n_kept == 1) &&
             json_array_append_new(timings, time_set(comparison, set, is_first)) == 0 && is_first)
             comparison->first_timed = set;

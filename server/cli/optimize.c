@@ -189,7 +189,8 @@ static void print_profile(const char *path, const ModelResult *model)
     const OperatorTime *end = model->profile + model->n_operators;
 
     if (model->n_operators)
-        fprintf(stderr, "%12s %12s  %s%s\n", "ms before", "ms after", *path ? "in " : "operator", path);
+        fprintf(stderr, "%12s %12s  %s%s\n", "ms before", "ms after", *path ? "in " : "operator",
+                path);
     for (const OperatorTime *entry = model->profile; entry < end; entry++)
         fprintf(stderr, "%12.3f %12.3f  %s\n", entry->before_ms, entry->after_ms, entry->op);
 }

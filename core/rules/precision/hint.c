@@ -52,9 +52,10 @@ void hint_at_int8(const Model *model, const Target *target, Outcome *outcome)
         return;
     UsualSizes sizes = REPORTED_SIZES;
     Products products = products_in(model->graph, &sizes);
-    Cost saving = cost_plus(work_cost((Work){.of[UNIT_FLOAT_PRODUCT] = products.multiplications}), -1,
-                            work_cost((Work){.of[UNIT_INTEGER_PRODUCT] = products.multiplications,
-                                             .of[UNIT_STREAMED_BYTE] = products.added_bytes}));
+    Cost saving =
+        cost_plus(work_cost((Work){.of[UNIT_FLOAT_PRODUCT] = products.multiplications}), -1,
+                  work_cost((Work){.of[UNIT_INTEGER_PRODUCT] = products.multiplications,
+                                   .of[UNIT_STREAMED_BYTE] = products.added_bytes}));
     double speedup = estimated_speedup(target, graph_cost(model->graph), saving);
     if (speedup >= WORTH_A_HINT)
         PUSH(model->job, &outcome->hints,

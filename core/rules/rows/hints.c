@@ -10,8 +10,8 @@
 
 typedef struct {
     double one_token, unpadded; /* percent of the products' work that is done for only those */
-    double spared; /* multiplications, at REPORTED_SIZES and SUPPOSED_PADDING */
-    bool has_integers; /* among them */
+    double spared;              /* multiplications, at REPORTED_SIZES and SUPPOSED_PADDING */
+    bool has_integers;          /* among them */
 } Saving;
 
 static Saving saving_of(Demands *demands)
@@ -24,18 +24,18 @@ static Saving saving_of(Demands *demands)
     double packed = packs ? unpadded.work : 0;
     return (Saving){100 * one.work / one.all_work, 100 * packed / one.all_work,
                     one.work * (1 - 1 / REPORTED_SIZES.length) + packed * SUPPOSED_PADDING,
- one.integer_work + unpadded.integer_work > 0};
+                    one.integer_work + unpadded.integer_work > 0};
 }
 
-/* The end of a hint's sentence. A lower precision changes what the products cost, so it has none. */
+/* The end of a hint's sentence. A lower precision changes what the products cost, so it has none.
+ */
 static const char *estimate(Match *m, Saving now, Saving then)
 {
     Cost whole = cost_plus(graph_cost(m->root->graph), -1,
                            work_cost((Work){.of[UNIT_FLOAT_PRODUCT] = now.spared}));
     double speedup = estimated_speedup(
         m->target, whole, work_cost((Work){.of[UNIT_FLOAT_PRODUCT] = then.spared - now.spared}));
-    if (speedup <= 1 || m->target->precision != PRECISION_KEEP ||
-        then.has_integers)
+    if (speedup <= 1 || m->target->precision != PRECISION_KEEP || then.has_integers)
         return "";
     return job_format(m->job, "; %s runs an estimated %.1f times as fast",
                       then.unpadded > now.unpadded ? "a batch that is half padding" : "a long text",
@@ -89,6 +89,17 @@ static bool has_masked_output(const Match *m, const int *axes)
     return false;
 }
 
+static bool knows_last_tokens(const Match *m, const int *axes)
+{
+    for (int i = 0; i < m->root->n_inputs; i++) {
+        Value *output = input_of(m->root, i);
+        if (axes[i] >= 0 && other_padding_input(m->model, output, axes[i]) &&
+            !padding_input(m->model, output, axes[i]).input)
+            return false;
+    }
+    return true;
+}
+
 /* As a pooler does, which shows that the first token sums up its sequence. */
 static bool reads_first_token(Match *m, const int *axes)
 {
@@ -123,7 +134,8 @@ void hint_at_options(Match *m)
     Saving now = saving_of(&(Demands){m, m->root->graph, .given = NULL});
     hint_at_outputs(m, axes, now);
     Saving then = saving_if(m, axes, READ_POSITION);
-    if (then.one_token - now.one_token >= WORTH_A_HINT && (has_cache || reads_first_token(m, axes)))
+    if (then.one_token - now.one_token >= WORTH_A_HINT &&
+        (has_cache ? knows_last_tokens(m, axes) : reads_first_token(m, axes)))
         suggest(m, has_cache ? "tokens=last" : "tokens=first",
                 "if only the %s token is read, %.0f%% of the products' work is done for it alone%s",
                 has_cache ? "last" : "first", then.one_token, estimate(m, now, then));

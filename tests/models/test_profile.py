@@ -1,0 +1,111 @@
+"""Where the time goes, and what the hints say that an option would gain."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import exports
+import numpy as np
+import oracle
+import pytest
+from builder import Graph
+from verifying import WITH_LIBRARY, compare_in, endless, finished, linear, save, verified
+
+WIDTH = 256
+
+
+def times(verification, side):
+    return {entry["op"]: entry[f"{side}_ms"] for entry in verification["profile"] if entry[f"{side}_ms"]}
+
+
+def test_each_operator_has_its_part_of_the_latency():
+    verification = verified(exports.load("bert.t433-eager").model, *oracle.EVERY_FUSION)
+    before, after = times(verification, "before"), times(verification, "after")
+    assert "Softmax" in before.keys() - after.keys() and any("Attention" in op for op in after.keys() - before.keys())
+    for side, parts in ("before", before), ("after", after):
+        assert sum(parts.values()) == pytest.approx(verification["latency"][f"{side}_ms"], abs=1e-4)
+    larger = [max(entry["before_ms"], entry["after_ms"]) for entry in verification["profile"]]
+    assert larger == sorted(larger, reverse=True)
+
+
+def product_in_a_branch_in_a_loop():
+    g = Graph()
+    x, body = g.input(f"{WIDTH} {WIDTH}"), g.body()
+    trip, condition, carried = body.input("", np.int64), body.input("", bool), body.input(f"{WIDTH} {WIDTH}")
+    then, otherwise = body.body(), body.body()
+    chosen = body.If(
+        body.Less(trip, np.int64(2)),
+        then_branch=then.returning(then.MatMul(carried, g.random(WIDTH, WIDTH, scale=0.1))),
+        else_branch=otherwise.returning(otherwise.Sin(carried)),
+    )
+    return finished(g, g.Loop(np.int64(3), np.True_, x, body=body.returning(body.Identity(condition), chosen)))
+
+
+def test_a_node_in_a_body_counts_once(tmp_path):
+    model = product_in_a_branch_in_a_loop()
+    ops = times(compare_in(tmp_path, model, model), "before").keys()
+    assert {"MatMul", "Sin"} <= ops and not {"If", "Loop"} & ops
+
+
+@pytest.mark.parametrize("name", ['a"b\\', "two\nlines\t", "é\x01"])
+def test_a_nodes_name_does_not_spoil_the_profile(tmp_path, name):
+    model = linear()
+    model.graph.node[0].name = name
+    assert list(times(compare_in(tmp_path, model, model), "after")) == ["MatMul"]
+
+
+def test_a_long_loop_is_timed_but_its_events_are_not_kept(tmp_path):
+    """They would take over 300 MiB."""
+    model = endless(150_000)
+    verification = compare_in(tmp_path, model, model, "--max-verify-memory", "250MiB")
+    assert verification["detail"].endswith("of inputs") and verification["status"] == "passed"
+    assert "latency" in verification and "profile" not in verification
+
+
+def test_a_terminal_gets_the_top_of_the_profile_and_a_script_one_line(tmp_path):
+    words = ["optimize", save(linear(), tmp_path), "-o", tmp_path / "out.onnx", "--report", "-", *WITH_LIBRARY]
+    assert oracle.command(*words).stderr.count("\n") == 1
+    screen, terminal = os.openpty()
+    report = json.loads(subprocess.check_output([oracle.ONNXFUSE, *words], stderr=terminal))
+    os.close(terminal)
+    shown = b""
+    with open(screen, "rb", buffering=0) as lines, contextlib.suppress(OSError):
+        while more := lines.read(4096):
+            shown += more
+    (entry,) = report["verification"]["profile"]
+    *numbers, op = shown.decode().split("operator\r\n")[1].split()
+    assert op == "MatMul"
+    assert list(map(float, numbers)) == pytest.approx([entry["before_ms"], entry["after_ms"]], abs=6e-4)
+
+
+def int8_estimate(model, *flags):
+    hints = {hint["option"]: hint["detail"] for hint in oracle.optimize(model, *flags).report["hints"]}
+    return "precision=int8" in hints and float(re.search(r"estimated (\S+) times", hints["precision=int8"])[1])
+
+
+def product(constant=True, width=1024):
+    g = Graph()
+    weights = g.weight(width, width) if constant else g.input(f"{width} {width}")
+    return g.case(g.input(f"batch length {width}") @ weights).model
+
+
+def test_int8_is_hinted_at_where_large_products_have_weights():
+    assert 1.4 < int8_estimate(product()) < 1.9  # an integer product is at least 1.9 times as fast
+    assert not int8_estimate(product(constant=False)) and not int8_estimate(product(width=64))
+    for flags in ["--precision", "int8"], ["--target", "cuda"], ["--target", "onnx"]:
+        assert not int8_estimate(product(), *flags)
+
+
+def test_the_estimate_of_shared_storage_is_what_it_saves(tmp_path):
+    (tmp_path / "in").mkdir()
+    for part, name in ("first", "bart-decoder.t457-sdpa"), ("merged", "bart-merged.t457-sdpa"):
+        shutil.copyfile(exports.load(name).model, tmp_path / f"in/{part}.onnx")
+    report = json.loads(oracle.command("optimize", tmp_path / "in", "-o", tmp_path / "a", "--report", "-").stdout)
+    oracle.command("optimize", tmp_path / "in", "-o", tmp_path / "b", "--storage", "shared")
+    hints = {hint["option"]: hint["detail"] for model in report["models"] for hint in model["hints"]}
+    apart, shared = (sum(file.stat().st_size for file in (tmp_path / name).iterdir()) for name in "ab")
+    estimate = float(re.search(r"estimated (\S+) KiB", hints["storage=shared"])[1]) * 1024
+    assert estimate == pytest.approx(apart - shared, rel=0.2)
