@@ -54,9 +54,12 @@ static void become_expendable(void)
 }
 
 /* Loading a model frees about as much as it keeps. Memory that goes back to the kernel must be
- * cleared and mapped anew for the next load or run, which would take a quarter of a check. */
-static void keep_freed_memory(void)
+ * cleared and mapped anew for the next load or run, which is a seventh of a check. Keeping it
+ * raises the peak by up to a fifth, which large models cannot afford. */
+static void keep_freed_memory(json_int_t model_bytes)
 {
+    if (model_bytes > 512 << 20)
+        return;
     mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, -1);
 }
@@ -222,7 +225,7 @@ int child_main(void)
     child.cores = limits_cores(); /* while it can still read them */
     close_inherited();
     become_expendable();
-    keep_freed_memory();
+    keep_freed_memory(json_integer_value(json_object_get(request, "bytes")));
     confine(&child);
     if (child.comparison.task == TASK_OPEN)
         try_library(&child);

@@ -9,6 +9,7 @@
  *   readable  the files that it may read      only      if there, the sets to run and no others
  *   timed     to time and profile them too    brief     to time them only briefly
  *   seeded    the models draw random numbers  probe     tells which of so many `branches` ran
+ *   bytes     of the two models
  *   members   if there, it runs a chain: see steps.h
  *   generator if there, it runs search.onnx: see generations.h
  *

@@ -193,7 +193,8 @@ json_t *supervise(const ChildRequest *request, Problem *problem)
     uint64_t expected = request->model_bytes / 2 * 3 + RUNTIME_BYTES;
     Ending ending;
 
-    if (!findings) {
+    if (!findings || json_object_set_new(request->request, "bytes",
+                                         json_integer((json_int_t)request->model_bytes)) != 0) {
         (void)FAIL_MEMORY(problem);
         return NULL;
     }

@@ -8,9 +8,9 @@
 
 typedef struct {
     const JobSettings *settings;
-    const json_t *request; /* as in child.h */
-    uint64_t model_bytes;  /* of the two that it loads */
-    double deadline;       /* on progress_clock() */
+    json_t *request;      /* as in child.h, but for `bytes`, which is added */
+    uint64_t model_bytes; /* of the two that it loads */
+    double deadline;      /* on progress_clock() */
     Progress progress;
 } ChildRequest;
 

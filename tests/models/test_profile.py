@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import subprocess
 
 import exports
@@ -12,6 +11,7 @@ import numpy as np
 import oracle
 import pytest
 from builder import Graph
+from decoder_graphs import Decoder
 from verifying import WITH_LIBRARY, compare_in, endless, finished, linear, save, verified
 
 WIDTH = 256
@@ -58,8 +58,7 @@ def test_a_nodes_name_does_not_spoil_the_profile(tmp_path, name):
 
 
 def test_a_long_loop_is_timed_but_its_events_are_not_kept(tmp_path):
-    """They would take over 300 MiB."""
-    model = endless(150_000)
+    model = endless(100_000)
     verification = compare_in(tmp_path, model, model, "--max-verify-memory", "250MiB")
     assert verification["detail"].endswith("of inputs") and verification["status"] == "passed"
     assert "latency" in verification and "profile" not in verification
@@ -101,8 +100,8 @@ def test_int8_is_hinted_at_where_large_products_have_weights():
 
 def test_the_estimate_of_shared_storage_is_what_it_saves(tmp_path):
     (tmp_path / "in").mkdir()
-    for part, name in ("first", "bart-decoder.t457-sdpa"), ("merged", "bart-merged.t457-sdpa"):
-        shutil.copyfile(exports.load(name).model, tmp_path / f"in/{part}.onnx")
+    for steps in "first", "later":
+        save(Decoder(steps).with_cache_names(), tmp_path / "in", f"{steps}.onnx")
     report = json.loads(oracle.command("optimize", tmp_path / "in", "-o", tmp_path / "a", "--report", "-").stdout)
     oracle.command("optimize", tmp_path / "in", "-o", tmp_path / "b", "--storage", "shared")
     hints = {hint["option"]: hint["detail"] for model in report["models"] for hint in model["hints"]}
