@@ -4,7 +4,6 @@
 #include "pipeline/runner/comparison.h"
 #include "pipeline/runner/events.h"
 #include "pipeline/runner/process.h"
-#include "support/clock.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -13,7 +12,7 @@
 
 enum { MOST_ROUNDS = 3, MOST_EVENT_BYTES = 64 << 20 };
 
-#define ROUNDS_SECONDS 0.08 /* after which no further round starts */
+#define ROUNDS_TICKS (CLOCKS_PER_SEC / 7) /* of CPU time, after which no further round starts */
 
 static const struct timespec between_looks = {.tv_nsec = 10000000};
 
@@ -70,9 +69,9 @@ static json_t *profile_rounds(Comparison *comparison, const KeptSet *set,
                               const OrtRunOptions *options)
 {
     json_auto_t *shortest = json_pack("[{}{}]");
-    double start = clock_seconds();
+    clock_t start = clock();
 
-    for (int round = 0; round < MOST_ROUNDS && clock_seconds() - start < ROUNDS_SECONDS; round++) {
+    for (int round = 0; round < MOST_ROUNDS && clock() - start < ROUNDS_TICKS; round++) {
         for (int model = 0; model < MODEL_COUNT; model++) {
             json_auto_t *latest = profile_run(comparison, set, model, options);
             if (!latest)
