@@ -36,7 +36,7 @@ bool draft_check_output(const ModelRun *run, const Draft *draft)
 
 bool model_run_open(ModelRun *run)
 {
-    run->baseline = (Baseline){run->pipeline->settings, run->input, run->pipeline->feeds,
+    run->baseline = (Baseline){run->pipeline->settings, run->input, run->pipeline->samples,
                                .scratch = run->scratch.text};
     return draft_check_output(run, &(Draft){0}) &&
            (files_make_scratch(path_folder(run->output).text, &run->scratch) ||
@@ -81,7 +81,7 @@ Check draft_check(ModelRun *run, const Draft *draft, const Progress *progress)
                    .min_runtime = draft->outcome.min_runtime,
                    .options = draft->options,
                    .timed = true,
-                   .is_brief = run->pipeline->is_among_several,
+                   .times_briefly = run->pipeline->is_among_several,
                    .deadline = progress_clock() + settings->max_verify_time,
                    .progress = *progress};
 }

@@ -14,8 +14,8 @@
 typedef struct {
     const JobSettings *settings;
     const char *original;
-    const char *feeds;   /* the folder of the user's inputs; NULL for the original's */
-    const char *scratch; /* for copies of models; no child can write there */
+    const json_t *samples; /* the user's inputs, as in pipeline/samples/find.h */
+    const char *scratch;   /* for copies of models; no child can write there */
 
     bool probed, stands_in;  /* the CPU, for a GPU */
     json_t *sets, *refusals; /* of the first check that ran any; later ones try only its sets */
@@ -30,8 +30,8 @@ typedef struct {
     const Chain *chain;      /* where set, it is run in place of the original and the result */
     const char *min_runtime; /* the result's; NULL or "" where that is unknown */
     const OnnxfuseOptions *options;
-    bool timed, is_brief; /* the timing is */
-    double deadline;      /* on progress_clock() */
+    bool timed, times_briefly;
+    double deadline; /* on progress_clock() */
     Progress progress;
 } Check;
 

@@ -58,8 +58,10 @@ def test_a_nodes_name_does_not_spoil_the_profile(tmp_path, name):
 
 
 def test_a_long_loop_is_timed_but_its_events_are_not_kept(tmp_path):
-    model = endless(100_000)
-    verification = compare_in(tmp_path, model, model, "--max-verify-memory", "250MiB")
+    """A sanitizer holds on to freed memory, so this runs the plain program."""
+    model = save(endless(100_000), tmp_path)
+    words = "verify", model, model, "--max-verify-memory", "250MiB", *WITH_LIBRARY
+    verification = json.loads(oracle.command(*words, program=oracle.ONNXFUSE_AGAIN).stdout)
     assert verification["detail"].endswith("of inputs") and verification["status"] == "passed"
     assert "latency" in verification and "profile" not in verification
 

@@ -51,13 +51,17 @@ static bool reads_whole_axis(const Node *conv, int axis)
         return window.stride == 1 && window.taps % 2 && window.before == window.reach / 2 &&
                window.after == window.before;
     int64_t size = static_dim(input_of(conv, 0), 2 + axis);
-    int64_t room = size + window.before + window.after - window.reach;
-    int64_t unread = size >= 0 && room >= 0 ? room % window.stride : window.stride - 1;
+    int64_t room;
+    bool is_known =
+        size >= 0 &&
+        !__builtin_add_overflow(size, window.before + window.after - window.reach, &room) &&
+        room >= 0;
+    int64_t unread = is_known ? room % window.stride : window.stride - 1;
     return window.taps >= window.stride && unread <= window.after;
 }
 
 /* An infinity that has been through a layer stands in many channels, so a sum over them with
- * weights of both signs is NaN. */
+ * weights of both signs is NaN. A depthwise layer has no such sum. */
 static unsigned shown_through_layer(const Node *layer, unsigned shown)
 {
     const Value *weights = input_of(layer, 1);
@@ -68,7 +72,9 @@ static unsigned shown_through_layer(const Node *layer, unsigned shown)
         if (!reads_whole_axis(layer, axis))
             return 0;
     }
-    return has_both_signs(weights->tensor) ? as_nan(shown) : with_either_sign(shown);
+    bool is_depthwise = is_conv && attr_int(layer, "group", 1) > 1 && static_dim(weights, 1) == 1;
+    return !is_depthwise && has_both_signs(weights->tensor) ? as_nan(shown)
+                                                            : with_either_sign(shown);
 }
 
 /* As in x * Sigmoid(x). Any other factor may be a mask, whose zeros hide a huge value. */
@@ -130,8 +136,7 @@ static unsigned shown_through_data(const Node *node, int input, unsigned shown)
     case OP_ConvTranspose:
     case OP_Gemm:
     case OP_MatMul: return shown_through_layer(node, shown);
-    case OP_Resize:
-    case OP_Upsample: return repeats_pixels(node) ? shown : 0;
+    case OP_Resize: return repeats_pixels(node) ? shown : 0;
     default: return op_has(node->op, RESHAPES) ? shown : 0;
     }
 }

@@ -27,8 +27,7 @@ static Saving saving_of(Demands *demands)
                     one.integer_work + unpadded.integer_work > 0};
 }
 
-/* The end of a hint's sentence. A lower precision changes what the products cost, so it has none.
- */
+/* The end of a hint's sentence. It is empty under a lower precision, which has other rates. */
 static const char *estimate(Match *m, Saving now, Saving then)
 {
     Cost whole = cost_plus(graph_cost(m->root->graph), -1,
