@@ -32,7 +32,7 @@ static bool count_model(const Pipeline *pipeline, const char *path, Count *count
     OnnxfuseError error;
 
     count->directory = path_folder(path);
-    return onnxfuse_samples(&job, count_tensor, count, &error) == ONNXFUSE_OK ||
+    return onnxfuse_large_tensors(&job, count_tensor, count, &error) == ONNXFUSE_OK ||
            !relay.reason.code || pipeline_job_failed(&relay, &error, problem);
 }
 

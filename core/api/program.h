@@ -40,11 +40,11 @@ OnnxfuseStatus onnxfuse_matrices(const OnnxfuseJob *job, OnnxfuseVisitMatrix vis
                                  OnnxfuseError *error);
 
 /* Equal tensors have the same `sample`, in any model. */
-typedef void (*OnnxfuseVisitSample)(void *context, uint64_t sample, uint64_t bytes);
+typedef void (*OnnxfuseVisitLargeTensor)(void *context, uint64_t sample, uint64_t bytes);
 
-/* For each large tensor. It reads little of them. */
-OnnxfuseStatus onnxfuse_samples(const OnnxfuseJob *job, OnnxfuseVisitSample visit, void *context,
-                                OnnxfuseError *error);
+/* It reads little of each. */
+OnnxfuseStatus onnxfuse_large_tensors(const OnnxfuseJob *job, OnnxfuseVisitLargeTensor visit,
+                                      void *context, OnnxfuseError *error);
 
 /* As onnxfuse_copy, with the weights in the shared files. */
 OnnxfuseStatus onnxfuse_copy_sharing(const OnnxfuseJob *job, SharedData *shared,

@@ -6,11 +6,11 @@
 #define LARGE_FROM 4096 /* bytes */
 
 typedef struct {
-    OnnxfuseVisitSample visit;
+    OnnxfuseVisitLargeTensor visit;
     void *context;
 } Listing;
 
-static void list_samples(Job *job, void *context)
+static void list_tensors(Job *job, void *context)
 {
     const Listing *listing = context;
     const Model *model = model_load(job, job->request.input);
@@ -22,8 +22,8 @@ static void list_samples(Job *job, void *context)
     }
 }
 
-OnnxfuseStatus onnxfuse_samples(const OnnxfuseJob *job, OnnxfuseVisitSample visit, void *context,
-                                OnnxfuseError *error)
+OnnxfuseStatus onnxfuse_large_tensors(const OnnxfuseJob *job, OnnxfuseVisitLargeTensor visit,
+                                      void *context, OnnxfuseError *error)
 {
-    return job_run(job, error, list_samples, &(Listing){visit, context});
+    return job_run(job, error, list_tensors, &(Listing){visit, context});
 }
