@@ -34,4 +34,5 @@ def test_a_recipe_gives_a_verified_folder(tmp_path, folder):
     report = json.loads(done.stdout)
     for model in report.get("models", [report]):
         assert model["verification"]["status"] == "passed" and model["after"]["nodes"] < model["before"]["nodes"]
-    assert set(read_files(tmp_path / words[words.index("-o") + 1])) == {*files, "config.json"}
+    data = ["shared.onnx_data"] if "--storage" in words else []
+    assert set(read_files(tmp_path / words[words.index("-o") + 1])) == {*files, *data, "config.json"}
