@@ -4,7 +4,7 @@
 # make wheel          dist/*.whl for glibc 2.28, with the libraries that it needs inside; needs micromamba
 # make deb            dist/onnxfuse_*.deb
 # make test-install   installs the wheel, the repository's git URL and the .deb, and tries each
-# make test-recipes   docs/recipes.md with pretrained models; downloads 0.4 GB
+# make test-recipes   docs/recipes.md with pretrained models; downloads 2 GB
 
 .PHONY: install release packaging-tools wheel deb test-install test-recipes suite-python
 

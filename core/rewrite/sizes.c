@@ -16,6 +16,25 @@ static bool is_alive(const Holder *holder)
     return holder && !(holder->value->producer && holder->value->producer->removed);
 }
 
+/* A speech decoder sums the mask of the sound to get each row's length. Exporters name that mask's
+ * length as they do that of the encoder's states, which are fewer. */
+static bool is_only_summed(const Value *value)
+{
+    bool is_summed = false;
+    FOR_USES (use, value) {
+        if (value->producer || (use->user->op != OP_ReduceSum && use->user->op != OP_Shape))
+            return false;
+        is_summed |= use->user->op == OP_ReduceSum;
+    }
+    return is_summed;
+}
+
+static bool gives_way(const Holder *holder, const Value *value)
+{
+    return !is_alive(holder) || (holder->value != value && !value->producer &&
+                                 is_only_summed(holder->value) && !is_only_summed(value));
+}
+
 void offer_sizes(Match *m, Value *value)
 {
     int64_t known;
@@ -24,7 +43,7 @@ void offer_sizes(Match *m, Value *value)
         if (sym_to_int(size, &known))
             continue;
         void **slot = map_pointer_slot(m->job, m->staging->holders, size);
-        if (!is_alive(*slot))
+        if (gives_way(*slot, value))
             *slot = CLONE(m->job, (&(Holder){value, axis}));
     }
 }

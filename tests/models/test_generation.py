@@ -238,3 +238,14 @@ def test_verification_repeats_the_rows_that_beams_share(tmp_path):
     verification = result.report["verification"]
     assert result.fused("shared-beams") and verification["status"] == "passed"
     assert [4, 5, WIDTH] in verification["inputs"][0]["shapes"].values()
+
+
+def test_the_mask_of_a_sound_gives_no_size_to_its_states():
+    """Optimum names the two lengths alike in Speech2Text's decoder, though the encoder keeps one frame in four."""
+    g = Graph()
+    mask, states = g.input("batch keys", np.int64), g.input("batch keys 8")
+    lengths = mask.reduce("Sum", 1, keepdims=1) / np.int64(4)
+    is_real = g.Less(g.Range(np.int64(0), states.size(1), np.int64(1)), lengths)
+    case = g.case(states * is_real.cast(np.float32).unsqueeze(2))
+    case.feeds = [{mask.name: np.ones((2, 12), np.int64), states.name: np.ones((2, 3, 8), np.float32)}]
+    check(case)
