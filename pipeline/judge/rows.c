@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { SHORTEST_ROW = 16 };
+enum { SHORTEST_ROW = 16, ROWS_PER_SPARED = 300 };
 
 /* A quiet row is measured against these shares of the median row's squared length, and of its own
  * before centring: its direction alone would be all rounding. */
@@ -43,6 +43,16 @@ static void measure_row(const double *a, const double *b, size_t length, double 
     *energy = fmax(squares - sum * sum / count, FLAT_SHARE * squares);
 }
 
+/* A long sequence has a few rows where the model parks its attention, and which those are hangs on
+ * rounding. But the first and the last row are what a pooler or a decoder reads. */
+static double worst_that_counts(double *distances, size_t count)
+{
+    double ends = fmax(distances[0], distances[count - 1]);
+
+    sort_for_median(distances, count);
+    return fmax(ends, distances[count - 1 - count / ROWS_PER_SPARED]);
+}
+
 bool rows_add(RowFigures *figures, const Array *original, const Array *result, bool is_map)
 {
     size_t length = original->count ? row_length(original) : 0;
@@ -65,14 +75,16 @@ bool rows_add(RowFigures *figures, const Array *original, const Array *result, b
     double quiet = QUIET_SHARE * sort_for_median(sorted, count);
     if (is_map)
         quiet = fmax(MAP_SHARE * sorted[count - 1], (double)length * pow(FAINT_PROBABILITY, 2));
+    double *distances = sorted;
     for (size_t row = 0; row < count; row++) {
+        distances[row] = 0;
         if (errors[row] == 0 && energies[row] == 0)
             continue; /* padding, which would only dilute the mean */
-        double distance = fmin(errors[row] / (2 * fmax(energies[row], quiet)), OPPOSITE);
+        distances[row] = fmin(errors[row] / (2 * fmax(energies[row], quiet)), OPPOSITE);
         figures->count++;
-        figures->distance += distance;
-        figures->worst_distance = fmax(figures->worst_distance, distance);
+        figures->distance += distances[row];
     }
+    figures->worst_distance = fmax(figures->worst_distance, worst_that_counts(distances, count));
     free(a);
     return true;
 }

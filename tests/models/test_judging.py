@@ -226,3 +226,25 @@ def test_a_folder_tells_each_models_status(tmp_path):
     assert "a.onnx: verification failed" in done.stderr and os.listdir(tmp_path) == ["in"]
     summary = command(*words).stderr
     assert "a.onnx inconclusive" in summary and "b.onnx passed" in summary
+
+
+def with_rows_reversed(length, rows):
+    g = Graph()
+    signs = np.ones((length, 1), np.float32)
+    signs[rows] = -1
+    return finished(g, g.input(f"1 {length} 32") * signs)
+
+
+@pytest.mark.parametrize(
+    ("length", "rows", "status"),
+    [
+        (1500, [7, 900], "passed"),
+        (1500, [7, 8, 9, 10, 11, 12], "failed"),
+        (1500, [0], "failed"),
+        (1500, [-1], "failed"),
+        (290, [7], "failed"),
+    ],
+)
+def test_a_long_lossy_sequence_may_have_a_few_other_inner_rows(compare, length, rows, status):
+    verification = compare(with_rows_reversed(length, []), with_rows_reversed(length, rows), *INT8)
+    assert verification["status"] == status and (status == "passed" or "in one row" in verification["detail"])
