@@ -7,6 +7,7 @@
 #include "pipeline/links.h"
 #include "pipeline/merged_decoder.h"
 #include "pipeline/options.h"
+#include "pipeline/repeats.h"
 #include "pipeline/samples/assign.h"
 #include "pipeline/sequence.h"
 #include "pipeline/shared_beams.h"
@@ -56,6 +57,7 @@ static Pipeline pipeline_of(const Folder *folder, size_t model)
     pipeline.options = folder->options[model];
     pipeline.samples = folder->samples;
     pipeline.path = folder->contents.models.entries[model].path;
+    pipeline.is_among_several = folder->contents.models.count > 1;
     return pipeline;
 }
 
@@ -305,13 +307,22 @@ static bool check_beams(const Folder *folder)
 
 static bool suggest_storage(const Folder *folder, JobResult *result)
 {
-    static const OptionHint hint = {"storage=shared",
-                                    "if the folder is loaded from a disk, the decoder's steps can "
-                                    "keep their weights once, in one file"};
     size_t model = storage_find_repeater(&folder->contents.storage, &folder->program);
+    if (model == result->n_models)
+        return true;
 
-    return model == result->n_models ||
-           onnxfuse_outcome_add_hint(&result->models[model].outcome, hint) ||
+    Pipeline pipeline = pipeline_of(folder, model);
+    Repeats repeats;
+    char detail[200] = "if the folder is loaded from a disk, the decoder's steps can keep their "
+                       "weights once, in one file";
+    if (!repeats_count(&pipeline, &folder->contents.models, folder->output, &repeats,
+                       folder->problem))
+        return false;
+    if (repeats.repeated)
+        text_append(detail, sizeof detail, "; that saves an estimated %s of %s",
+                    text_size(repeats.repeated).text, text_size(repeats.all).text);
+    return onnxfuse_outcome_add_hint(&result->models[model].outcome,
+                                     (OptionHint){"storage=shared", detail}) ||
            FAIL_MEMORY(folder->problem);
 }
 

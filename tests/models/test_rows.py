@@ -435,10 +435,17 @@ def hints(result):
 def test_the_report_hints_at_options_that_would_pay():
     case = encoder("states", "masked_mean", width=256, layers=1)
     pooled = case.model.graph.output[1].name
-    assert hints(oracle.optimize(case.model)) == [f"outputs={pooled}", "tokens=unpadded"]
+    assert hints(oracle.optimize(case.model)) == [f"outputs={pooled}", "tokens=unpadded", "precision=int8"]
     result = oracle.optimize(case.model, "--outputs", pooled)
-    assert (hints(result), result.sites("padded-tokens")[0]["percent_of_products"]) == ([], 100)
+    assert (hints(result), result.sites("padded-tokens")[0]["percent_of_products"]) == (["precision=int8"], 100)
     assert hints(oracle.optimize(exports.load("llama.t517-sdpa").model)) == ["tokens=last"]
+
+
+def test_a_hint_estimates_its_gain_from_the_share_of_the_time_that_it_spares():
+    """Half of the tokens are supposed to be padding, and attention stays as it is."""
+    model = encoder("states", width=256, layers=1).model
+    hint = oracle.optimize(model).report["hints"][0]
+    assert hint["option"] == "tokens=unpadded" and 1.3 < float(hint["detail"].split("estimated ")[1].split()[0]) < 2
 
 
 def test_the_first_token_is_hinted_at_only_where_the_model_pools_by_it():
