@@ -63,7 +63,8 @@ def vocoder(pitch=1.0, volume=1.0, step=1, regrouped=False):
 
 
 @pytest.mark.parametrize(
-    ("change", "status"), [({}, "passed"), ({"pitch": 1.01}, "failed"), ({"volume": 1.01}, "failed"), ({"step": -1}, "failed")]
+    ("change", "status"),
+    [({}, "passed"), ({"pitch": 1.01}, "failed"), ({"volume": 1.01}, "failed"), ({"step": -1}, "failed")],
 )
 def test_an_oscillator_is_judged_by_its_frequency(compare, change, status):
     verification = compare(vocoder(), vocoder(regrouped=True, **change))
@@ -95,7 +96,9 @@ def test_the_phase_of_a_spectrum_is_judged_by_its_wave(compare, change, status):
 def top_rows(noise=0.0, skipped=0, step=1, shift=0.0, count=30, kept=1000, ordered=1):
     g = Graph()
     x = g.input("batch 200 16")
-    scores, places = g.TopK(g.Sigmoid(projected(g, x, 1, noise)).squeeze(2), ints(count + skipped), sorted=ordered, outputs=2)
+    scores, places = g.TopK(
+        g.Sigmoid(projected(g, x, 1, noise)).squeeze(2), ints(count + skipped), sorted=ordered, outputs=2
+    )
     scores, places = (each.slice(1, skipped, 1000) for each in (scores, places))
     if step < 0:
         scores, places = (each.slice(1, -1, -1000, -1) for each in (scores, places))
