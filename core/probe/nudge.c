@@ -11,6 +11,7 @@ typedef struct {
     uint64_t random;
 } Nudger;
 
+/* An STFT's window is none: no rule touches it, and the least change makes a phase jump. */
 static bool is_weight(const Node *node, int index)
 {
     const Value *value = input_of(node, index);
@@ -18,7 +19,7 @@ static bool is_weight(const Node *node, int index)
         value->tensor->count < FEWEST_ELEMENTS || !tensor_can_derive(value->tensor))
         return false;
     InputRole role = op_input(node->op, index).role;
-    return role == INPUT_WEIGHT || role == INPUT_GAIN ||
+    return (role == INPUT_WEIGHT && node->op != OP_STFT) || role == INPUT_GAIN ||
            (node->op == OP_Gather && index == GATHER_DATA && value->tensor->rank == 2) ||
            (node->op == OP_Mul && value->tensor->rank == 1);
 }
