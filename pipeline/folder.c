@@ -84,6 +84,23 @@ static bool link_models(Folder *folder)
     return ok || FAIL_MEMORY(folder->problem);
 }
 
+/* A plan may be what asks for search.onnx, or for an option that stands against it. */
+static bool prepare_generation(Folder *folder)
+{
+    Pipeline pipeline = *folder->pipeline;
+    OnnxfuseOptions *options = parse_options(folder, 0);
+    json_auto_t *list = options ? onnxfuse_options_spell(options, NULL) : NULL;
+
+    pipeline.options = list;
+    bool ok =
+        options && (list || FAIL_MEMORY(folder->problem)) &&
+        options_add(list, "search", onnxfuse_options_get(options, "search"), folder->problem) &&
+        generation_prepare(&pipeline, &folder->contents, folder->input, folder->output,
+                           &folder->generation, folder->problem);
+    onnxfuse_options_free(options);
+    return ok;
+}
+
 /* A plan has the bits already. */
 static bool settle_bits(Folder *folder)
 {
@@ -224,7 +241,7 @@ static Path result_of(const Folder *folder, size_t model)
     return path_format("%s/%s", folder->output, folder->contents.models.entries[model].path);
 }
 
-static bool add_merged_decoder(Folder *folder, JobResult *result)
+static bool write_merged_decoder(Folder *folder, JobResult *result)
 {
     const MergedDecoder *merged = &folder->merged;
     Pipeline pipeline = pipeline_of(folder, merged->first);
@@ -243,6 +260,23 @@ static bool add_merged_decoder(Folder *folder, JobResult *result)
     permissions_limit(output.text, result_of(folder, merged->first).text);
     permissions_limit(output.text, result_of(folder, merged->later).text);
     return ok && !folder->refused;
+}
+
+/* The steps do its work too, so where it alone is refused, the folder does without it. */
+static bool add_merged_decoder(Folder *folder, JobResult *result)
+{
+    size_t n_models = result->n_models;
+    const Problem *problem = folder->problem;
+
+    if (write_merged_decoder(folder, result))
+        return true;
+    if (!pipeline_refused(problem) && problem->code != PROBLEM_INVALID_OPTION &&
+        problem->code != PROBLEM_MODEL_LIMIT && problem->code != PROBLEM_MEMORY_LIMIT)
+        return false;
+    result_keep_first(result, n_models);
+    json_array_append_new(result->models[folder->merged.later].outcome.warnings,
+                          json_sprintf("no merged decoder was added: %s", problem->detail));
+    return true;
 }
 
 static uint64_t share_of_chains(const Folder *folder)
@@ -392,9 +426,8 @@ bool folder_optimize(const Pipeline *pipeline, const char *input, const char *ou
     Folder folder = {.pipeline = pipeline, .input = input, .output = output, .problem = problem};
 
     bool ok = contents_read(pipeline, input, &folder.contents, problem) && link_models(&folder) &&
-              generation_prepare(pipeline, &folder.contents, input, output, &folder.generation,
-                                 problem) &&
-              settle_bits(&folder) && arrange_storage(&folder) && write_results(&folder, result);
+              prepare_generation(&folder) && settle_bits(&folder) && arrange_storage(&folder) &&
+              write_results(&folder, result);
     free_folder(&folder);
     return ok;
 }

@@ -1,6 +1,7 @@
 #include "pipeline/merged_decoder.h"
 
 #include "api/generator.h"
+#include "pipeline/folder.h"
 
 #include <string.h>
 
@@ -49,6 +50,9 @@ bool merged_decoder_find(const Program *program, const Contents *contents, Merge
     if (!handover || !suits_optimum(program, handover))
         return false;
     const char *first = contents->models.entries[handover->output->model].path;
+    /* One file with the extension would hide the models that have none. */
+    if (!folder_is_model_name(first))
+        return false;
     int stem = (int)(strlen(first) - strlen(EXTENSION));
     *merged = (MergedDecoder){handover->output->model, handover->input->model,
                               path_format("%.*s_merged" EXTENSION, stem, first)};

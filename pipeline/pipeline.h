@@ -6,6 +6,7 @@
  *   program.c   what the models read of one another; links.c finds it, and chains.c verifies it
  *   bits.c      the bits of the weights that they have in common
  *   storage.c   the data files that they share
+ *   merged_decoder.c  a decoder's two steps as one model, under storage=shared
  *   generation.c  search.onnx, which joins them in a loop
  *   sequence.c  one model: optimize, verify, and then repair, blame or tune
  *   draft.c     the one call into the optimizer, which each of those steps uses

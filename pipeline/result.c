@@ -21,6 +21,15 @@ bool result_add(JobResult *result, const char *path, ModelResult model, Problem 
     return true;
 }
 
+void result_keep_first(JobResult *result, size_t n_models)
+{
+    while (result->n_models > n_models) {
+        ModelResult *last = &result->models[--result->n_models];
+        free(last->path);
+        onnxfuse_outcome_free(&last->outcome);
+    }
+}
+
 static void list_verdicts(const JobResult *result, char *line, size_t size)
 {
     for (size_t i = 0; i < result->n_models; i++) {
@@ -133,10 +142,7 @@ const char *result_min_runtime(const JobResult *result)
 
 void result_free(JobResult *result)
 {
-    for (size_t i = 0; i < result->n_models; i++) {
-        free(result->models[i].path);
-        onnxfuse_outcome_free(&result->models[i].outcome);
-    }
+    result_keep_first(result, 0);
     free(result->models);
     json_decref(result->links);
     json_decref(result->chains);

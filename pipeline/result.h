@@ -29,6 +29,9 @@ typedef struct {
 /* Takes over the model's outcome. `path` may be NULL. */
 bool result_add(JobResult *result, const char *path, ModelResult model, Problem *problem);
 
+/* Forgets the models that were added after the first `n_models`. */
+void result_keep_first(JobResult *result, size_t n_models);
+
 /* Writes the report and the summary, where there is any model. */
 bool result_finish(JobResult *result, Problem *problem);
 

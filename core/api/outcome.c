@@ -116,6 +116,7 @@ void report_to_outcome(const Report *report, OnnxfuseOutcome *outcome)
 
     outcome->before = size_from(&report->before);
     outcome->after = size_from(&report->after);
+    outcome->n_shared_rows = count_shared_rows(report->model);
     snprintf(outcome->min_runtime, sizeof outcome->min_runtime, "%s",
              release_name(report->min_runtime).text);
     report_summary(report, outcome->summary, sizeof outcome->summary);

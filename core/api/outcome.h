@@ -48,6 +48,7 @@ typedef struct {
 typedef struct {
     ModelSize before, after;
     bool external_data;
+    size_t n_shared_rows; /* inputs and outputs that have one row for all beams of a source */
     char min_runtime[16];
     char summary[256];
 

@@ -109,8 +109,9 @@ static OnnxfuseStatus combine(OnnxfuseOptions *options, const OnnxfuseOptions *p
 
     OnnxfuseStatus status = plan_set_options(options, pairs, error);
     for (OptionId id = 0; status == ONNXFUSE_OK && id < OPTION_COUNT; id++) {
-        if (option_is_outside_plan(id) && id != OPTION_PLAN && option_is_set(given, id))
-            status = onnxfuse_options_set(options, option_name(id), option_value(given, id), error);
+        const OnnxfuseOptions *from = given->given[id] ? given : planned;
+        if (option_is_outside_plan(id) && id != OPTION_PLAN && option_is_set(from, id))
+            status = onnxfuse_options_set(options, option_name(id), option_value(from, id), error);
     }
     return status;
 }

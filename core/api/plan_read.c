@@ -15,7 +15,7 @@
 
 static bool is_recorded_as_option(OptionId id)
 {
-    return id < OPTION_COUNT && !option_is_outside_plan(id) &&
+    return id < OPTION_COUNT && (!option_is_outside_plan(id) || id == OPTION_SEARCH) &&
            option_choice_kind(id) == CHOICE_KIND_COUNT;
 }
 

@@ -49,9 +49,12 @@ static json_t *choice_to_json(const Choice *choice)
 
 json_t *plan_to_json(const OnnxfuseOptions *options, const Fingerprint *model)
 {
-    json_t *choices = json_array();
+    json_t *pairs = onnxfuse_options_spell(options, NULL), *choices = json_array();
+    /* It changes no model, but without it a folder would lack a file. */
+    if (option_is_set(options, OPTION_SEARCH))
+        pairs = append_option(pairs, option_name(OPTION_SEARCH), "on");
     for (size_t i = 0; i < options->plan.count; i++)
         choices = append(choices, choice_to_json(&options->plan.at[i]));
-    return json_pack("{si ss so so}", "schema", PLAN_SCHEMA, "model", model->text, "options",
-                     onnxfuse_options_spell(options, NULL), "choices", choices);
+    return json_pack("{si ss so so}", "schema", PLAN_SCHEMA, "model", model->text, "options", pairs,
+                     "choices", choices);
 }

@@ -1,6 +1,7 @@
 /* A model's inputs and outputs, by which the models of a folder are linked. */
 #include "api/program.h"
 
+#include "api/report.h"
 #include "base/text.h"
 #include "facts/facts.h"
 #include "io/io.h"
@@ -30,6 +31,17 @@ static bool shares_rows(const Onnx__ValueInfo *declared)
     const char *rows =
         tensor && tensor->shape && tensor->shape->n_dim ? tensor->shape->dim[0]->dim_param : NULL;
     return text_equal(rows, MADE_ROWS) || text_equal(rows, STORED_ROWS);
+}
+
+size_t count_shared_rows(const Model *model)
+{
+    const Onnx__Graph *graph = model->proto->graph;
+    size_t count = 0;
+    for (size_t i = 0; i < graph->n_input; i++)
+        count += shares_rows(graph->input[i]);
+    for (size_t i = 0; i < graph->n_output; i++)
+        count += shares_rows(graph->output[i]);
+    return count;
 }
 
 static void list_port(Job *job, Listing *listing, const Onnx__ValueInfo *declared,

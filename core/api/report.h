@@ -41,6 +41,9 @@ struct json_t *report_json(const Report *report, struct json_t **warnings);
 
 void report_summary(const Report *report, char *line, size_t size);
 
+/* ports.c: the inputs and outputs that have one row for all beams of a source. */
+size_t count_shared_rows(const Model *model);
+
 /* outcome.c: free `outcome` also where this fails the job. */
 void report_to_outcome(const Report *report, OnnxfuseOutcome *outcome);
 

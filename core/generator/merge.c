@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "generator/build.h"
 #include "generator/splice.h"
+#include "target/stamp.h"
 
 #define SWITCH_NAME "use_cache_branch"
 
@@ -130,6 +131,16 @@ static void add_branch(Node *choice, const char *name, Splice splice, const Grap
     }
 }
 
+/* The producer, the version and the description are among the fields that the core does not read.
+ */
+static void take_metadata(Model *model, const Onnx__Model *from)
+{
+    model->proto->base = from->base;
+    model->proto->metadata_props = from->metadata_props;
+    model->proto->n_metadata_props = from->n_metadata_props;
+    stamp_remove(model);
+}
+
 Model *steps_merge(const Model *first, const Model *later)
 {
     Job *job = first->job;
@@ -142,6 +153,7 @@ Model *steps_merge(const Model *first, const Model *later)
         if (!find_output(first->graph, later->graph->proto->output[i]->name))
             REFUSE(job, "the first step lacks an output of the later one");
     }
+    take_metadata(model, first->proto);
     take_inputs(outer, first);
     take_inputs(outer, later);
 

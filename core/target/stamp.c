@@ -56,22 +56,29 @@ static ProtobufCBinaryData bytes_of(const char *text)
     return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
 }
 
-static void set_stamp(Model *model, const char *value)
+/* The list is made anew, with room for one more. */
+void stamp_remove(Model *model)
 {
     Onnx__Model *proto = model->proto;
-    VEC(Onnx__Property *) properties = {0};
+    Onnx__Property **kept = NEW_ARRAY(model->job, Onnx__Property *, proto->n_metadata_props + 1);
+    size_t n_kept = 0;
     for (size_t i = 0; i < proto->n_metadata_props; i++) {
         if (!is_stamp(proto->metadata_props[i]))
-            PUSH(model->job, &properties, proto->metadata_props[i]);
+            kept[n_kept++] = proto->metadata_props[i];
     }
+    proto->metadata_props = kept;
+    proto->n_metadata_props = n_kept;
+}
+
+static void set_stamp(Model *model, const char *value)
+{
     Onnx__Property *property = NEW(model->job, Onnx__Property);
     onnx__property__init(property);
     property->has_key = property->has_value = true;
     property->key = bytes_of(METADATA_KEY);
     property->value = bytes_of(value);
-    PUSH(model->job, &properties, property);
-    proto->metadata_props = properties.at;
-    proto->n_metadata_props = properties.count;
+    stamp_remove(model);
+    model->proto->metadata_props[model->proto->n_metadata_props++] = property;
 }
 
 static Onnx__Opset *new_import(Job *job, const char *domain, int64_t version)

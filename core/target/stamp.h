@@ -13,4 +13,7 @@ Release min_runtime_of(const Model *model, Release promised);
 /* Writes it into an exported model's metadata, and keeps older releases from loading the model. */
 void stamp_min_runtime(Model *model, Release release);
 
+/* For a model that has gained nodes for which its metadata does not speak. */
+void stamp_remove(Model *model);
+
 #endif

@@ -13,6 +13,11 @@ bool drafts_differ(const Draft *a, const Draft *b)
     return one->bytes != other->bytes || one->operators != other->operators;
 }
 
+bool drafts_take_same_calls(const Draft *a, const Draft *b)
+{
+    return a->outcome.n_shared_rows == b->outcome.n_shared_rows;
+}
+
 static Score score_of(const Findings *findings)
 {
     double logarithms = 0, low_logarithms = 0;

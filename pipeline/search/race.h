@@ -13,6 +13,9 @@ typedef struct {
 /* Whether a race could tell the two apart. */
 bool drafts_differ(const Draft *a, const Draft *b);
 
+/* Whether one can stand in for the other: under beams=shared, the rules decide a cache's shape. */
+bool drafts_take_same_calls(const Draft *a, const Draft *b);
+
 /* The caller owns `sets`. */
 Score race(Search *search, const Draft *leader, const Draft *challenger);
 

@@ -84,12 +84,18 @@ SearchCost search_cost(const Search *search)
     return (SearchCost){search->trials, seconds_spent(search), search->budget, search->ran_out};
 }
 
+void search_choose(Search *search, Plan *choices, Choice choice)
+{
+    if (!plan_add(choices, choice))
+        search->broken = !FAIL_MEMORY(search->run->problem);
+}
+
 void search_choose_rules(Search *search, const Draft *draft, RuleFilter *wanted, ChoiceKind kind,
                          Plan *choices)
 {
     for (size_t i = 0; !search->broken && i < draft->outcome.n_rules; i++) {
         const RuleOutcome *rule = &draft->outcome.rules[i];
-        if (wanted(draft, rule) && !plan_add(choices, (Choice){kind, .subject = rule->name}))
-            search->broken = !FAIL_MEMORY(search->run->problem);
+        if (wanted(draft, rule))
+            search_choose(search, choices, (Choice){kind, .subject = rule->name});
     }
 }

@@ -43,4 +43,7 @@ typedef bool RuleFilter(const Draft *draft, const RuleOutcome *rule);
 void search_choose_rules(Search *search, const Draft *draft, RuleFilter *wanted, ChoiceKind kind,
                          Plan *choices);
 
+/* Adds it to `choices`. Where memory runs out, the search is broken. */
+void search_choose(Search *search, Plan *choices, Choice choice);
+
 #endif

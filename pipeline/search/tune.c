@@ -1,14 +1,13 @@
 #include "pipeline/search/tune.h"
 
 #include "pipeline/search/race.h"
+#include "pipeline/search/teams.h"
 
 #include <math.h>
 #include <string.h>
 
 #define RACED 0.85 /* on the progress bar; the rest is for verifying the winner */
 #define SHORTEST_EXCERPT (1.0 / 16)
-#define HOPELESS \
-    2.0 /* times the estimate for the form that was taken: no processor makes that up */
 
 /* A draft that others try to beat, and the share of the model's layers that they all have. */
 typedef struct {
@@ -22,7 +21,7 @@ typedef struct {
     Search search;
     Search overtime; /* for the last two races, which max_tune_time does not limit */
     Heat whole;
-    Plan raced;  /* a choice for each group that has had its races */
+    Teams teams;
     Plan chosen; /* the default's, and the forms that won in an excerpt */
     bool original_raced;
     double longest_race;
@@ -57,7 +56,8 @@ static bool challenge(Tournament *tournament, Search *search, Heat *heat, json_t
     Draft challenger;
 
     order.excerpt = heat->excerpt;
-    bool made = search_make(search, order, &challenger);
+    bool made =
+        search_make(search, order, &challenger) && drafts_take_same_calls(&challenger, heat->first);
     bool leads = made && !drafts_differ(&challenger, leader_of(heat));
     Score score = made && !leads ? race(search, leader_of(heat), &challenger) : (Score){0};
     bool timed = score.sets != NULL;
@@ -82,40 +82,36 @@ static bool has_time_for_another(Tournament *tournament)
     return search_goes_on(search);
 }
 
-static bool is_worth_a_race(const GroupOutcome *group, const FormOutcome *form)
+static void race_form(Tournament *tournament, Heat *heat, const Team *team, const char *form)
 {
-    for (const FormOutcome *taken = group->forms; taken < group->forms + group->n_forms; taken++)
-        if (strcmp(taken->name, group->taken) == 0)
-            return form != taken &&
-                   !(taken->seconds > 0 && form->seconds > HOPELESS * taken->seconds);
-    return true;
-}
+    const GroupOutcome *first = team_first_to_gain_by(team, form);
+    json_int_t n_sites = 0;
+    Plan changes = {0};
 
-static void race_forms(Tournament *tournament, Heat *heat, const GroupOutcome *group)
-{
-    Choice choice = {CHOICE_FORM, group->rule, group->key, group->taken};
-
-    if (!plan_add(&tournament->raced, choice))
-        tournament->search.broken = !FAIL_MEMORY(tournament->search.run->problem);
-    for (const FormOutcome *form = group->forms; form < group->forms + group->n_forms; form++) {
-        choice.form = form->name;
-        if (is_worth_a_race(group, form) && has_time_for_another(tournament))
-            challenge(tournament, &tournament->search, heat,
-                      json_pack("{ss ss sI}", "name", PATH("%s:%s", group->rule, form->name),
-                                "group", group->key, "sites", (json_int_t)group->n_sites),
-                      draft_variant(leader_of(heat), &choice, 1));
+    for (size_t i = 0; i < team->count; i++) {
+        const GroupOutcome *group = team->at[i];
+        if (!group_may_gain_by(group, form))
+            continue;
+        n_sites += (json_int_t)group->n_sites;
+        search_choose(&tournament->search, &changes,
+                      (Choice){CHOICE_FORM, group->rule, group->key, form});
     }
-    tournament->search.done += 1 / (double)(tournament->whole.first->outcome.n_groups + 1);
+    if (has_time_for_another(tournament))
+        challenge(tournament, &tournament->search, heat,
+                  json_pack("{ss ss* sI}", "name", PATH("%s:%s", first->rule, form), "group",
+                            changes.count == 1 ? first->key : NULL, "sites", n_sites),
+                  draft_variant(leader_of(heat), changes.at, changes.count));
+    plan_free(&changes);
 }
 
-/* What the user chose stays. */
-static bool awaits_race(const Tournament *tournament, const GroupOutcome *group)
+static void race_team(Tournament *tournament, Heat *heat, Team *team)
 {
-    const Plan *asked = &tournament->whole.first->plan;
-
-    return !plan_find(&tournament->raced, CHOICE_FORM, group->rule, group->key) &&
-           !plan_find(asked, CHOICE_FORM, group->rule, group->key) &&
-           !plan_has(asked, CHOICE_FORCE, group->rule);
+    team->has_raced = true;
+    for (size_t i = 0; i < team->count; i++)
+        for (size_t k = 0; k < team->at[i]->n_forms; k++)
+            if (team_first_to_gain_by(team, team->at[i]->forms[k].name) == team->at[i])
+                race_form(tournament, heat, team, team->at[i]->forms[k].name);
+    tournament->search.done += 1 / (double)(tournament->teams.count + 1);
 }
 
 /* A lone site may depend on all that follows it, as a classifier's last layer does. */
@@ -130,15 +126,13 @@ static bool stands_for(const Draft *excerpt, const GroupOutcome *group)
     return false;
 }
 
-static void race_groups(Tournament *tournament, Heat *heat)
+static void race_teams(Tournament *tournament, Heat *heat)
 {
-    const OnnxfuseOutcome *outcome = &tournament->whole.first->outcome;
+    Teams *teams = &tournament->teams;
 
-    for (const GroupOutcome *group = outcome->groups; group < outcome->groups + outcome->n_groups;
-         group++)
-        if (awaits_race(tournament, group) &&
-            (heat->excerpt == 0 || stands_for(heat->first, group)))
-            race_forms(tournament, heat, group);
+    for (Team *team = teams->at; team < teams->at + teams->count; team++)
+        if (!team->has_raced && (heat->excerpt == 0 || stands_for(heat->first, team->at[0])))
+            race_team(tournament, heat, team);
 }
 
 static void race_in_excerpt(Tournament *tournament, double share)
@@ -148,10 +142,9 @@ static void race_in_excerpt(Tournament *tournament, double share)
     Heat heat = {&excerpt, .excerpt = share, .lead = 1};
 
     if (search_make(&tournament->search, order, &excerpt))
-        race_groups(tournament, &heat);
+        race_teams(tournament, &heat);
     for (size_t i = 0; i < heat.better.plan.count; i++)
-        if (!plan_add(&tournament->chosen, heat.better.plan.at[i]))
-            tournament->search.broken = !FAIL_MEMORY(tournament->search.run->problem);
+        search_choose(&tournament->search, &tournament->chosen, heat.better.plan.at[i]);
     draft_discard(&heat.better);
     draft_discard(&excerpt);
 }
@@ -177,7 +170,7 @@ static void race_original(Tournament *tournament)
     plan_free(&off);
 }
 
-/* Each group races in the shortest excerpt that has it. The winners must then win as a whole. */
+/* Each team races in the shortest excerpt that has it. The winners must then win as a whole. */
 static void hold(Tournament *tournament)
 {
     Search *search = &tournament->search, *overtime = &tournament->overtime;
@@ -185,20 +178,21 @@ static void hold(Tournament *tournament)
     json_auto_t *entry = json_pack("{ss}", "name", "default");
 
     list_candidate(tournament, &tournament->whole, entry, first, (Score){NULL, 1, true});
-    if (!plan_derive(&tournament->chosen, &first->plan, NULL, 0))
+    if (!teams_form(&tournament->teams, first) ||
+        !plan_derive(&tournament->chosen, &first->plan, NULL, 0))
         search->broken = !FAIL_MEMORY(search->run->problem);
     for (int layers = 1; layers * SHORTEST_EXCERPT < 1 && search_goes_on(search); layers *= 2)
         race_in_excerpt(tournament, layers * SHORTEST_EXCERPT);
     if (!search->broken && tournament->chosen.count > first->plan.count)
         challenge(tournament, overtime, &tournament->whole, json_pack("{ss}", "name", "winners"),
                   (DraftOrder){first->options, &tournament->chosen, .excerpt = 0});
-    race_groups(tournament, &tournament->whole);
+    race_teams(tournament, &tournament->whole);
     if (!search->broken)
         race_original(tournament);
     search->trials += overtime->trials;
     search->broken |= overtime->broken;
     search->ran_out |= overtime->ran_out;
-    plan_free(&tournament->raced);
+    teams_free(&tournament->teams);
     plan_free(&tournament->chosen);
 }
 
@@ -238,7 +232,10 @@ static json_t *explain(const Tournament *tournament, const char *outcome)
             "; time ran out before every candidate had its race; raise max_tune_time (%g s)",
             tournament->search.budget);
     if (!tournament->original_raced)
-        text_append(detail, sizeof detail, "; the original could not be timed");
+        text_append(detail, sizeof detail, "; the original %s",
+                    tournament->whole.first->outcome.n_shared_rows
+                        ? "shares no beams, so it did not race"
+                        : "could not be timed");
     return json_string(detail);
 }
 

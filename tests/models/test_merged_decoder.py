@@ -79,3 +79,44 @@ def test_none_is_added_for_steps_that_do_not_fit_together(tmp_path):
     first.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 3
     onnx.save(first, tmp_path / "in/first.onnx")
     assert "first_merged.onnx" not in optimize(tmp_path, *SHARED)
+
+
+def test_none_is_added_to_models_without_the_extension(tmp_path):
+    fixtures = folder_of(tmp_path)
+    for part in fixtures:
+        (tmp_path / "in" / f"{part}.onnx").rename(tmp_path / "in" / part)
+    assert set(optimize(tmp_path, *SHARED)) == set(fixtures)
+
+
+def test_it_has_the_first_steps_metadata(tmp_path):
+    first = onnx.load(folder_of(tmp_path)["first"].model)
+    first.producer_name, first.model_version = "an exporter", 7
+    onnx.helper.set_model_props(first, {"licence": "MIT"})
+    onnx.save(first, tmp_path / "in/first.onnx")
+    optimize(tmp_path, *SHARED)
+    merged = onnx.load(tmp_path / "out/first_merged.onnx")
+    assert (merged.producer_name, merged.model_version) == ("an exporter", 7)
+    assert [entry.key for entry in merged.metadata_props] == ["licence", "min_runtime"]
+
+
+def assert_left_out(tmp_path, reports, cause, out="out"):
+    assert set(reports) == {f"{part}.onnx" for part in PARTS}
+    assert {file.name for file in (tmp_path / out).iterdir()} == {*reports, "shared.onnx_data"}
+    (warning,) = [each for each in reports["later.onnx"]["warnings"] if "no merged decoder" in each]
+    assert cause in warning
+
+
+def test_the_folder_does_without_one_that_is_over_a_limit(tmp_path):
+    most = max(len(onnx.load(fixture.model).graph.node) for fixture in folder_of(tmp_path).values())
+    assert_left_out(tmp_path, optimize(tmp_path, *SHARED, "--max-nodes", str(most + 100)), "more than the limit")
+    plan = (tmp_path / "r.json").rename(tmp_path / "plan.json")
+    assert_left_out(tmp_path, optimize(tmp_path, "--plan", plan, to="again"), "plan", "again")
+
+
+def test_the_folder_does_without_one_that_fails_verification(tmp_path):
+    folder_of(tmp_path)
+    reports = optimize(tmp_path, *SHARED)
+    reports["first_merged.onnx"]["plan"]["options"].append("precision=int4")
+    (tmp_path / "plan.json").write_text(json.dumps({"models": list(reports.values())}))
+    flags = "--plan", tmp_path / "plan.json", "--tolerance", "2e-5", *verifying.WITH_LIBRARY
+    assert_left_out(tmp_path, optimize(tmp_path, *flags, to="again"), "verification failed", "again")

@@ -7,6 +7,7 @@ import exports
 import onnx
 import pytest
 from oracle import command, optimize
+from test_generator import SUMMARY, make_folder
 from verifying import compare_in, linear
 
 BERT = exports.FOLDER / "bert.t457-sdpa/model.onnx"
@@ -89,6 +90,22 @@ def test_a_plan_for_another_graph_or_other_weights_is_refused(made, flag, refusa
 )
 def test_an_option_that_the_plan_was_not_made_with_is_refused(made, flag, refusal, option, cause):
     assert cause in refusal(BERT, flag(made.report), option)
+
+
+@pytest.mark.parametrize("kind", ["separate", "llama"])
+def test_a_plan_makes_search_onnx_again_unless_it_is_turned_off(kind, tmp_path):
+    folder = make_folder(tmp_path, kind, SUMMARY)
+
+    def files(name, *flags):
+        done = command("optimize", folder, "-o", tmp_path / name, "--report", tmp_path / f"{name}.json", *flags)
+        assert done.returncode == 0, done.stderr
+        return {file.name: file.read_bytes() for file in (tmp_path / name).iterdir()}
+
+    searching, plain = files("searching", "--search=on"), files("plain")
+    assert "search.onnx" in searching
+    assert files("a", f"--plan={tmp_path}/searching.json") == searching
+    assert files("b", f"--plan={tmp_path}/plain.json", "--search=on") == searching
+    assert files("c", f"--plan={tmp_path}/searching.json", "--search=off") == plain
 
 
 @pytest.mark.parametrize("search", ["tune", "repair"])

@@ -8,6 +8,8 @@ import onnx
 import pytest
 import task_heads
 from builder import Graph
+from convolution_graphs import line
+from decoder_graphs import Decoder
 from oracle import command, optimize
 from verifying import WITH_LIBRARY, linear, save
 
@@ -21,6 +23,13 @@ def by_plan(model, report, folder):
     """The files that a report's plan gives, with no library."""
     (folder / "report.json").write_text(json.dumps(report))
     return optimize(model, "--plan", folder / "report.json").files
+
+
+def save_with_inputs(case, folder):
+    (folder / "test_data_set_0").mkdir()
+    for index, (name, array) in enumerate(case.feeds[0].items()):
+        onnx.save_tensor(onnx.numpy_helper.from_array(array, name), folder / f"test_data_set_0/input_{index}.pb")
+    return save(case.model, folder)
 
 
 def sensitive(branched=False):
@@ -107,10 +116,7 @@ def test_tune_picks_the_form_that_spares_nearly_all_the_work(tmp_path):
     for _ in range(12):
         x = g.Tanh(x @ g.weight(2, 8)) @ g.weight(8, 2)
     case = g.case(task_heads.masked_mean(g, x, mask), sizes=[{"batch": 16, "length": 1024}])
-    model = save(case.model, tmp_path)
-    (tmp_path / "test_data_set_0").mkdir()
-    for index, (name, array) in enumerate(case.feeds[0].items()):
-        onnx.save_tensor(onnx.numpy_helper.from_array(array, name), tmp_path / f"test_data_set_0/input_{index}.pb")
+    model = save_with_inputs(case, tmp_path)
     assert not optimize(model).fused("padded-tokens")
     result = optimize(model, *WITH_LIBRARY, "--tune", "on")
     assert result.fused("padded-tokens") == 1 and again(model, result.report["tuning"]["options"]) == result.files
@@ -125,6 +131,27 @@ def test_the_original_that_tuning_races_has_only_the_rules_that_were_asked_for(a
     tuning = optimize(model, *WITH_LIBRARY, *flags, "--tune=on", "--max-tune-time=0.001").report["tuning"]
     nodes = {candidate["name"]: candidate["nodes"] for candidate in tuning["candidates"]}
     assert nodes["default"] < nodes["original"] == bare["after"]["nodes"]
+
+
+def test_lone_sites_race_together_and_the_heaviest_first(tmp_path):
+    g = Graph()
+    x = g.input("batch 64 length")
+    for dilation in (1, 2, 3):
+        x = g.Relu(line(g, x, 64, 7, dilation))
+    wide = g.Relu(line(g, g.Relu(line(g, g.input("batch 128 length"), 128, 7)), 128, 7))
+    model = save_with_inputs(g.case(x, wide, sizes=[{"batch": 1, "length": 16}]), tmp_path)
+    candidates = optimize(model, *WITH_LIBRARY, "--tune", "on").report["tuning"]["candidates"]
+    raced = [("group" in each, each["sites"]) for each in candidates if each["name"].startswith("block-conv:")]
+    assert list(dict.fromkeys(raced)) == [(True, 2), (False, 3)]
+
+
+@pytest.mark.parametrize("steps", ["first", "later"])
+def test_tune_keeps_the_cache_that_shared_beams_asks_for(steps):
+    """Neither the original nor unfused attention has it, so they may not win."""
+    result = optimize(Decoder(steps).model, *WITH_LIBRARY, "--beams", "shared", "--tune", "on")
+    tuning = result.report["tuning"]
+    assert result.fused("shared-beams") and "the original shares no beams" in tuning["detail"]
+    assert "original" not in [each["name"] for each in tuning["candidates"]]
 
 
 def test_tune_says_so_where_it_cannot_time():
