@@ -262,21 +262,30 @@ static bool write_merged_decoder(Folder *folder, JobResult *result)
     return ok && !folder->refused;
 }
 
-/* The steps do its work too, so where it alone is refused, the folder does without it. */
+static bool do_without_merged_decoder(const Folder *folder, JobResult *result, const char *cause)
+{
+    return json_array_append_new(result->models[folder->merged.later].outcome.warnings,
+                                 json_sprintf("no merged decoder was added: %s", cause)) == 0 ||
+           FAIL_MEMORY(folder->problem);
+}
+
+/* The steps do its work too, so where it alone is refused, the job goes on. */
 static bool add_merged_decoder(Folder *folder, JobResult *result)
 {
-    size_t n_models = result->n_models;
+    const MergedDecoder *merged = &folder->merged;
     const Problem *problem = folder->problem;
+    size_t n_models = result->n_models;
 
+    /* The user's inputs, which may be what showed the fault, do not fit the merged decoder. */
+    if (result->models[merged->first].is_repaired || result->models[merged->later].is_repaired)
+        return do_without_merged_decoder(folder, result, "it would lack the steps' repairs");
     if (write_merged_decoder(folder, result))
         return true;
     if (!pipeline_refused(problem) && problem->code != PROBLEM_INVALID_OPTION &&
         problem->code != PROBLEM_MODEL_LIMIT && problem->code != PROBLEM_MEMORY_LIMIT)
         return false;
     result_keep_first(result, n_models);
-    json_array_append_new(result->models[folder->merged.later].outcome.warnings,
-                          json_sprintf("no merged decoder was added: %s", problem->detail));
-    return true;
+    return do_without_merged_decoder(folder, result, problem->detail);
 }
 
 static uint64_t share_of_chains(const Folder *folder)

@@ -11,7 +11,7 @@ typedef struct {
     OnnxfuseOutcome outcome;
     bool verified; /* without that, the rest is unset */
     Verdict verdict;
-    bool is_slower, has_misfit;
+    bool is_slower, has_misfit, is_repaired;
 } ModelResult;
 
 /* A zeroed one is empty. */

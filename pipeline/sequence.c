@@ -115,7 +115,8 @@ static bool record(const ModelRun *run, Draft *draft, const Searches *searches, 
     *model = (ModelResult){.verified = true,
                            .verdict = verification->verdict,
                            .is_slower = verification_slowdown(verification) != NULL,
-                           .has_misfit = misfit != NULL};
+                           .has_misfit = misfit != NULL,
+                           .is_repaired = searches->repair.n_kept > 0};
     return true;
 }
 

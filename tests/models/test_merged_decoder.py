@@ -120,3 +120,21 @@ def test_the_folder_does_without_one_that_fails_verification(tmp_path):
     (tmp_path / "plan.json").write_text(json.dumps({"models": list(reports.values())}))
     flags = "--plan", tmp_path / "plan.json", "--tolerance", "2e-5", *verifying.WITH_LIBRARY
     assert_left_out(tmp_path, optimize(tmp_path, *flags, to="again"), "verification failed", "again")
+
+
+def test_the_folder_does_without_one_that_would_lack_a_steps_repair(tmp_path):
+    """The halves of the added matrix nearly cancel, which leaves mostly its rounding."""
+    later = onnx.load(folder_of(tmp_path)["later"].model)
+    graph, rng = later.graph, np.random.default_rng(0)
+    half = rng.normal(0, 0.1, (32, 32))
+    fragile = np.hstack([half, half + rng.normal(0, 0.002, (32, 32))]).astype(np.float32)
+    graph.initializer.append(onnx.numpy_helper.from_array(fragile, "fragile"))
+    name = graph.output[0].name
+    next(node for node in graph.node if name in node.output).output[0] = "states"
+    graph.node.append(onnx.helper.make_node("MatMul", ["states", "fragile"], ["both"]))
+    graph.node.append(onnx.helper.make_node("Split", ["both"], ["left", "right"], axis=-1))
+    graph.node.append(onnx.helper.make_node("Sub", ["left", "right"], [name]))
+    onnx.save(later, tmp_path / "in/later.onnx")
+    reports = optimize(tmp_path, *SHARED, "--precision=int8", "--force=int8", "--repair=on", *verifying.WITH_LIBRARY)
+    assert reports["later.onnx"]["repair"]["repaired"]
+    assert_left_out(tmp_path, reports, "repairs")
