@@ -7,9 +7,10 @@
 # make fuzz-plan [SECONDS=1200]     the reader of plan files
 # make fuzz-settings [SECONDS=1200] the reader of generation_config.json
 # make fuzz-npz [SECONDS=1200]      the reader of .npz files, and the fitting of their arrays to a model
+# make fuzz-events [SECONDS=1200]   the reader of what the runtime's profiler writes
 # make fuzz-pipeline [SECONDS=1200] whole jobs, on mutations of the fixtures and of random graphs
 
-.PHONY: test-fuzz fuzzers fuzz-load fuzz-pipeline fuzz-form fuzz-plan fuzz-settings fuzz-npz
+.PHONY: test-fuzz fuzzers fuzz-load fuzz-pipeline fuzz-form fuzz-plan fuzz-settings fuzz-npz fuzz-events
 
 FLAGS_fuzz := $(FLAGS_asan) -fsanitize=fuzzer-no-link
 FUZZ_WORK := build/fuzz/work
@@ -22,19 +23,22 @@ build/fuzz/fuzz_form: $(addprefix build/fuzz/obj/,server/http/form.o support/pro
 build/fuzz/fuzz_npz: $(addprefix build/fuzz/obj/,$(addprefix pipeline/samples/,npz.o npy_header.o npy_data.o) \
                                                  support/problem.o support/text.o)
 build/fuzz/fuzz_npz: CORE_LIBS += $(shell pkg-config --libs libarchive)
+build/fuzz/fuzz_events: $(addprefix build/fuzz/obj/,pipeline/runner/events.o support/text.o)
 build/fuzz/fuzz_%: build/fuzz/obj/tests/fuzz/fuzz_%.o build/fuzz/obj/tests/fuzz/harness.o $(CORE)
 	@$(CC) $(CODE_FLAGS) -fsanitize=fuzzer -no-pie $(LDFLAGS) $(filter %.o,$^) $(CORE) $(CORE_LIBS) -o $@
 
 fuzzers:
 	@scripts/packages install build fuzz
-	@$(MAKE) $(SUBMAKE) VARIANT=fuzz CC=clang $(addprefix build/fuzz/fuzz_,load pipeline form plan settings npz)
+	@$(MAKE) $(SUBMAKE) VARIANT=fuzz CC=clang $(addprefix build/fuzz/fuzz_,load pipeline form plan settings npz events)
 
-$(FUZZ_SEEDS): tests/fuzz/seeds.py tests/fuzz/plan.json tests/fuzz/settings.json $(VENV)/.installed
+$(FUZZ_SEEDS): tests/fuzz/seeds.py tests/fuzz/plan.json tests/fuzz/settings.json tests/fuzz/events.txt \
+               $(VENV)/.installed
 	PYTHONPATH=tests/models $(PYTHON) $< $(FUZZ_WORK)
 	@mkdir -p $(FUZZ_WORK)/form
 	@printf -- '--edge\r\nContent-Disposition: form-data; name="a"; filename*=utf-8\47\47b%%20c\r\n\r\nd\r\n--edge--' > $(FUZZ_WORK)/form/seed
 	@install -D -m 644 tests/fuzz/plan.json $(FUZZ_WORK)/plan/seed
 	@install -D -m 644 tests/fuzz/settings.json $(FUZZ_WORK)/settings/seed
+	@install -D -m 644 tests/fuzz/events.txt $(FUZZ_WORK)/events/seed
 	@touch $@
 
 FUZZ_FLAGS_load := -max_len=8192
@@ -52,6 +56,7 @@ test-fuzz: fuzzers $(FUZZ_SEEDS)
 	$(call fuzz,plan,-seed=1 -reload=0 -use_cmp=0 -runs=20000)
 	$(call fuzz,settings,-seed=1 -reload=0 -use_cmp=0 -runs=20000)
 	$(call fuzz,npz,-seed=1 -reload=0 -use_cmp=0 -runs=5000)
+	$(call fuzz,events,-seed=1 -reload=0 -use_cmp=0 -runs=5000)
 
-fuzz-load fuzz-pipeline fuzz-form fuzz-plan fuzz-settings fuzz-npz: fuzz-%: fuzzers $(FUZZ_SEEDS)
+fuzz-load fuzz-pipeline fuzz-form fuzz-plan fuzz-settings fuzz-npz fuzz-events: fuzz-%: fuzzers $(FUZZ_SEEDS)
 	$(call fuzz,$*,-entropic_scale_per_exec_time=1 -max_total_time=$(or $(SECONDS),1200))

@@ -16,7 +16,7 @@ sys.path.append(str(ROOT / "tests/service"))
 from harness import Daemon, wait_for  # noqa: E402
 
 READS = {"read-secret", "list-secrets"}
-DEEDS = READS | {"socket", "tcp", "unix", "read-result", "write-result", "program", "signal", "variable"}
+DEEDS = READS | {"socket", "tcp", "unix", "read-result", "write-result", "create", "program", "signal", "variable"}
 CALL_UNCONFINED = """
 import ctypes, sys
 base = ctypes.CDLL(sys.argv[1]).OrtGetApiBase
