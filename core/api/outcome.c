@@ -61,7 +61,8 @@ static ModelSize size_from(const Census *census)
 static RuleOutcome rule_outcome(const Outcome *done, const Rule *rule)
 {
     RuleOutcome outcome = {rule->name, rule->is_cleanup,
-                           .is_lossy = rule->precision != PRECISION_KEEP};
+                           .is_lossy = rule->precision != PRECISION_KEEP,
+                           .gains_unseen = rule->gains_unseen};
     for (size_t i = 0; i < done->tallies.count; i++)
         outcome.count += done->tallies.at[i].rule == rule ? done->tallies.at[i].count : 0;
     return outcome;

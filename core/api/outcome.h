@@ -14,8 +14,9 @@ typedef struct {
 typedef struct {
     const char *name; /* lasts for ever */
     bool is_cleanup;
-    bool is_lossy;  /* it carries out the option `precision` */
-    uint64_t count; /* of the sites that it rewrote */
+    bool gains_unseen; /* by a race */
+    bool is_lossy;     /* it carries out the option `precision` */
+    uint64_t count;    /* of the sites that it rewrote */
 } RuleOutcome;
 
 typedef struct {

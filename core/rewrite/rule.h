@@ -51,6 +51,7 @@ typedef struct Rule {
     const Form *forms; /* of a rule that has a choice: see forms.h */
     size_t n_forms;
     Precision precision; /* of a lossy rule: the option that turns it on */
+    bool gains_unseen;   /* in memory, or on repeated rows: no race shows that */
 } Rule;
 
 typedef enum {

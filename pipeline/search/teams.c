@@ -36,6 +36,14 @@ static bool is_chosen(const Plan *plan, const GroupOutcome *group)
            plan_has(plan, CHOICE_FORCE, group->rule);
 }
 
+static bool gains_unseen(const OnnxfuseOutcome *outcome, const GroupOutcome *group)
+{
+    for (size_t i = 0; i < outcome->n_rules; i++)
+        if (strcmp(outcome->rules[i].name, group->rule) == 0)
+            return outcome->rules[i].gains_unseen;
+    return false;
+}
+
 /* Zero for the groups of one team. */
 static int by_team(const void *left, const void *right)
 {
@@ -65,7 +73,8 @@ bool teams_form(Teams *teams, const Draft *draft)
     if (!teams->at || !groups)
         return false;
     for (size_t i = 0; i < outcome->n_groups; i++)
-        if (!is_chosen(&draft->plan, &outcome->groups[i]))
+        if (!is_chosen(&draft->plan, &outcome->groups[i]) &&
+            !gains_unseen(outcome, &outcome->groups[i]))
             groups[n_groups++] = &outcome->groups[i];
     qsort(groups, n_groups, sizeof *groups, by_team);
     for (size_t i = 0; i < n_groups; i++) {

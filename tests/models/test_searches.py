@@ -154,6 +154,13 @@ def test_tune_keeps_the_cache_that_shared_beams_asks_for(steps):
     assert "original" not in [each["name"] for each in tuning["candidates"]]
 
 
+def test_tune_races_no_rule_whose_gain_its_inputs_cannot_show():
+    result = optimize(Decoder().model, *WITH_LIBRARY, "--tune", "on")
+    considered = {entry["rule"] for entry in result.report["fusions"] + result.report["declined"]}
+    raced = {each["name"].split(":")[0] for each in result.report["tuning"]["candidates"]}
+    assert {"equal-sources", "one-body"} <= considered - raced
+
+
 def test_tune_says_so_where_it_cannot_time():
     report = optimize(linear(), *WITH_LIBRARY, "--tune", "on", "--target", "cuda").report
     if report["verification"]["provider"] == "CPUExecutionProvider":

@@ -74,4 +74,5 @@ const Rule rule_equal_sources = {
     .needs = OP_MultiHeadAttention,
     .rewrite = rewrite,
     FORMS(forms),
+    .gains_unseen = true,
 };

@@ -229,4 +229,5 @@ const Rule rule_one_body = {
     .starts = {OP_If},
     .rewrite = rewrite,
     FORMS(forms),
+    .gains_unseen = true,
 };
