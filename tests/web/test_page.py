@@ -174,7 +174,7 @@ def test_the_form_has_every_option_and_shows_what_tuning_found(page, serve):
     page.click("[name=tune] [value=on]")
     page.type("[name=outputs]", "hidden, pooled")
     job = daemon.job(run_job(page))
-    assert set(job["options"]) == {"tokens=first", "tune=on", "outputs=hidden, pooled"}
+    assert set(job["options"]) == {"tokens=first", "tune=on", "outputs=hidden", "outputs=pooled"}
     assert [row[0] for row in page.rows(".tuning-card")] == [it["name"] for it in job["report"]["tuning"]["candidates"]]
 
 
