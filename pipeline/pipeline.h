@@ -7,6 +7,7 @@
  *   samples/    the user's own inputs, and which model each is for
  *   bits.c      the bits of the weights that they have in common
  *   storage.c   the data files that they share
+ *   merged_decoder.c  a decoder's two steps as one model, under storage=shared
  *   repeats.c   what they would save by sharing one
  *   generation.c  search.onnx, which joins them in a loop
  *   sequence.c  one model: optimize, verify, and then repair, blame or tune

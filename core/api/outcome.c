@@ -61,7 +61,8 @@ static ModelSize size_from(const Census *census)
 static RuleOutcome rule_outcome(const Outcome *done, const Rule *rule)
 {
     RuleOutcome outcome = {rule->name, rule->is_cleanup,
-                           .is_lossy = rule->precision != PRECISION_KEEP};
+                           .is_lossy = rule->precision != PRECISION_KEEP,
+                           .gains_unseen = rule->gains_unseen};
     for (size_t i = 0; i < done->tallies.count; i++)
         outcome.count += done->tallies.at[i].rule == rule ? done->tallies.at[i].count : 0;
     return outcome;
@@ -116,6 +117,7 @@ void report_to_outcome(const Report *report, OnnxfuseOutcome *outcome)
 
     outcome->before = size_from(&report->before);
     outcome->after = size_from(&report->after);
+    outcome->n_shared_rows = count_shared_rows(report->model);
     snprintf(outcome->min_runtime, sizeof outcome->min_runtime, "%s",
              release_name(report->min_runtime).text);
     report_summary(report, outcome->summary, sizeof outcome->summary);

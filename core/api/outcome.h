@@ -14,8 +14,9 @@ typedef struct {
 typedef struct {
     const char *name; /* lasts for ever */
     bool is_cleanup;
-    bool is_lossy;  /* it carries out the option `precision` */
-    uint64_t count; /* of the sites that it rewrote */
+    bool gains_unseen; /* by a race */
+    bool is_lossy;     /* it carries out the option `precision` */
+    uint64_t count;    /* of the sites that it rewrote */
 } RuleOutcome;
 
 typedef struct {
@@ -48,6 +49,7 @@ typedef struct {
 typedef struct {
     ModelSize before, after;
     bool external_data;
+    size_t n_shared_rows; /* inputs and outputs that have one row for all beams of a source */
     char min_runtime[16];
     char summary[256];
 
