@@ -77,7 +77,8 @@ def phase_reader(gain=1.0, volume=1.0):
     g = Graph()
     tone = np.cos(np.arange(64, dtype=np.float32) * np.float32(np.pi / 2))
     wave = g.input("batch 16") @ (g.random(16, 1) * tone * np.float32(gain))
-    real, imaginary = g.STFT(wave.unsqueeze(2), np.int64(4), np.hanning(20).astype(np.float32), np.int64(20)).split(3, 1, 1)
+    window = np.hanning(20).astype(np.float32)
+    real, imaginary = g.STFT(wave.unsqueeze(2), np.int64(4), window, np.int64(20)).split(3, 1, 1)
     return finished(g, (g.Atan(imaginary / (real + 1e-30)) + g.Sign(imaginary)) * volume)
 
 
