@@ -61,6 +61,8 @@ static bool measure_noise(const Trial *trial)
     OnnxfuseError error;
 
     check.timed = false;
+    check.deadline =
+        progress_clock() + baseline->settings->max_verify_time; /* timing may have used it up */
     check.progress = progress_part(&check.progress, MEASURED, 1);
     if (check.chain) {
         baseline->noise = check_run_chain(&check, TASK_NOISE, trial->problem);

@@ -100,7 +100,8 @@ typedef struct {
 static Scale scale_of_pixels(Filler *filler, Level level, DType type)
 {
     static const Scale usual[] = {{4.4, -2}, {4.4, -2}, {2, -1}, {1, 0}};
-    size_t choice = (size_t)(filler_uniform(filler) * (double)COUNT_OF(usual));
+    const size_t count = COUNT_OF(usual);
+    size_t choice = (size_t)(filler_uniform(filler) * (double)count);
     return level == LEVEL_INTEGER ? (Scale){UINT8_MAX, type == DT_INT8 ? INT8_MIN : 0}
            : level == LEVEL_UNIT  ? (Scale){1, 0}
                                   : usual[choice];

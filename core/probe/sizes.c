@@ -477,7 +477,9 @@ uint64_t sizes_positions(Sizes *sizes)
         length = sizes->variables.at[i].is_new ? &sizes->variables.at[i] : length;
     double positions = (double)value_of(sizes, first_of(sizes, AXIS_BATCH), 1) *
                        (double)value_of(sizes, length, 1);
-    for (size_t i = 0, sides = 0; i < sizes->variables.count && sides < 2; i++) {
+    /* Beside tokens and without convolutions, what looks like a side is the length of a cache. */
+    bool has_sides = !length || sizes->graph->model->n_nodes_of[OP_Conv];
+    for (size_t i = 0, sides = 0; has_sides && i < sizes->variables.count && sides < 2; i++) {
         sides += is_side(sizes, i);
         positions *= is_side(sizes, i) ? (double)value_of(sizes, &sizes->variables.at[i], 1) : 1;
     }
