@@ -106,6 +106,7 @@ JOINT = PROJECTIONS[3:7]
 PRODUCTS = ("matmul", "bmm", "einsum")
 SCALES = ("divided", "multiplied", "query", "both", "from_shape", "none")
 REPEATS = ("expanded", "tiled", "expanded_before_transpose")
+SINKS = ("last", "first", "shifted")
 CACHES = ("none", "present", "past", "stored")
 
 
@@ -125,6 +126,8 @@ class Attention:
     guard: bool = False  # rows of NaN become zeros
     upcast: bool = False  # the Softmax is in float32
     constant_shapes: bool = False
+    sink: str | None = None  # where each head's learned score stands beside its keys': one of SINKS
+    sequenced: bool = False  # a split projection goes through SplitToSequence
 
     def build(self, g, x=None):
         """The merged result, then any present keys and values. `self.inner` names the values on the way."""
@@ -179,6 +182,9 @@ class Attention:
             return [g.Gather(stacked, np.int64(i)) for i in range(3)]
         if self.projection == "interleaved":
             return self._split_heads(whole, self.heads, 3 * self.size).split(-1, *[self.size] * 3)
+        if self.projection == "split" and self.sequenced:
+            sequence = g.SplitToSequence(whole, ints(width, width, width), axis=-1)
+            return [self._split_heads(g.SequenceAt(sequence, np.int64(i)), self.heads, self.size) for i in range(3)]
         sliced = self.projection == "sliced"
         parts = (
             [whole.slice(2, i * width, (i + 1) * width) for i in range(3)] if sliced else whole.split(2, *[width] * 3)
@@ -218,6 +224,13 @@ class Attention:
     def _flatten(self, value):
         return value.reshape(self.x.size(0) * np.int64(self.heads), -1, value.size(3))
 
+    def _softmax_with_sink(self, scores, q):
+        g, first = self.g, self.sink == "first"
+        sinks = g.weight(self.heads, 1, 1, scale=2).expand(q.size(0), self.heads, q.size(2), 1)
+        joined = g.Concat(*((sinks, scores) if first else (scores, sinks)), axis=-1)
+        joined = joined - joined.reduce("Max", -1) if self.sink == "shifted" else joined
+        return g.Softmax(joined, axis=-1).slice(3, *((1, 2**63 - 1) if first else (0, -1)))
+
     def _attend(self, q, k, v):
         """The result as [batch, length, heads, size]."""
         g, scores = self.g, self._scores(q, k)
@@ -225,6 +238,8 @@ class Attention:
         for name, fill in self.masks:
             scores = getattr(masks, name)(scores, fill)
         self.inner["scores"] = scores
+        if self.sink:
+            return (self._softmax_with_sink(scores, q) @ v).transpose(0, 2, 1, 3)
         scores = self._flatten(scores) if self.product == "bmm" else scores
         weights = g.Softmax(scores.cast(np.float32) if self.upcast else scores, axis=-1)
         weights = weights.cast(g.dtype) if self.upcast else weights

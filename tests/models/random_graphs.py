@@ -38,6 +38,7 @@ class Generator:
         self.outputs = []
         self.forced = ["padded-tokens", "idle-mask"]
         self.later_dice = random.Random(f"added {seed}")  # so that a new block leaves most seeds their graphs
+        self.spelling_dice = random.Random(f"spelled {seed}")
         self.guard_share = self.pick(0, 0, 0.5, 1)
 
     def pick(self, *choices):
@@ -115,6 +116,8 @@ class Generator:
             guard=self.chance(self.guard_share),
             upcast=self.half and self.chance(0.5),
             constant_shapes=self.chance(0.3),
+            sink=self.spelling_dice.choice([None] * 20 + [*attention_graphs.SINKS]),
+            sequenced=self.spelling_dice.random() < 0.5,
         )
         y, *presents = spec.build(self.g, x)
         self.outputs += presents if self.chance(0.8) else presents[:1]

@@ -24,7 +24,7 @@ static const char *const mask_kinds[] = {[MASK_NONE] = "unmasked",
 static bool rewrite(Match *m)
 {
     Attention attention;
-    if (!attention_recognize(m, m->root, &attention))
+    if (!attention_recognize_any(m, m->root, &attention))
         return false;
     claim_interior(m, &attention);
     if (!attention_restate(m, &attention))
@@ -39,8 +39,13 @@ static bool rewrite(Match *m)
     MaskProof proof = mask_prove(m, &attention);
     if (!need_same_nans(m, &attention, &proof))
         return false;
-    if (proof.kind == MASK_BIAS)
+    if (attention.sink.operand) {
+        proof = (MaskProof){.kind = MASK_BIAS};
+        if (!add_sink_key(m, &attention))
+            return false;
+    } else if (proof.kind == MASK_BIAS) {
         add_stand_in_keys(m, &attention);
+    }
     Inputs operands = IN(attention.operand[QUERY].value, attention.operand[KEY].value);
     return take_form(m, (FormChoice){&(ProvedAttention){&attention, proof}, operands,
                                      .variant = mask_kinds[proof.kind]});

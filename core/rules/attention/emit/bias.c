@@ -32,8 +32,7 @@ static Value *emit_kept_keys(Match *m, const Attention *attention, const MaskPro
     return kept;
 }
 
-/* Brings a term from its step's frame to [batch or 1, heads or 1, length or 1, keys or 1]. */
-static Value *conform(Match *m, const Attention *attention, Value *term, const Shape *frame)
+Value *emit_conformed(Match *m, const Attention *attention, Value *term, const Shape *frame)
 {
     Symbols *symbols = m->model->symbols;
     int n_lead = frame->rank - 2, split = n_lead;
@@ -68,7 +67,7 @@ static Value *apply_step(Match *m, const Attention *attention, const Step *step,
 {
     Value *term = NULL;
     if (step->kind == STEP_ADD || step->kind == STEP_SUBTRACT || step->kind == STEP_FILL)
-        term = conform(m, attention, step->operand, &step->frame);
+        term = emit_conformed(m, attention, step->operand, &step->frame);
     if (term && step->kind != STEP_FILL)
         term = emit_cast(m, term, attention->type);
     switch (step->kind) {

@@ -2,6 +2,7 @@
  *
  * restate.c    turns masks and operands to the usual layout
  * stand_ins.c  adds keys for a weak fill beside another mask
+ * sink_key.c   adds one for a sink
  * groups.c     finds keys and values that several heads share
  * bias.c       emits the masks as one tensor where nothing simpler is proved
  * forms.h      lists the forms that a site can be given, and the files that emit them */
@@ -15,6 +16,12 @@ bool attention_restate(Match *m, Attention *attention);
 
 /* Where the site needs them, replaces K, V and the masks, which are then one bias. */
 void add_stand_in_keys(Match *m, Attention *attention);
+
+/* The same for the sink of a site that has one; or declines. */
+bool add_sink_key(Match *m, Attention *attention);
+
+/* Leaves the steps that scale, and after them one more such and one sum. */
+void replace_masks(Match *m, Attention *attention, Number key_scale, Value *bias);
 
 /* `merged` is [batch, length, heads * size]. */
 Operand operand_of_merged(Match *m, const Attention *attention, Value *merged, int64_t size);
@@ -38,6 +45,9 @@ typedef struct {
     Value *live_query; /* factors of 1 and 0 for the rows of Q, and for those of the result */
     Value *live_result;
 } Mask;
+
+/* Brings a term from its step's frame to [batch or 1, heads or 1, length or 1, keys or 1]. */
+Value *emit_conformed(Match *m, const Attention *attention, Value *term, const Shape *frame);
 
 /* What the steps add to a score, with each fill in the score's place; NULL for nothing. Each of its
  * four axes may be 1. */

@@ -113,3 +113,17 @@ bool attention_restate(Match *m, Attention *attention)
     }
     return true;
 }
+
+void replace_masks(Match *m, Attention *attention, Number key_scale, Value *bias)
+{
+    Shape frame = SHAPE(attention->batch, size_of(m, attention->heads),
+                        attention->operand[QUERY].length, attention->operand[KEY].length);
+    int count = 0;
+    for (int i = 0; i < attention->n_steps; i++) {
+        if (attention->steps[i].kind == STEP_SCALE || attention->steps[i].kind == STEP_ROW_SCALE)
+            attention->steps[count++] = attention->steps[i];
+    }
+    attention->steps[count++] = (Step){STEP_SCALE, m->root, .number = key_scale, .frame = frame};
+    attention->steps[count++] = (Step){STEP_ADD, m->root, bias, .frame = frame};
+    attention->n_steps = count;
+}

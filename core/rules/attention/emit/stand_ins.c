@@ -77,21 +77,6 @@ static Operand lengthened(Match *m, const Attention *attention, int which, Value
                              attention->operand[which].size);
 }
 
-/* Leaves the scales, and after them one sum. */
-static void replace_masks(Match *m, Attention *attention, Number key_scale, Value *bias)
-{
-    Shape frame = SHAPE(attention->batch, size_of(m, attention->heads),
-                        attention->operand[QUERY].length, attention->operand[KEY].length);
-    int count = 0;
-    for (int i = 0; i < attention->n_steps; i++) {
-        if (attention->steps[i].kind == STEP_SCALE || attention->steps[i].kind == STEP_ROW_SCALE)
-            attention->steps[count++] = attention->steps[i];
-    }
-    attention->steps[count++] = (Step){STEP_SCALE, m->root, .number = key_scale, .frame = frame};
-    attention->steps[count++] = (Step){STEP_ADD, m->root, bias, .frame = frame};
-    attention->n_steps = count;
-}
-
 void add_stand_in_keys(Match *m, Attention *attention)
 {
     Trail key_trail = trail_of(attention, &attention->operand[KEY], true);

@@ -3,6 +3,7 @@
  *     softmax(scale * Q K' + bias) V     on [batch, heads, length, size]
  *
  * scores.c     walks out from a Softmax to the two products
+ * sink.c       reads a score that belongs to no key
  * frames.c     finds the queries' and the keys' axes all along that way
  * fills.c      makes plain masks of weak fills and of weights that are zeroed
  * recognize.c  reads all that as an Attention
@@ -59,6 +60,7 @@ typedef struct {
     Operand operand[N_OPERANDS];
     Step steps[MAX_SCORE_STEPS]; /* in the order in which they apply */
     int n_steps;
+    Step sink; /* its operand, if any, is one more score in each row, whose weight is dropped */
     Node *interior[2 * MAX_SCORE_STEPS]; /* the other nodes that fusing replaces */
     int n_interior;
     bool masks_after_softmax; /* and then divides by what is left of each row */
@@ -77,6 +79,9 @@ typedef struct {
 
 /* Stages nothing, so it can also be asked about other sites. */
 bool attention_recognize(Match *m, Node *softmax, Attention *attention);
+
+/* The same, but it takes a site with a sink too. */
+bool attention_recognize_any(Match *m, Node *softmax, Attention *attention);
 
 /* The Mul or Div that scales each row of the product by a tensor, and so can scale Q; or NULL. */
 static inline const Step *row_scale_of(const Attention *attention)

@@ -81,23 +81,44 @@ static bool decline_walk(Match *m, const Node *softmax, const Node *obstacle, co
                      "without that step if it is optional");
 }
 
+/* The sink is given its frame as a last step. */
+static bool read_frames_and_sink(Match *m, Node *const own[3], const Sink *sink, Weights *weights,
+                                 Attention *attention)
+{
+    if (!sink->n_nodes)
+        return read_frames(m, own[0], own[1], own[2], weights, attention);
+    bool is_plain = attention->n_steps < MAX_SCORE_STEPS;
+    for (int i = 0; i < weights->n_steps; i++)
+        is_plain &= weights->steps[i].kind == STEP_CAST || weights->steps[i].kind == STEP_RESHAPE;
+    if (!is_plain)
+        return decline(m, WHY_STRUCTURE, "the weights beside its sink are masked or normalized");
+    for (int i = 0; i < sink->n_nodes; i++)
+        attention->interior[attention->n_interior++] = sink->nodes[i];
+    attention->steps[attention->n_steps++] = sink->step;
+    if (!read_frames(m, own[0], own[1], own[2], weights, attention))
+        return false;
+    attention->sink = attention->steps[--attention->n_steps];
+    return is_upright(&attention->sink) ||
+           decline(m, WHY_STRUCTURE, "its sink joins scores that are transposed");
+}
+
 /* False, with no reason, where there are no more than `skipped` products. */
-static bool read_site(Match *m, Node *softmax, int skipped, Attention *attention)
+static bool read_site(Match *m, Node *softmax, const Sink *sink, int skipped, Attention *attention)
 {
     const Node *obstacle;
     Weights weights;
     *attention = (Attention){0};
-    Node *scores = walk_to_scores(m, softmax, skipped, attention, &obstacle);
+    Node *scores = walk_to_scores(m, softmax, sink->scores, skipped, attention, &obstacle);
     if (!scores)
         return !skipped && decline_walk(m, softmax, obstacle, "before the Softmax");
-    Node *values = walk_to_values(m, softmax, &weights, &obstacle);
+    Node *values = walk_to_values(m, sink->weights, &weights, &obstacle);
     if (!values)
         return decline_walk(m, softmax, obstacle, "after the Softmax");
     Node *const own[] = {scores, softmax, values};
     for (size_t i = 0; i < COUNT_OF(own); i++)
         attention->interior[attention->n_interior++] = own[i];
     return need_rank(m, input_of(softmax, 0)) &&
-           read_frames(m, scores, softmax, values, &weights, attention) &&
+           read_frames_and_sink(m, own, sink, &weights, attention) &&
            need_head_sizes(m, attention) && read_types(m, attention) &&
            settle_fills(m, &weights, attention);
 }
@@ -110,13 +131,13 @@ static bool has_own_keys(const Attention *attention)
 
 /* Any product in a sum of scores can be Q K', with the others as a bias. The one that was meant has
  * keys for each matrix, where relative positions are the same throughout the batch. */
-static bool read_best_site(Match *m, Node *softmax, Attention *attention)
+static bool read_best_site(Match *m, Node *softmax, const Sink *sink, Attention *attention)
 {
-    bool found = read_site(m, softmax, 0, attention);
+    bool found = read_site(m, softmax, sink, 0, attention);
     for (int skipped = 1; skipped < MAX_SCORE_PRODUCTS && !(found && has_own_keys(attention));
          skipped++) {
         Attention other;
-        if (read_site(m, softmax, skipped, &other) && (!found || has_own_keys(&other))) {
+        if (read_site(m, softmax, sink, skipped, &other) && (!found || has_own_keys(&other))) {
             *attention = other;
             found = true;
         }
@@ -124,9 +145,9 @@ static bool read_best_site(Match *m, Node *softmax, Attention *attention)
     return found;
 }
 
-bool attention_recognize(Match *m, Node *softmax, Attention *attention)
+static bool recognize(Match *m, Node *softmax, const Sink *sink, Attention *attention)
 {
-    if (!read_best_site(m, softmax, attention))
+    if (!read_best_site(m, softmax, sink, attention))
         return false;
     const Shape *lead = &attention->operand[VALUE].lead;
     const Sym *matrices = shape_span(m->model->symbols, lead, 0, lead->rank);
@@ -140,4 +161,17 @@ bool attention_recognize(Match *m, Node *softmax, Attention *attention)
             attention->operand[VALUE].size <= INT32_MAX / attention->heads) ||
            decline(m, WHY_SHAPE, "%lld heads of this size are beyond the kernel",
                    (long long)attention->heads);
+}
+
+bool attention_recognize(Match *m, Node *softmax, Attention *attention)
+{
+    const Sink none = {input_of(softmax, 0), softmax->outputs[0], .n_nodes = 0};
+    return recognize(m, softmax, &none, attention);
+}
+
+bool attention_recognize_any(Match *m, Node *softmax, Attention *attention)
+{
+    Sink sink;
+    return read_sink(softmax, &sink) ? recognize(m, softmax, &sink, attention)
+                                     : attention_recognize(m, softmax, attention);
 }

@@ -145,11 +145,11 @@ static Node *walk_back(Walk *walk, Attention *attention, const Value *value, int
     return NULL;
 }
 
-Node *walk_to_scores(const Match *m, const Node *softmax, int skipped, Attention *attention,
-                     const Node **obstacle)
+Node *walk_to_scores(const Match *m, const Node *reader, const Value *scores, int skipped,
+                     Attention *attention, const Node **obstacle)
 {
-    Walk walk = {softmax->graph, m->memo, .skipped = skipped};
-    Node *product = walk_back(&walk, attention, input_of(softmax, 0), 0);
+    Walk walk = {reader->graph, m->memo, .skipped = skipped};
+    Node *product = walk_back(&walk, attention, scores, 0);
     *obstacle = walk.obstacle;
     return product;
 }
@@ -212,10 +212,10 @@ static Node *walk_on(Walk *walk, Weights *weights, Value *value, int depth)
     return NULL;
 }
 
-Node *walk_to_values(const Match *m, const Node *softmax, Weights *weights, const Node **obstacle)
+Node *walk_to_values(const Match *m, Value *from, Weights *weights, const Node **obstacle)
 {
-    Walk walk = {.graph = softmax->graph, .known = m->memo};
-    Node *product = walk_on(&walk, weights, softmax->outputs[0], 0);
+    Walk walk = {.graph = from->graph, .known = m->memo};
+    Node *product = walk_on(&walk, weights, from, 0);
     *obstacle = walk.obstacle;
     return product;
 }

@@ -20,15 +20,25 @@ typedef struct {
 /* scores.c. Each walk returns a product, or NULL; `obstacle` is then the node that it could not get
  * past. A sum of scores has several products, of which it passes over the first `skipped`. */
 
-Node *walk_to_scores(const Match *m, const Node *softmax, int skipped, Attention *attention,
-                     const Node **obstacle);
-Node *walk_to_values(const Match *m, const Node *softmax, Weights *weights, const Node **obstacle);
+Node *walk_to_scores(const Match *m, const Node *reader, const Value *scores, int skipped,
+                     Attention *attention, const Node **obstacle);
+Node *walk_to_values(const Match *m, Value *from, Weights *weights, const Node **obstacle);
 
 /* Whether a product of two computed tensors lies a few steps before or after the Softmax. */
 bool looks_like_attention(const Node *softmax);
 
 /* The test `sums > 0` in Where(sums > 0, sums, a constant), if `divisor` is that; else NULL. */
 Node *empty_row_test(const Value *divisor);
+
+/* sink.c: what lies around a Softmax with a sink. Without one, only the first two are set. */
+typedef struct {
+    Value *scores, *weights; /* of the keys alone */
+    Step step;
+    Node *nodes[4]; /* between those two, but for the Softmax */
+    int n_nodes;
+} Sink;
+
+bool read_sink(const Node *softmax, Sink *sink);
 
 /* frames.c: reads the two products, and tells at each step which axes are the rows and the keys. */
 bool read_frames(Match *m, const Node *scores, const Node *softmax, const Node *values,
