@@ -214,10 +214,15 @@ static json_int_t whole(double count)
     return llround(fmin(count, 0x1p62));
 }
 
+static double share_in_float(const WorkDone *work)
+{
+    return work->after > 0 ? work->in_float / work->after : 1;
+}
+
 static json_t *work_json(const WorkDone *work)
 {
     return json_pack("{sI sI sf}", "before", whole(work->before), "after", whole(work->after),
-                     "in_float", work->after > 0 ? work->in_float / work->after : 1);
+                     "in_float", share_in_float(work));
 }
 
 static json_int_t milliseconds(double seconds)
@@ -289,6 +294,9 @@ void report_summary(const Report *report, char *line, size_t size)
         declined += is_note ? 0 : group->nodes.count;
     }
     extend(line, size, "; %zu declined", declined);
+    if (report->options->chosen[OPTION_PRECISION] && outcome->work.after > 0)
+        extend(line, size, "; %.0f%% of the work in float%s", 100 * share_in_float(&outcome->work),
+               report->options->chosen[OPTION_PRECISION] == PRECISION_FP16 ? "32" : "");
     if (report->model->warnings.count)
         extend(line, size, "; %zu warnings", report->model->warnings.count);
 }

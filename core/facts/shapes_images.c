@@ -7,15 +7,17 @@
 
 #define PICTURE_CHANNELS 3
 
-/* The least sizes that convolutions usually run at: frames of sound, the side of a latent or a
- * spectrogram, and that of a picture. */
-enum { USUAL_FRAMES = 64, USUAL_SIDE = 48, USUAL_PICTURE_SIDE = 224 };
+/* The least sizes that convolutions usually run at: samples and frames of sound, the side of a
+ * latent or a spectrogram, and that of a picture. */
+enum { USUAL_SAMPLES = 16000, USUAL_FRAMES = 64, USUAL_SIDE = 48, USUAL_PICTURE_SIDE = 224 };
 
-static void note_usual_extent(const Sym *extent, const Value *weights, int channels, int first)
+static void note_usual_extent(const Sym *extent, const Value *weights, int channels, int64_t stride)
 {
+    int first = channels == 1 ? 2 : 1;
     bool is_picture = static_dim(weights, channels) == PICTURE_CHANNELS;
+    bool frames_sound = static_dim(weights, channels) == 1 && stride > 1;
     if (rank_of(weights) == 3)
-        usual_size_is_at_least(extent, USUAL_FRAMES);
+        usual_size_is_at_least(extent, frames_sound ? USUAL_SAMPLES : USUAL_FRAMES);
     else if (is_picture || (static_dim(weights, first) > 1 && static_dim(weights, first + 1) > 1))
         usual_size_is_side(extent, is_picture ? USUAL_PICTURE_SIDE : USUAL_SIDE);
 }
@@ -36,7 +38,7 @@ void set_conv_shape(Node *node, const Value *weights)
         Window window = window_along(node, i, shape.rank - 2, dim_of(weights, first + i));
         shape.dim[first + i] = window_count(window, dim_of(x, first + i));
         sym_assume_positive(shape.dim[first + i]);
-        note_usual_extent(dim_of(x, first + i), weights, channels, first);
+        note_usual_extent(dim_of(x, first + i), weights, channels, window.stride);
     }
     set_shape(node, shape);
 }

@@ -88,21 +88,21 @@ void emit_if(Match *m, Value *condition, Branches branches, Value *results[])
 }
 
 typedef struct {
-    StepEmitter *emitter;
-    const void *context;
+    Steps steps;
     Value *const *slices;
 } ScanBody;
 
 static void emit_step(Match *m, const void *context, Value *results[])
 {
-    const ScanBody *step = context;
-    results[0] = step->emitter(m, step->context, step->slices);
+    const ScanBody *body = context;
+    body->steps.emitter(m, body->steps.context, body->slices, results);
 }
 
-Value *emit_scan(Match *m, Inputs inputs, StepEmitter *emitter, const void *context)
+void emit_scan(Match *m, Inputs inputs, Steps steps, Value *results[])
 {
-    Node *node = node_new(m->root->graph, OP_Scan, inputs.count, 1);
-    node_add_output(node, 0, NULL);
+    Node *node = node_new(m->root->graph, OP_Scan, inputs.count, steps.n_results);
+    for (int i = 0; i < node->n_outputs; i++)
+        results[i] = node_add_output(node, i, NULL);
     attr_set(node, INT_ATTR("num_scan_inputs", inputs.count));
     node->bodies = NEW(m->job, Graph *);
     Graph *body = add_body(m->job, node, "body");
@@ -113,7 +113,6 @@ Value *emit_scan(Match *m, Inputs inputs, StepEmitter *emitter, const void *cont
         use_set(&node->inputs[i], inputs.at[i]);
     }
     describe_slices(node);
-    fill_body(m, body, emit_step, &(ScanBody){emitter, context, body->inputs.at});
+    fill_body(m, body, emit_step, &(ScanBody){steps, body->inputs.at});
     place_owner(m, node);
-    return node->outputs[0];
 }

@@ -18,9 +18,15 @@ typedef struct {
 void emit_if(Match *m, Value *condition, Branches branches, Value *results[]);
 
 /* Emits one step likewise. It has a slice of each input, without the first axis. */
-typedef Value *StepEmitter(Match *m, const void *context, Value *const slices[]);
+typedef void StepEmitter(Match *m, const void *context, Value *const slices[], Value *results[]);
 
-/* The steps' results, stacked. The inputs have one length along their first axis. */
-Value *emit_scan(Match *m, Inputs inputs, StepEmitter *emitter, const void *context);
+typedef struct {
+    StepEmitter *emitter;
+    const void *context;
+    int n_results;
+} Steps;
+
+/* Gives the steps' results, stacked. The inputs have one length along their first axis. */
+void emit_scan(Match *m, Inputs inputs, Steps steps, Value *results[]);
 
 #endif

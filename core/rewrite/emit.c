@@ -1,5 +1,6 @@
 /* Staging new nodes. They enter the graph at once, with their facts, so that a rule can build on
  * them; but nothing old uses them until the commit, so a rollback only has to prune them. */
+#include "base/text.h"
 #include "rewrite/staging.h"
 
 Node *root_twin(const Match *m)
@@ -145,6 +146,10 @@ void assume(Match *m, const char *assumption)
 void note(Match *m, Note note)
 {
     Site *site = &m->staging->site;
+    for (int i = 0; i < site->n_notes; i++) {
+        if (text_equal(site->notes[i].key, note.key))
+            return;
+    }
     if (site->n_notes < MAX_NOTES)
         site->notes[site->n_notes++] = note;
 }

@@ -171,7 +171,7 @@ void assume(Match *m, const char *assumption);
 /* Tells the user of an option that would make the result faster. It is not staged. */
 void suggest(Match *m, const char *option, const char *format, ...) PRINTF_LIKE(3);
 
-/* Adds a field to the site in the report. */
+/* Adds a field to the site in the report, unless it has one of that name. */
 void note(Match *m, Note note);
 
 /* An earlier node that computes the same as the root, or NULL. */

@@ -19,6 +19,10 @@ typedef enum {
     UNIT_BLOCK_BYTE,     /* of a transformed signal */
     UNIT_REORDERED_BYTE, /* of an image that changes its layout */
     UNIT_FILTER_BYTE,    /* of transformed weights, which come from memory in each run */
+
+    /* The same for an integer convolution. */
+    UNIT_ROW,             /* that a kernel starts on, however short it is */
+    UNIT_TRANSPOSED_BYTE, /* on the way to or from channels-last */
     UNIT_COUNT
 } Unit;
 

@@ -64,6 +64,19 @@ const Tensor *quantize_matrix(const Tensor *matrix, int axis, const Tensor *scal
                                        .columns = (uint64_t)matrix->dims[1]});
 }
 
+/* The cast rounds toward zero, which is fine enough. */
+const Tensor *quantize_finely(const Tensor *matrix, const Tensor *scales)
+{
+    const float *coarse = tensor_bytes(scales);
+    double *factors = NEW_ARRAY(matrix->pool->job, double, scales->count);
+    for (size_t i = 0; i < scales->count; i++)
+        factors[i] = FINE_STEPS / (double)coarse[i];
+    const Tensor *stored =
+        tensor_from_memory(matrix->pool, (TensorType){DT_DOUBLE, 1, scales->dims}, factors,
+                           scales->count * sizeof *factors);
+    return tensor_cast(tensor_scale_rows(matrix, stored), DT_INT16);
+}
+
 static void round_run(int8_t *out, const float *weights, const float *scales, bool one_scale,
                       size_t count)
 {

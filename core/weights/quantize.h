@@ -15,4 +15,8 @@ const Tensor *quantize_scales(const Tensor *matrix, int axis, bool paired);
 /* Each weight over its scale, rounded to nearest with ties to even. */
 const Tensor *quantize_matrix(const Tensor *matrix, int axis, const Tensor *scales);
 
+/* The same in int16, for a vector in each row, and in steps that are FINE_STEPS times smaller. */
+#define FINE_STEPS 256
+const Tensor *quantize_finely(const Tensor *matrix, const Tensor *scales);
+
 #endif

@@ -211,6 +211,7 @@ void tensor_read(const Tensor *tensor, uint64_t offset, size_t size, void *out)
     case RECIPE_MIX: mix_read(tensor, offset, size, out); break;
     case RECIPE_UNSIGNED: unsigned_read(tensor, offset, size, out); break;
     case RECIPE_QUANTIZE: quantize_read(tensor, offset, size, out); break;
+    case RECIPE_BALANCE: balance_read(tensor, offset, size, out); break;
     case RECIPE_BLOCK_CODES:
     case RECIPE_BLOCK_SCALES:
     case RECIPE_BLOCK_ZEROS: blocks_read(tensor, offset, size, out); break;
@@ -244,6 +245,7 @@ size_t tensor_tile_bytes(const Tensor *tensor)
         return tensor_tile_bytes(first) / dtype_size(first->type) * dtype_size(tensor->type);
     case RECIPE_NIBBLES: return (tensor_tile_bytes(first) + 1) / 2;
     case RECIPE_BASIS: return basis_tile_bytes(tensor);
+    case RECIPE_BALANCE: return balance_tile_bytes(tensor);
     case RECIPE_MIX: return mix_tile_bytes(tensor);
     case RECIPE_BLOCK_CODES:
     case RECIPE_BLOCK_SCALES:

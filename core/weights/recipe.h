@@ -23,6 +23,9 @@ void unsigned_read(const Tensor *tensor, uint64_t offset, size_t size, uint8_t *
 
 void quantize_read(const Tensor *tensor, uint64_t offset, size_t size, int8_t *out);
 
+void balance_read(const Tensor *tensor, uint64_t offset, size_t size, int8_t *out);
+size_t balance_tile_bytes(const Tensor *tensor);
+
 void blocks_read(const Tensor *tensor, uint64_t offset, size_t size, char *out);
 size_t blocks_tile_bytes(const Tensor *tensor);
 

@@ -27,6 +27,7 @@ typedef enum {
     RECIPE_MIX,         /* mix.h */
     RECIPE_UNSIGNED,    /* signs.h */
     RECIPE_QUANTIZE,    /* quantize.h */
+    RECIPE_BALANCE,     /* balance.h */
     RECIPE_BLOCK_CODES, /* these three: blocks.h */
     RECIPE_BLOCK_SCALES,
     RECIPE_BLOCK_ZEROS
@@ -100,7 +101,7 @@ const Tensor *tensor_slice(const Tensor *tensor, int axis, int64_t start, int64_
 /* Moves the axes [first, middle) behind the axes [middle, end). */
 const Tensor *tensor_swap_axes(const Tensor *tensor, int first, int middle, int end);
 
-/* These two are for float types. */
+/* These two are for a tensor of a float type. */
 const Tensor *tensor_cast(const Tensor *tensor, DType type);
 const Tensor *tensor_scale_rows(const Tensor *tensor, const Tensor *factors);
 

@@ -177,9 +177,9 @@ def overridable(g):
     ("g", "build", "reason"),
     [
         (Graph(), lambda g: g.input("batch 8") @ g.weight(8, 64), "not_profitable"),
-        (Graph(), lambda g: g.input("2 length 32") @ g.weight(2, 32, 32), "shape"),
+        (Graph(), lambda g: g.input("2 2 length 32") @ g.weight(2, 2, 32, 32), "shape"),
         (Graph(), lambda g: g.weight(32, 32) @ g.input("32 length"), "structure"),
-        (Graph(), lambda g: g.Conv(g.input("1 4 8 8"), g.weight(4, 4, 3, 3)), "structure"),
+        (Graph(), lambda g: g.Einsum(g.input("4 8"), g.weight(4, 8), equation="ij,ij->i"), "structure"),
         (Graph(), lambda g: g.input("1 131073") @ g.weight(131073, 1), "range"),
         (Graph(), overridable, "constant"),
         (Graph(10), lambda g: g.input("batch 32") @ g.weight(32, 32), "opset"),

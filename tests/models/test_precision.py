@@ -330,3 +330,26 @@ def test_random_graphs(precision):
     """A random graph can amplify any rounding, so only most must stay close."""
     cosines = np.array([found for seed in range(20) if (found := lossy_cosine(seed, precision)) is not None])
     assert np.isfinite(cosines).all() and np.quantile(cosines, 0.1) > COSINE[precision]
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize(
+    ("shape", "flags"),
+    [("3 length 64", ()), ("batch 1 length 64", ()), ("length 64", ()), ("batch 3 length 64", ("--target", "onnx"))],
+)
+def test_stacked_experts(precision, shape, flags):
+    g = Graph(21)
+    stack = g.random(3, 64, 32) * np.float32([1, 100, 0.01])[:, None, None]
+    case = g.case(g.Tanh(g.input(shape)) @ stack @ g.weight(3, 64, 32).transpose(0, 2, 1))
+    result = check(case, precision, *flags)
+    assert [matrix["shape"] for matrix in result.report["matrices"]] == [[3, 64, 32], [3, 32, 64]]
+    assert max(bits(result)) <= 8 and row_errors(*outputs_of(case, result)).max() < 0.25
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_weights_that_are_stored_in_16_bits(precision):
+    g = Graph()
+    halves = g.value(g.random(64, 64).astype(np.float16))
+    bfloats = g.value(g.random(64, 64).astype(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)))
+    result = check(g.case(g.Tanh(g.input("batch 64")) @ halves.cast(np.float32) @ bfloats.cast(np.float32)), precision)
+    assert len(bits(result)) == 2 and max(bits(result)) <= 8 and not result.ops["MatMul"]

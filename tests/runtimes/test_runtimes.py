@@ -16,6 +16,7 @@ import convolution_graphs as convs
 import corners
 import decoder_graphs
 import exports
+import layer_graphs
 import numpy as np
 import onnx
 import oracle
@@ -226,3 +227,17 @@ def test_the_forms_of_convolutions_are_right(guest, opset):
     result = oracle.optimize(case.model, *convs.FORCED)
     assert [result.fused(rule) for rule in oracle.FAST_CONVS] == [2, 1, 1, 1]
     assert_right(guest, result.model, case.feeds, runtime.run(case.model, case.feeds), None)
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+@each_of(RELEASES)
+def test_integer_layers_give_what_they_give_in_the_newest_release(guest, opset):
+    g = Graph(opset)
+    image, signal = (layer_graphs.features(g, sides) for sides in ("height width", "length"))
+    image = convs.square(g, g.Relu(convs.square(g, image, 16, strides=[2, 2])), 16)
+    states = layer_graphs.recurrent(g, "LSTM", g.input("length batch 32"))
+    case = g.case(convs.layer(g, image, 16, 8, 3, 3, group=2, pads=[1] * 4), convs.line(g, signal, 16, 3), *states)
+    case.model.ir_version = 8
+    result = oracle.optimize(case.model, "--runtime", guest.name, "--precision", "int8", *layer_graphs.FORCED)
+    assert (result.fused("int8-conv"), result.ops["MatMulIntegerToFloat"], result.ops["LSTM"]) == (4, 3, 0)
+    assert_right(guest, result.model, case.feeds, runtime.run(result.model, case.feeds), LOSSY_TOLERANCE)

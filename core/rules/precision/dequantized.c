@@ -26,7 +26,7 @@ static Value *finish(Match *m, const Matrix *matrix, Node *node, int bits)
     }
     matrix->listed->bits = bits;
     note(m, (Note){"bits", .number = bits});
-    return emit_cast(m, node->outputs[0], matrix->tensor->type);
+    return emit_cast(m, node->outputs[0], matrix->type);
 }
 
 static const Tensor *floats_of(const Matrix *matrix)

@@ -78,3 +78,12 @@ bool need_spare_digits(Match *m, const Node *node)
     const char *sign = sign_of_raw_input(m, node);
     return !sign || keep(m, sign);
 }
+
+bool need_steady_input(Match *m, const Node *layer)
+{
+    if (!need_no_magnifier(m, layer))
+        return false;
+    Rawness rawness = computes_on_raw_input(m, layer) ? rawness_of_operands(m, layer) : RAW_NOT;
+    return !rawness || (rawness < RAW_FILTERED && expects_unit_scale(m, layer)) ||
+           keep(m, "it reads an input whose range may be far from 1");
+}

@@ -11,6 +11,9 @@ bool need_no_magnifier(Match *m, const Node *node);
 /* The same, and declines a node that needs all of a raw input. */
 bool need_spare_digits(Match *m, const Node *node);
 
+/* The same for a recurrent layer. */
+bool need_steady_input(Match *m, const Node *layer);
+
 /* Whether it is a product that stays in float32 for what it reads. Its result may be as large. */
 bool multiplies_raw_input(Match *m, const Node *node);
 

@@ -71,12 +71,12 @@ static void allot_bits(Match *m)
         const Matrix *matrix = matrices->all.at[i];
         if (matrix->is_multiplied && matrix->is_finite && !needs_eight_bits(matrix)) {
             claims[count++] = claim_of(matrices, i);
-            budget += EIGHT_BIT_SHARE * (double)matrix->tensor->count;
+            budget += EIGHT_BIT_SHARE * (double)matrix->listed->tensor->count;
         }
     }
     qsort(claims, count, sizeof *claims, by_need);
     for (size_t i = 0; i < count; i++) {
-        double cost = (double)claims[i].matrix->tensor->count;
+        double cost = (double)claims[i].matrix->listed->tensor->count;
         *MEMO(m->job, m->job_memo, GetsEightBits, claims[i].matrix) = cost <= budget;
         budget -= cost <= budget ? cost : 0;
     }
@@ -94,7 +94,7 @@ static int bits_for(Match *m, const Matrix *matrix)
         return 8;
     if (!matrix->is_multiplied)
         return matrix->vectors < VOCABULARY_FROM ? 8 : 4;
-    return *MEMO(m->job, m->job_memo, GetsEightBits, matrix) ? 8 : 4;
+    return *MEMO(m->job, m->job_memo, GetsEightBits, matrix->first) ? 8 : 4;
 }
 
 const Int4Weights *int4_weights_of(Match *m, const Matrix *matrix)

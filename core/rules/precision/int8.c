@@ -12,6 +12,12 @@ static Value *emit_sum(Match *m, Value *y, Value *term)
     return term ? emit(m, OP_Add, IN(y, term), NO_ATTRS) : y;
 }
 
+/* A value of unknown type has that of the matrix. */
+static Value *emit_widened(Match *m, const Matrix *matrix, Value *x)
+{
+    return matrix->type == DT_FLOAT ? x : emit_cast(m, x, DT_FLOAT);
+}
+
 static Value *emit_long_rows(Match *m, const LongRows *long_rows, Value *channels)
 {
     if (!channels)
@@ -24,6 +30,7 @@ static Value *emit_product(Match *m, const Matrix *matrix, Value *x, Value *bias
 {
     const Int8Weights *weights = int8_weights_of(m, matrix);
     const LongRows *long_rows = &weights->long_rows;
+    x = emit_widened(m, matrix, x);
     Channels channels = long_rows->rows ? long_rows_split(m, long_rows, x) : (Channels){.rest = x};
     Value *rest = emit_conditioned(m, &weights->conditioning, channels.rest, matrix->channels);
     Activations a = quantize_rows(m, rest);
@@ -36,7 +43,7 @@ static Value *emit_product(Match *m, const Matrix *matrix, Value *x, Value *bias
     y = emit_sum(m, y, emit_long_rows(m, long_rows, channels.apart));
     y = emit_uncentred(m, &weights->conditioning, x, y);
     /* The kernel would scale a bias along with each row. */
-    return emit_sum(m, y, bias);
+    return emit_sum(m, emit_cast(m, y, matrix->type), bias);
 }
 
 static Value *emit_lookup(Match *m, const Matrix *matrix, Value *indices)
@@ -52,7 +59,8 @@ static Value *emit_lookup(Match *m, const Matrix *matrix, Value *indices)
         emit(m, OP_Gather, IN(ledger_store(m, matrix->listed, column, ".row_scales"), indices),
              NO_ATTRS);
     Value *vectors = emit(m, OP_Mul, IN(emit_cast(m, steps, DT_FLOAT), scales), NO_ATTRS);
-    return emit_restored(m, &weights->conditioning, vectors, matrix->channels);
+    return emit_cast(m, emit_restored(m, &weights->conditioning, vectors, matrix->channels),
+                     matrix->type);
 }
 
 const Operators int8_operators = {emit_product, emit_lookup};

@@ -61,15 +61,15 @@ static Value *emit_transposed_if(Match *m, Value *matrix, bool transposes)
     return transposes ? emit_transpose(m, matrix, 2, (int[]){1, 0}) : matrix;
 }
 
-/* For a weight that another reader needs in float32: it is stored in that type alone. */
+/* For a weight that another reader needs in float: it is stored in that type alone. */
 static Value *emit_quantized_on_load(Match *m, const Matrix *matrix)
 {
     bool transposed = m->root->op == OP_Gemm && attr_int(m->root, "transB", 0);
     const Tensor *zeros = tensor_filled(m, (TensorType){DT_INT8, 1, &matrix->vectors}, 0);
-    Value *steps =
-        emit(m, OP_ContribQuantize,
-             IN(input_of(m->root, MATMUL_WEIGHTS), int8_scales(m, matrix, 1), constant(m, zeros)),
-             ATTRS(INT_ATTR("axis", !transposed)));
+    Value *steps = emit(m, OP_ContribQuantize,
+                        IN(emit_cast(m, input_of(m->root, MATMUL_WEIGHTS), DT_FLOAT),
+                           int8_scales(m, matrix, 1), constant(m, zeros)),
+                        ATTRS(INT_ATTR("axis", !transposed)));
     note(m, (Note){"stored", "float32", 0});
     return emit_transposed_if(m, steps, transposed);
 }

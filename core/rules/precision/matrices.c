@@ -2,9 +2,9 @@
 
 #include "rules/precision/digits.h"
 #include "rules/precision/downstream.h"
+#include "rules/precision/layers.h"
 #include "rules/precision/range.h"
 
-#define LARGEST_WEIGHT 1e30F /* leaves room for the sums that rounding takes */
 #define MAX_LOOK_BACK 4
 
 static const char *const role_names[] = {[ROLE_EMBEDDING] = "embedding",
@@ -19,15 +19,20 @@ typedef struct {
     bool is_taken;
 } Survey;
 
+static const Tensor *whole_of(const WeightReading *reading)
+{
+    return reading->stack ? reading->stack : reading->tensor;
+}
+
 static void **slot_of(Match *m, Survey *survey, const WeightReading *reading)
 {
-    const uintptr_t key[] = {(uintptr_t)reading->tensor, (uintptr_t)reading->axis};
+    const uintptr_t key[] = {(uintptr_t)whole_of(reading), (uintptr_t)reading->axis};
     return map_slot(m->job, &survey->known, key, sizeof key);
 }
 
 static float largest_weight(Match *m, const WeightReading *reading)
 {
-    return magnitude_of(m, tensor_cast(reading->tensor, DT_FLOAT));
+    return magnitude_of(m, tensor_cast(whole_of(reading), DT_FLOAT));
 }
 
 /* A row's scale would be all for its fill. One that is not finite is told of elsewhere. */
@@ -56,7 +61,6 @@ static bool read_site(Match *m, const Node *node, int input, WeightReading *read
 
 static bool only_sites_read(Match *silent, const Value *value, int cuts)
 {
-    enum { MAX_CUTS = 8 };
     FOR_USES (use, value) {
         const Node *user = use->user;
         WeightReading reading;
@@ -125,14 +129,26 @@ static void add_product(Match *m, Matrix *matrix, const Node *node)
     matrix->is_multiplied = true;
 }
 
+/* The integer product has no kernel for float16. */
+static const Tensor *widened(const Match *m, const Tensor *tensor)
+{
+    return m->target->precision == PRECISION_INT8 ? tensor_cast(tensor, DT_FLOAT) : tensor;
+}
+
 static Matrix *new_matrix(Match *m, const WeightReading *reading, const Value *weights)
 {
-    const Tensor *tensor = reading->tensor;
+    const Tensor *tensor = widened(m, reading->tensor);
     Matrix *matrix = NEW(m->job, Matrix);
-    *matrix =
-        (Matrix){tensor, reading->axis, tensor->dims[reading->axis], tensor->dims[!reading->axis],
-                 .is_finite = largest_weight(m, reading) < LARGEST_WEIGHT};
-    matrix->listed = ledger_list(m, weights->tensor ? weights->tensor : tensor, reading->source);
+    *matrix = (Matrix){tensor,
+                       reading->axis,
+                       tensor->dims[reading->axis],
+                       tensor->dims[!reading->axis],
+                       reading->tensor->type,
+                       reading->stack,
+                       matrix,
+                       .is_finite = largest_weight(m, reading) < LARGEST_WEIGHT};
+    matrix->listed =
+        ledger_list(m, weights->tensor ? weights->tensor : whole_of(reading), reading->source);
     matrix->keep = ledger_keeps_weight(m, matrix->listed);
     if (!matrix->is_finite)
         model_warn(m->model, "the weight '%.200s' is not quantized: it is not all finite",
@@ -190,6 +206,8 @@ static void survey_graph(Match *silent, Survey *survey, const Graph *graph)
             if (read_site(silent, node, i, &reading))
                 add_reader(silent, survey, node, i, &reading);
         }
+        if (silent->target->precision == PRECISION_INT8)
+            layers_survey(silent, node);
         Matrices *found = &survey->matrices;
         found->has_massive_activations =
             found->has_massive_activations || branches_off_stream(node);
@@ -228,4 +246,14 @@ Matrix *matrix_at(Match *m, int input)
     if (!matrix->is_finite)
         decline(m, WHY_RANGE, "the weight '%.200s' is not all finite", matrix->listed->name);
     return matrix->is_finite && matrix->keep != KEEP_FLOAT ? matrix : NULL;
+}
+
+const Matrix *matrix_unstacked(Match *m, const Matrix *first, int64_t index)
+{
+    const uintptr_t key[] = {(uintptr_t)first, (uintptr_t)index};
+    Matrix *matrix = MEMO(m->job, m->job_memo, Matrix, key);
+    *matrix = *first;
+    matrix->tensor = widened(m, weights_unstacked(first->stack, index));
+    matrix->stack = NULL;
+    return matrix;
 }

@@ -16,10 +16,13 @@ typedef enum {
     ROLE_HEAD       /* no later product blurs its error */
 } MatrixRole;
 
-typedef struct {
-    const Tensor *tensor;
-    int axis; /* of the channels */
+typedef struct Matrix {
+    const Tensor *tensor; /* under int8, as float32 */
+    int axis;             /* of the channels */
     int64_t channels, vectors;
+    DType type;          /* that its readers compute in */
+    const Tensor *stack; /* of matrices that are treated alike, with this one first; or NULL */
+    const struct Matrix *first; /* of the stack that this one was taken from, or else itself */
     MatrixRole role;
     bool is_looked_up, is_multiplied;
     bool is_finite;
@@ -42,6 +45,9 @@ const Matrices *matrices_of(Match *m);
 
 /* The matrix to be quantized at this input of the root; NULL if there is none, or it declines. */
 Matrix *matrix_at(Match *m, int input);
+
+/* One of the matrices of its stack. */
+const Matrix *matrix_unstacked(Match *m, const Matrix *first, int64_t index);
 
 static inline bool is_vocabulary(const Matrix *matrix)
 {

@@ -13,6 +13,25 @@ static bool rewrite_matmul(Match *m, const Operators *operators, const Matrix *m
     return replace(m, result, operators->product(m, matrix, x, NULL));
 }
 
+static bool rewrite_stack(Match *m, const Operators *operators, const Matrix *first)
+{
+    if (first->stays_stored)
+        return decline(m, WHY_SHARED_VALUE, "another node needs '%.200s' as it is",
+                       first->listed->name);
+    Value *x = input_of(m->root, MATMUL_X);
+    if (rank_of(x) == 2)
+        x = emit_on_axes(m, OP_Unsqueeze, x, 1U, (Attr){0});
+    int axis = rank_of(x) - 3, count = (int)first->stack->dims[0];
+    bool is_shared = count == 1 || static_dim(x, axis) == 1;
+    Value **products = NEW_ARRAY(m->job, Value *, count);
+    for (int i = 0; i < count; i++) {
+        Value *own = is_shared ? x : emit_slice(m, x, axis, size_of(m, i), size_of(m, i + 1));
+        products[i] = operators->product(m, matrix_unstacked(m, first, i), own, NULL);
+    }
+    return replace(m, result_of(m),
+                   emit(m, OP_Concat, (Inputs){count, products}, ATTRS(INT_ATTR("axis", axis))));
+}
+
 static Value *emit_scaled(Match *m, Value *value, float factor)
 {
     if (!value || factor == 1)
@@ -110,7 +129,8 @@ static bool decline_other(Match *m)
     if (!weights || !weights->tensor || weights->type != DT_FLOAT)
         return false;
     decline(m, WHY_STRUCTURE, "the weights of this %s are not quantized", node_type(m->root));
-    return advise(m, "MatMul, Gemm, attention and embedding tables are; the rest stays in float32");
+    return advise(m, "MatMul, Gemm, attention and embedding tables are, and under int8 also "
+                     "convolutions and recurrent layers");
 }
 
 static bool rewrite_product(Match *m, const Operators *operators)
@@ -119,7 +139,7 @@ static bool rewrite_product(Match *m, const Operators *operators)
     if (!matrix)
         return false;
     if (m->root->op == OP_MatMul)
-        return rewrite_matmul(m, operators, matrix);
+        return (matrix->stack ? rewrite_stack : rewrite_matmul)(m, operators, matrix);
     return (m->root->op == OP_Gemm ? rewrite_gemm : rewrite_attention)(m, operators, matrix);
 }
 
@@ -130,6 +150,9 @@ bool rewrite_site(Match *m, const Operators *operators)
     case OP_EmbedLayerNormalization: return rewrite_embedding_norm(m, operators);
     case OP_Conv:
     case OP_ConvTranspose:
+    case OP_GRU:
+    case OP_LSTM:
+    case OP_RNN: return m->target->precision != PRECISION_INT8 && decline_other(m);
     case OP_Einsum: return decline_other(m);
     default: return is_product(m->root) && rewrite_product(m, operators);
     }

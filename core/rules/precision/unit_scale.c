@@ -50,6 +50,11 @@ static bool read_gauge(Match *m, const Node *product, Gauge *gauge)
         *gauge = (Gauge){gauge_of(m, tensor_reshape(weights, 2, dims), 1).gain, 1};
         return true;
     }
+    if (is_recurrent(product) && weights->rank == 3) {
+        const int64_t dims[] = {weights->dims[0] * weights->dims[1], weights->dims[2]};
+        *gauge = gauge_of(m, tensor_reshape(weights, 2, dims), 1);
+        return true;
+    }
     if (weights->rank != 2 || !is_product(product))
         return false;
     int axis = attr_int(product, "transB", 0) != 0;
@@ -71,7 +76,7 @@ static double largest_bias(Match *m, const Node *product)
     const Value *result = output_of(product, 0);
     const Node *user = result ? sole_user(result) : NULL;
     bool shifts = user && (user->op == OP_Add || user->op == OP_Sub);
-    return MAX(largest_of(m, input_of(product, GEMM_BIAS)),
+    return MAX(largest_of(m, input_of(product, is_recurrent(product) ? RECURRENT_BIAS : GEMM_BIAS)),
                shifts ? largest_of(m, other_input(user, result)) : 0);
 }
 

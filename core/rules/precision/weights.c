@@ -3,8 +3,7 @@
 #include "rules/precision/unpacking.h"
 #include "target/cost.h"
 
-#define MAX_CHANNELS 131072 /* up to here, the 32-bit sums cannot overflow */
-#define MAX_CUTS 6
+#define MAX_STACKED 1024 /* each becomes a product of its own */
 
 bool holds_weights(const Node *node, int input)
 {
@@ -20,10 +19,17 @@ static bool picks_one(const Node *node)
            static_count(input_of(node, GATHER_INDICES)) == 1;
 }
 
+/* Weights may be stored in 16 bits. */
+static bool widens(const Node *node)
+{
+    DType from = node->op == OP_Cast ? input_of(node, 0)->type : DT_UNKNOWN;
+    return (from == DT_FLOAT16 || from == DT_BFLOAT16) && node->outputs[0]->type == DT_FLOAT;
+}
+
 bool cuts_weights(const Node *node)
 {
     return node->op == OP_Transpose || node->op == OP_Slice || node->op == OP_Split ||
-           picks_one(node) || op_has(node->op, RESHAPES);
+           widens(node) || picks_one(node) || op_has(node->op, RESHAPES);
 }
 
 static const Tensor *sliced(const Tensor *tensor, int axis, int64_t start, int64_t length)
@@ -76,6 +82,7 @@ static const Tensor *cut_once(const Value *value, const Tensor *tensor)
         return tensor->rank == 2 && transpose_perm(node, perm) && perm[0]
                    ? tensor_transposed(tensor)
                    : NULL;
+    case OP_Cast: return tensor_cast(tensor, DT_FLOAT);
     case OP_Slice: return cut_by_slice(node, tensor);
     case OP_Split: return cut_by_split(value, tensor, axis);
     case OP_Gather: return cut_by_gather(node, tensor, axis);
@@ -99,10 +106,15 @@ static const Tensor *constant_of(Value *value, int cuts, Value **source)
     return fits ? tensor_reshape(part, rank_of(value), dims) : NULL;
 }
 
+const Tensor *weights_cut_from(Value *value, Value **source)
+{
+    return constant_of(value, 0, source);
+}
+
 const Tensor *weights_constant(Value *value)
 {
     Value *source;
-    return constant_of(value, 0, &source);
+    return weights_cut_from(value, &source);
 }
 
 static bool need_plain_attention(Match *m, const Node *node)
@@ -113,23 +125,42 @@ static bool need_plain_attention(Match *m, const Node *node)
                    "no bias");
 }
 
-static bool need_float(Match *m, const Value *weights)
+bool need_float(Match *m, const Value *weights)
 {
-    bool takes_halves = m->target->precision == PRECISION_INT4;
-    if (weights->type == DT_FLOAT || (weights->type == DT_FLOAT16 && takes_halves))
+    if (weights->type == DT_FLOAT || weights->type == DT_FLOAT16)
         return true;
     decline(m, WHY_DTYPE, "the weight '%.200s' is %s", value_label(weights),
             dtype_name(weights->type));
     return advise(m, "export the model in float32");
 }
 
-static bool need_channels(Match *m, int64_t channels)
+bool need_channels(Match *m, int64_t channels)
 {
     if (channels > MAX_CHANNELS)
         return decline(m, WHY_RANGE, "a sum of %lld terms could overflow 32 bits",
                        (long long)channels);
     return channels >= BREAK_EVEN_QUANTIZED_TERMS || m->forced ||
            decline(m, WHY_NOT_PROFITABLE, "each sum has only %lld terms", (long long)channels);
+}
+
+const Tensor *weights_unstacked(const Tensor *stack, int64_t index)
+{
+    return tensor_reshape(tensor_slice(stack, 0, index, 1), 2, stack->dims + 1);
+}
+
+/* As of the experts in a mixture. Each meets its own part of x, or all of it. */
+static bool read_stack(Match *m, const Value *x, WeightReading *reading)
+{
+    const Tensor *stack = reading->tensor;
+    if (stack->dims[0] > MAX_STACKED)
+        return decline(m, WHY_SHAPE, "the weights are a stack of %lld matrices",
+                       (long long)stack->dims[0]);
+    if (rank_of(x) < 2 || (rank_of(x) > 2 && static_dim(x, -3) < 0 && stack->dims[0] > 1))
+        return decline(m, WHY_SHAPE_UNKNOWN, "a stack of matrices meets the shape %s",
+                       shape_format(m->job, &x->shape));
+    reading->stack = stack;
+    reading->tensor = weights_unstacked(stack, 0);
+    return true;
 }
 
 static bool read_product(Match *m, const Node *node, WeightReading *reading)
@@ -143,6 +174,8 @@ static bool read_product(Match *m, const Node *node, WeightReading *reading)
                decline(m, WHY_CONSTANT, "the weight '%.200s' is not a constant",
                        value_label(weights));
     if (!need_float(m, weights))
+        return false;
+    if (reading->tensor->rank == 3 && node->op == OP_MatMul && !read_stack(m, x, reading))
         return false;
     if (reading->tensor->rank != 2)
         return decline(m, WHY_SHAPE, "the weight '%.200s' is not one matrix", value_label(weights));
@@ -180,7 +213,7 @@ bool weights_read(Match *m, const Node *node, int input, WeightReading *reading)
     if (!(reading->is_lookup ? read_lookup(m, node, input, reading)
                              : read_product(m, node, reading)))
         return false;
-    if (tensor_is_transposed(reading->tensor)) {
+    if (!reading->stack && tensor_is_transposed(reading->tensor)) {
         reading->tensor = tensor_transposed(reading->tensor);
         reading->axis = !reading->axis;
     }

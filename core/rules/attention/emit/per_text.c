@@ -71,7 +71,7 @@ Value *emit_suits_per_text(Match *m, Value *mask)
 enum { SLICE_QUERY, SLICE_KEY, SLICE_VALUE, SLICE_HIDDEN };
 
 /* NonZero gives [1, n], so the Gathers add the batch of one. */
-static Value *emit_one_text(Match *m, const void *attention, Value *const slices[])
+static void emit_one_text(Match *m, const void *attention, Value *const slices[], Value *results[])
 {
     Value *places = emit_unary(m, OP_NonZero, emit_unary(m, OP_Not, slices[SLICE_HIDDEN]));
     Value *inputs[MHA_PADDING] = {
@@ -80,13 +80,15 @@ static Value *emit_one_text(Match *m, const void *attention, Value *const slices
         [MHA_VALUE] = emit_binary(m, OP_Gather, slices[SLICE_VALUE], places),
         [MHA_BIAS] = input_of(attention, MHA_BIAS)};
     const Node *one = emit_copy(m, attention, (Inputs){MHA_PADDING, inputs}, NO_ATTRS);
-    return emit_on_axes(m, OP_Squeeze, one->outputs[0], 1U, (Attr){0});
+    results[0] = emit_on_axes(m, OP_Squeeze, one->outputs[0], 1U, (Attr){0});
 }
 
 Value *emit_per_text(Match *m, const Node *attention, Value *mask)
 {
-    return emit_scan(m,
-                     IN(input_of(attention, MHA_QUERY), input_of(attention, MHA_KEY),
-                        input_of(attention, MHA_VALUE), emit_hidden_keys(m, mask)),
-                     emit_one_text, attention);
+    Value *result;
+    emit_scan(m,
+              IN(input_of(attention, MHA_QUERY), input_of(attention, MHA_KEY),
+                 input_of(attention, MHA_VALUE), emit_hidden_keys(m, mask)),
+              (Steps){emit_one_text, attention, 1}, &result);
+    return result;
 }
