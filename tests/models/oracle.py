@@ -23,7 +23,7 @@ EVERY_FUSION = (
     "--force",
     "attention,skip-layer-norm,embed-layer-norm,bias-gelu",
 )  # also those that the CPU runs slowly
-FAST_CONVS = ("upsampled-conv", "winograd", "block-conv", "lifted-convs")
+FAST_CONVS = ("upsampled-conv", "winograd", "block-conv", "lifted-convs", "polyphase-conv")
 BYTES_PER_FORM = 16384  # of their nodes and small matrices, which the report does not count as growth
 
 
@@ -74,6 +74,14 @@ def optimize(model, *flags, program=ONNXFUSE):
         assert done.returncode == 0, done.stderr
         files = {file.name: file.read_bytes() for file in results.iterdir()}
         return Result(onnx.load(results / "model.onnx"), json.loads(report.read_text()), files)
+
+
+def refusal(model, *flags):
+    """The message of a job that must fail, and leave no result."""
+    with tempfile.TemporaryDirectory() as scratch:
+        done = command("optimize", _save(model, Path(scratch)), "-o", Path(scratch, "result.onnx"), *flags)
+        assert done.returncode and not Path(scratch, "result.onnx").exists()
+        return done.stderr
 
 
 def check(case, *flags, target="cpu", tolerance=None):
