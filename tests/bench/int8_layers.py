@@ -2,9 +2,9 @@
 
 usage: int8_layers.py ONNXFUSE FOLDER [NAME...]
 
-It measures each FOLDER/NAME that has a model.onnx, and real inputs as evaluation/*.npz. quantize_static takes its ranges
-from calibration/*.npz. A speed is the original's CPU time on one thread over the result's. dB is the first output's
-power over that of its error, with each row about its own mean where the rows are scores of classes.
+It measures each FOLDER/NAME that has a model.onnx, and real inputs as evaluation/*.npz. quantize_static takes its
+ranges from calibration/*.npz. A speed is the original's CPU time on one thread over the result's. dB is the first
+output's power over that of its error, with each row about its own mean where the rows are scores of classes.
 """
 
 import logging

@@ -8,7 +8,7 @@ typedef int Depth;
 
 static Depth recorded(const Match *m, const Value *value)
 {
-    const Depth *depth = MEMO_FIND(m->job_memo, Depth, value);
+    const Depth *depth = value ? MEMO_FIND(m->job_memo, Depth, value) : NULL;
     return depth ? *depth : 0;
 }
 
