@@ -11,15 +11,25 @@
  * latent or a spectrogram, and that of a picture. */
 enum { USUAL_SAMPLES = 16000, USUAL_FRAMES = 64, USUAL_SIDE = 48, USUAL_PICTURE_SIDE = 224 };
 
-static void note_usual_extent(const Sym *extent, const Value *weights, int channels, int64_t stride)
+static void note_usual_extent(const Sym *extent, const Value *weights, int channels, int first)
 {
-    int first = channels == 1 ? 2 : 1;
     bool is_picture = static_dim(weights, channels) == PICTURE_CHANNELS;
-    bool frames_sound = static_dim(weights, channels) == 1 && stride > 1;
     if (rank_of(weights) == 3)
-        usual_size_is_at_least(extent, frames_sound ? USUAL_SAMPLES : USUAL_FRAMES);
+        usual_size_is_at_least(extent, USUAL_FRAMES);
     else if (is_picture || (static_dim(weights, first) > 1 && static_dim(weights, first + 1) > 1))
         usual_size_is_side(extent, is_picture ? USUAL_PICTURE_SIDE : USUAL_SIDE);
+}
+
+/* Whether the Conv takes strides along an input that has one channel. */
+static bool frames_sound(const Node *conv, const Value *weights)
+{
+    enum { MAX_STEPS = 8 };
+    const Value *x = input_of(conv, 0);
+    for (int i = 0; i < MAX_STEPS && x->producer && op_has(x->producer->op, RESHAPES | ELEMENTWISE);
+         i++)
+        x = input_of(x->producer, 0);
+    return !x->producer && rank_of(weights) == 3 && static_dim(weights, 1) == 1 &&
+           attr_int(conv, "group", 1) == 1 && attr_entry(conv, "strides", 0, 1) > 1;
 }
 
 void set_conv_shape(Node *node, const Value *weights)
@@ -38,8 +48,10 @@ void set_conv_shape(Node *node, const Value *weights)
         Window window = window_along(node, i, shape.rank - 2, dim_of(weights, first + i));
         shape.dim[first + i] = window_count(window, dim_of(x, first + i));
         sym_assume_positive(shape.dim[first + i]);
-        note_usual_extent(dim_of(x, first + i), weights, channels, window.stride);
+        note_usual_extent(dim_of(x, first + i), weights, channels, first);
     }
+    if (frames_sound(node, weights))
+        usual_size_is_at_least(dim_of(x, first), USUAL_SAMPLES);
     set_shape(node, shape);
 }
 
