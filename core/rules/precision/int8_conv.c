@@ -3,6 +3,7 @@
  */
 #include "rules/convolution/convolution.h"
 #include "rules/precision/activations.h"
+#include "rules/precision/downstream.h"
 #include "rules/precision/expanded.h"
 #include "rules/precision/int8_layout.h"
 #include "rules/precision/patches.h"
@@ -105,12 +106,22 @@ static bool emit_integer_conv(Match *m, const void *context)
 
 static const Form forms[] = {{"patches", .emit = emit_integer_conv}};
 
+/* A network that makes images has a few huge values, which only the norms of each image tame. They
+ * would set the scale for all the others, and no pooling averages the error out. */
+static bool may_have_outliers(Match *m)
+{
+    return !is_rectified(input_of(m->root, CONV_X)) &&
+           downstream_use(m, result_of(m)) & DOWNSTREAM_CENTRED;
+}
+
 static bool take_integer_form(Match *m, const Layer *layer)
 {
     Value *x = input_of(m->root, CONV_X);
     Filtering site = {layer, .by_patch = scales_each_patch(m->root),
                       .enters = !may_come_channels_last(m, x),
                       .leaves = !may_stay_channels_last(result_of(m))};
+    if (!site.by_patch && !m->forced && may_have_outliers(m))
+        return false;
     const char *variant = job_format(m->job, "rectified=%d enters=%d leaves=%d ", is_rectified(x),
                                      site.enters, site.leaves);
     return provider_has(m->target->provider, OP_MatMulIntegerToFloat) &&
