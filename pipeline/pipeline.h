@@ -7,6 +7,8 @@
  *   samples/    the user's own inputs, and which model each is for
  *   bits.c      the bits of the weights that they have in common
  *   storage.c   the data files that they share
+ *   merged_decoder.c  a decoder's two steps as one model, under storage=shared
+ *   repeats.c   what they would save by sharing one
  *   generation.c  search.onnx, which joins them in a loop
  *   sequence.c  one model: optimize, verify, and then repair, blame or tune
  *   draft.c     the one call into the optimizer, which each of those steps uses
@@ -29,6 +31,7 @@ typedef struct {
     const char *feeds;     /* what --feeds names; NULL for the inputs among the models' files */
     const PlanFile *plans; /* what the option `plan` names, which the front end reads; or NULL */
     const char *path;      /* of one model, within its folder */
+    bool is_among_several; /* that model is, in its folder */
     DataNames data_names;  /* of one model's result */
     SharedData *shared;    /* where the files of those names are, if other results use them too */
     const json_t *samples; /* those inputs for each model, which pipeline_run finds */

@@ -39,6 +39,13 @@ typedef void (*OnnxfuseVisitMatrix)(void *context, const OnnxfuseMatrix *matrix)
 OnnxfuseStatus onnxfuse_matrices(const OnnxfuseJob *job, OnnxfuseVisitMatrix visit, void *context,
                                  OnnxfuseError *error);
 
+/* Equal tensors have the same `sample`, in any model. */
+typedef void (*OnnxfuseVisitLargeTensor)(void *context, uint64_t sample, uint64_t bytes);
+
+/* It reads little of each. */
+OnnxfuseStatus onnxfuse_large_tensors(const OnnxfuseJob *job, OnnxfuseVisitLargeTensor visit,
+                                      void *context, OnnxfuseError *error);
+
 /* As onnxfuse_copy, with the weights in the shared files. */
 OnnxfuseStatus onnxfuse_copy_sharing(const OnnxfuseJob *job, SharedData *shared,
                                      OnnxfuseError *error);
