@@ -48,7 +48,8 @@ def prepare(model: Path, result: Path) -> None:
     proto = onnx.load(model)
     if any(not entry.domain and entry.version < PER_CHANNEL_OPSET for entry in proto.opset_import):
         proto = onnx.version_converter.convert_version(proto, PER_CHANNEL_OPSET)
-    quantization.quant_pre_process(proto, result, skip_symbolic_shape=True)
+    onnx.save(proto, result)
+    quantization.quant_pre_process(result, result, skip_symbolic_shape=True)
 
 
 def by_quantize_dynamic(model: Path, result: Path) -> None:

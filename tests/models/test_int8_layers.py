@@ -6,7 +6,7 @@ import oracle
 import pytest
 import runtime
 from builder import Graph, below
-from convolution_graphs import layer, line, square
+from convolution_graphs import layer, line, square, upsample
 from layer_graphs import FORCED, SIZES, assert_independent_of_batch, features, recurrent
 from lossy import bits, check, cosine, lower, operands, outputs_of, row_errors
 
@@ -58,7 +58,16 @@ def test_the_smallest_layers_that_stay_in_float_get_16_bits():
     np.testing.assert_allclose(*outputs_of(case, result), atol=1e-3)
 
 
-def test_the_sizes_of_a_result_are_known_as_before():
+def test_the_sides_of_an_image_are_known_as_before():
+    g = Graph()
+    x = g.Relu(features(g, "height width"))
+    small = g.Relu(square(g, g.Relu(square(g, x, 16, strides=[2, 2])), 16))
+    case = g.case(layer(g, g.Concat(x, upsample(g, small), axis=1), 16, 32, 3, 3))
+    work = check(case, "int8", *FORCED).report["work"]
+    assert work["after"] == work["before"] and work["in_float"] < 0.02
+
+
+def test_the_frames_of_a_waveform_are_known_as_before():
     g = Graph()
     x = g.Relu(layer(g, g.input("batch 1 length"), 256, 1, 10, strides=[5]))
     for _ in range(2):
@@ -120,6 +129,15 @@ def test_the_quiet_part_of_a_signal_keeps_its_digits():
     case = g.case(line(g, features(g, "20") * loudness, 16, 3, bias=False).transpose(0, 2, 1), sizes=EIGHT)
     result = lower(case.model, "int8", *FORCED)
     assert result.ops[PRODUCT] == 1 and row_errors(*outputs_of(case, result)).max() < 0.04
+
+
+def test_a_convolution_between_norms_of_each_image_computes_in_float():
+    g = Graph()
+    x, ones = features(g, "8 8", 128), np.ones(128, np.float32)
+    for activation in (lambda x: x * g.Sigmoid(x), g.Relu):
+        x = g.InstanceNormalization(square(g, activation(x), 128), ones, ones)
+    result = check(g.case(x, sizes=EIGHT), "int8")
+    assert (result.ops[PRODUCT], bits(result)) == (1, [8, 8])
 
 
 def test_the_first_layers_stay_in_float():

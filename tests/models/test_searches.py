@@ -3,12 +3,13 @@
 import json
 
 import exports
+import layer_graphs
 import numpy as np
 import onnx
 import pytest
 import task_heads
 from builder import Graph
-from convolution_graphs import line
+from convolution_graphs import line, square
 from decoder_graphs import Decoder
 from oracle import command, optimize
 from verifying import WITH_LIBRARY, linear, save
@@ -82,6 +83,19 @@ def test_repair_keeps_what_overflows_float16():
     result = optimize(g.case(y).model, *WITH_LIBRARY, *flags)
     assert result.report["verification"]["status"] == "passed" and result.report["repair"]["repaired"]
     assert sorted(matrix["bits"] for matrix in result.report["matrices"] if matrix["bits"] < 32) == [16, 16]
+
+
+@pytest.mark.parametrize("flags", [(), layer_graphs.FORCED])
+def test_repair_keeps_a_convolution(flags):
+    """The halves of the second one nearly cancel."""
+    g = Graph()
+    weights = g.random(16, 16, 3, 3, scale=0.1)
+    fragile = g.value(np.concatenate([weights, weights + g.random(16, 16, 3, 3, scale=0.001)]))
+    halves = g.Conv(g.Relu(square(g, layer_graphs.features(g, "24 24"), 16)), fragile).split(1, 16, 16)
+    model = g.case(square(g, halves[0] - halves[1], 16, bias=False)).model
+    result = optimize(model, *WITH_LIBRARY, "--precision", "int8", "--repair", "on", *flags)
+    assert result.report["verification"]["status"] == "passed"
+    assert result.report["repair"]["kept"] == [{"name": fragile.name, "option": "keep_float"}]
 
 
 def test_repair_leaves_a_result_that_passes():
