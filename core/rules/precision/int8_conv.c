@@ -10,7 +10,8 @@
 #include "rules/rules.h"
 #include "weights/balance.h"
 
-enum { PATCH_NODES = 10, ROWS_BY_IMAGE = 2, ROWS_BY_PATCH = 4 }; /* for each output pixel */
+/* The nodes that the form runs, and those of them that work pixel by pixel under each scale. */
+enum { PATCH_NODES = 10, ROWS_BY_IMAGE = 2, ROWS_BY_PATCH = 4 };
 
 typedef struct {
     const Layer *layer;
@@ -72,11 +73,10 @@ static void price_hidden_work(Match *m, const Filtering *site, const Value *y)
     const Value *x = input_of(m->root, CONV_X);
     const Work border = {.of[UNIT_TRANSPOSED_BYTE] = sizeof(float)};
     const Sym *rows = shape_span(m->model->symbols, &y->shape, 0, rank_of(y) - 1);
-    add_hidden_cost(m,
-                    repeated_cost(y->shape, (Work){.of[UNIT_STREAMED_BYTE] = 4 * sizeof(float)}));
-    add_hidden_cost(
-        m, repeated_cost(SHAPE(rows),
-                         (Work){.of[UNIT_ROW] = site->by_patch ? ROWS_BY_PATCH : ROWS_BY_IMAGE}));
+    const Work two_passes = {.of[UNIT_STREAMED_BYTE] = 4 * sizeof(float)};
+    const Work starts = {.of[UNIT_ROW] = site->by_patch ? ROWS_BY_PATCH : ROWS_BY_IMAGE};
+    add_hidden_cost(m, repeated_cost(y->shape, two_passes));
+    add_hidden_cost(m, repeated_cost(SHAPE(rows), starts));
     add_hidden_cost(m, work_cost((Work){.of[UNIT_BRANCH] = PATCH_NODES}));
     if (site->enters)
         add_hidden_cost(m, repeated_cost(x->shape, border));

@@ -7,6 +7,7 @@
 #include "weights/quantize.h"
 
 #define FEWEST_WEIGHTS 256 /* which save more than the nodes that expand them take */
+#define FEWEST_TERMS 5     /* which outweigh their scale */
 
 static bool holds_layer(const Node *node, int input)
 {
@@ -27,10 +28,10 @@ static bool need_size(Match *m, const Node *node, const Tensor *weights)
         return decline(m, WHY_SHAPE, "its weights have %d axes", weights->rank);
     if (terms_of(node, weights) > MAX_CHANNELS)
         return need_channels(m, terms_of(node, weights));
-    if (weights->count >= FEWEST_WEIGHTS && terms_of(node, weights) > (int64_t)sizeof(float))
+    if (weights->count >= FEWEST_WEIGHTS && terms_of(node, weights) >= FEWEST_TERMS)
         return true;
-    decline(m, WHY_NOT_PROFITABLE, "its %llu weights would take no less room with their scales",
-            (unsigned long long)weights->count);
+    decline(m, WHY_NOT_PROFITABLE, "it has only %llu weights, with %lld for each scale",
+            (unsigned long long)weights->count, (long long)terms_of(node, weights));
     return advise(m, "nothing needs to change: the layer is tiny");
 }
 
