@@ -8,6 +8,7 @@
 #define TILE_BYTES ((size_t)16 << 20)
 #define BAND 16384 /* filters that are read together */
 #define CHUNK 256  /* those that are mixed together, in the first-level cache */
+#define IN_REGISTERS 16
 
 /* The elements [first, end) of the result, to be written to `out`. */
 typedef struct {
@@ -32,14 +33,29 @@ const Tensor *tensor_mix_taps(const Tensor *filters, const Tensor *matrix)
     return tensor_from_recipe((TensorType){DT_FLOAT, COUNT_OF(dims), dims}, recipe);
 }
 
-static void weigh_taps(const Chunk *chunk, const double *row, size_t n_taps, double *restrict sums)
+static void spread_taps(const float *filters, size_t count, size_t n_taps, Chunk *restrict chunk)
 {
     for (size_t tap = 0; tap < n_taps; tap++) {
-        const double factor = row[tap];
-        if (factor == 0)
-            continue;
-        for (size_t i = 0; i < CHUNK; i++)
-            sums[i] += factor * chunk->tap[tap][i];
+        for (size_t i = 0; i < count; i++)
+            chunk->tap[tap][i] = filters[i * n_taps + tap];
+        memset(chunk->tap[tap] + count, 0, (CHUNK - count) * sizeof(double));
+    }
+}
+
+static void weigh_taps(const Chunk *chunk, const double *row, size_t n_taps, float *restrict mixed)
+{
+    for (size_t first = 0; first < CHUNK; first += IN_REGISTERS) {
+        double sums[IN_REGISTERS] = {0};
+        for (size_t tap = 0; tap < n_taps; tap++) {
+            if (row[tap] == 0)
+                continue;
+#pragma GCC unroll 16
+            for (size_t i = 0; i < IN_REGISTERS; i++)
+                sums[i] += row[tap] * chunk->tap[tap][first + i];
+        }
+#pragma GCC unroll 16
+        for (size_t i = 0; i < IN_REGISTERS; i++)
+            mixed[first + i] = (float)sums[i];
     }
 }
 
@@ -47,21 +63,17 @@ static void weigh_taps(const Chunk *chunk, const double *row, size_t n_taps, dou
 static void mix_chunk(const Reading *reading, const float *filters, uint64_t start, size_t count)
 {
     Chunk chunk;
-    for (size_t tap = 0; tap < reading->n_taps; tap++) {
-        for (size_t i = 0; i < CHUNK; i++)
-            chunk.tap[tap][i] = i < count ? filters[i * reading->n_taps + tap] : 0;
-    }
+    spread_taps(filters, count, reading->n_taps, &chunk);
     for (uint64_t plane = reading->first / reading->n_filters;
          plane * reading->n_filters < reading->end; plane++) {
         uint64_t origin = plane * reading->n_filters + start;
         uint64_t first = MAX(origin, reading->first), end = MIN(origin + count, reading->end);
-        double sums[CHUNK] = {0};
-        if (first < end)
-            weigh_taps(&chunk, reading->matrix + plane * reading->n_taps, reading->n_taps, sums);
-        for (uint64_t at = first; at < end; at++) {
-            float sum = (float)sums[at - origin];
-            memcpy(reading->out + (at - reading->first) * sizeof sum, &sum, sizeof sum);
-        }
+        float mixed[CHUNK];
+        if (first >= end)
+            continue;
+        weigh_taps(&chunk, reading->matrix + plane * reading->n_taps, reading->n_taps, mixed);
+        memcpy(reading->out + (first - reading->first) * sizeof *mixed, mixed + (first - origin),
+               (end - first) * sizeof *mixed);
     }
 }
 
