@@ -64,6 +64,12 @@ OnnxfuseStatus check_growth(const char *value, OnnxfuseError *error)
 OnnxfuseStatus deployment_check(const OnnxfuseOptions *options, OnnxfuseError *error)
 {
     Release runtime = runtime_of(options);
+    const Provider *provider = &providers[options->chosen[OPTION_TARGET]];
+    if (runtime < provider->since)
+        return error_set(error, ONNXFUSE_INVALID_OPTION,
+                         "runtime=%s does not suit target=%s, which needs %s or later",
+                         release_name(runtime).text, provider->name,
+                         release_name(provider->since).text);
     if (!option_is_set(options, OPTION_RUNTIME) ||
         release_that_loads(opset_of(options), 0) <= runtime)
         return ONNXFUSE_OK;

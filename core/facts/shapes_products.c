@@ -136,6 +136,10 @@ void infer_multi_head_attention(Node *node)
     set_shape(node, SHAPE(dim_of(query, 0), dim_of(query, 1), width));
     infer_present(node, 0);
     infer_present(node, 1);
+    /* The runtime cannot infer this type, and one that the model declares may be another. */
+    Value *scores = output_of(node, MHA_SCORES);
+    if (scores && !scores->uses)
+        scores->type = node->outputs[0]->type;
 }
 
 /* The present is as long as the past or as `total_sequence_length`, whichever is more: a past may

@@ -6,7 +6,8 @@
 #define F32 (1U << DT_FLOAT)
 #define F16 (1U << DT_FLOAT16)
 #define BF16 (1U << DT_BFLOAT16)
-#define ON(cpu, cuda) .kernels = {[PROVIDER_CPU] = (cpu), [PROVIDER_CUDA] = (cuda)}
+#define ON(cpu, cuda, webgpu) \
+    .kernels = {[PROVIDER_CPU] = (cpu), [PROVIDER_CUDA] = (cuda), [PROVIDER_WEBGPU] = (webgpu)}
 
 /* clang-format off */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */

@@ -75,20 +75,36 @@ Value *emit_like(Match *m, Op op, const Node *like, Inputs inputs, Attrs attrs)
     return stage(m, draft(m, op, like, inputs, attrs, 1))->outputs[0];
 }
 
-Node *emit_copy(Match *m, const Node *node, Inputs inputs, Attrs attrs)
+static unsigned outputs_of(const Node *node)
 {
     unsigned outputs = 1;
     for (int i = 1; i < node->n_outputs; i++)
         outputs |= (unsigned)(node->outputs[i] != NULL) << i;
-    return stage(m, draft(m, node->op, node, inputs, attrs, outputs));
+    return outputs;
+}
+
+static Inputs first_inputs(Match *m, const Node *node, int count)
+{
+    Value **inputs = NEW_ARRAY(m->job, Value *, count);
+    for (int i = 0; i < count; i++)
+        inputs[i] = input_of(node, i);
+    return (Inputs){count, inputs};
+}
+
+Node *emit_copy(Match *m, const Node *node, Inputs inputs, Attrs attrs)
+{
+    return stage(m, draft(m, node->op, node, inputs, attrs, outputs_of(node)));
 }
 
 Value *emit_shortened(Match *m, const Node *node, int n_inputs)
 {
-    Value **inputs = NEW_ARRAY(m->job, Value *, n_inputs);
-    for (int i = 0; i < n_inputs; i++)
-        inputs[i] = input_of(node, i);
-    return emit_copy(m, node, (Inputs){n_inputs, inputs}, NO_ATTRS)->outputs[0];
+    return emit_copy(m, node, first_inputs(m, node, n_inputs), NO_ATTRS)->outputs[0];
+}
+
+Node *emit_with_output(Match *m, const Node *node, int output)
+{
+    return stage(m, draft(m, node->op, node, first_inputs(m, node, node->n_inputs), NO_ATTRS,
+                          outputs_of(node) | 1U << output));
 }
 
 Value *emit(Match *m, Op op, Inputs inputs, Attrs attrs)

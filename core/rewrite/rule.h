@@ -144,6 +144,9 @@ Node *emit_copy(Match *m, const Node *node, Inputs inputs, Attrs attrs);
 /* A copy with only the first inputs of the node; its first output. */
 Value *emit_shortened(Match *m, const Node *node, int n_inputs);
 
+/* A copy with one more output. */
+Node *emit_with_output(Match *m, const Node *node, int output);
+
 /* The node that the fusion is reported as. `outputs` has a bit for each one that is wanted. */
 Node *emit_fused(Match *m, Op op, Inputs inputs, Attrs attrs, unsigned outputs);
 

@@ -31,6 +31,11 @@ static Release need_of_key_padding(const Node *node)
     return crosses ? SINCE_CROSS_PADDING : 0;
 }
 
+static Release need_of_scores(const Node *node)
+{
+    return node->n_outputs > MHA_SCORES ? RELEASE(1, 22, 0) : 0;
+}
+
 static Release need_of_skip_bias(const Node *node)
 {
     return input_of(node, SKIP_RMS_BIAS) ? RELEASE(1, 21, 0) : 0;
@@ -104,6 +109,7 @@ static const struct {
     {OP_MultiHeadAttention, need_of_score_bias, "a bias that is broadcast", true},
     {OP_MultiHeadAttention, need_of_key_padding, "key padding for other keys than the queries",
      true},
+    {OP_MultiHeadAttention, need_of_scores, "its scores as an output", false},
     {OP_MultiHeadAttention, need_of_bfloat16, "bfloat16", false},
     {OP_QuantizeLinear, need_of_opset_23, "this opset", false},
     {OP_SkipLayerNormalization, need_of_bfloat16, "bfloat16", false},

@@ -8,6 +8,7 @@ const Provider providers[PROVIDER_COUNT] = {
                                    "the model would only get slower; use precision=int8",
         .max_heads = INT32_MAX,
         .widens_blocks = true,
+        .takes_key_padding = true,
         .slows_scaled_query = true,
         .tiles_need_keys_until = RELEASE(1, 30, 0),
     },
@@ -19,6 +20,7 @@ const Provider providers[PROVIDER_COUNT] = {
                                    "products would run on the CPU; use precision=fp16",
         .max_heads = 1024,
         .max_interleaved_width = 4096,
+        .takes_key_padding = true,
         .appends_one_key_per_query = true,
         .bias_overflows = true,
         .ignores_half_scale = true,
@@ -38,6 +40,22 @@ const Provider providers[PROVIDER_COUNT] = {
         .max_heads = INT32_MAX,
         .bias_overflows = true,
         .adds_bias_in_half = true,
+    },
+    {
+        .id = PROVIDER_WEBGPU,
+        .name = "webgpu",
+        .hardware = HARDWARE_GPU,
+        .refuses[PRECISION_INT8] = "that provider has no kernels for dynamic quantization, so the "
+                                   "products would run on the CPU; use precision=fp16 or int4",
+        .since = RELEASE(1, 24, 0),
+        .max_heads = 256,
+        .presents_need_past = true,
+        .adds_bias_in_half = true,
+        .flash_fails_from = 32,
+        .has_device_memory = true,
+        .averages_in_half = true,
+        .split_gelu_widths = {2560, 5120, 10240},
+        .bias_add_widths = {320, 640, 1280},
     },
 };
 

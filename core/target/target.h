@@ -24,10 +24,13 @@ typedef struct {
     Hardware hardware;                    /* whose rates in costs.def hold */
     bool is_standard;                     /* it has just the operators that ONNX defines */
     const char *refuses[PRECISION_COUNT]; /* why a precision makes no sense here, or NULL */
+    Release since; /* the oldest that it is known in; 0 for any */
 
     int64_t max_heads;
     int64_t max_interleaved_width;  /* of float16 Q, K and V packed into one input; 0 for none */
     bool widens_blocks;             /* its fast 4-bit and 8-bit kernels are right in float32 only */
+    bool takes_key_padding;         /* as an input of attention, beside a bias */
+    bool presents_need_past;        /* without one, attention leaves them unwritten */
     bool appends_one_key_per_query; /* to a past, however many new keys there are */
     bool slows_scaled_query;        /* its kernel for one query takes no scale but 1 */
     bool bias_overflows;            /* a kernel takes a bias of the lowest float for -inf */
@@ -36,9 +39,11 @@ typedef struct {
     Release tiles_need_keys_until;  /* its kernel for sites without a mask writes nothing else */
     int64_t bias_alignment;         /* of the lengths and head sizes that its fast kernel takes */
     int64_t max_batch, max_masked_keys; /* of attention; 0 for no limit */
+    int64_t flash_fails_from; /* queries; 0 for never. See rules/attention/scores_output.c. */
 
     bool has_device_memory;     /* but computes sizes on the host */
     Release sums_in_half_until; /* in float16 SkipLayerNormalization and its kin */
+    bool averages_in_half; /* a float16 ReduceMean overflows where the sum does */
 
     int64_t max_group_channels;
     int64_t split_gelu_widths[6]; /* each list ends with 0 */

@@ -203,7 +203,7 @@ static bool takes_key_padding(const Match *m, const Attention *attention)
 {
     bool crosses = has_groups(attention) ||
                    !sym_equal(attention->operand[QUERY].length, attention->operand[KEY].length);
-    return !m->target->provider->is_standard && !has_kernel_for_bias(m, attention) &&
+    return m->target->provider->takes_key_padding && !has_kernel_for_bias(m, attention) &&
            !(crosses && m->target->runtime < SINCE_CROSS_PADDING);
 }
 

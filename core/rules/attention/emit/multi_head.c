@@ -61,9 +61,12 @@ static bool has_one_key_per_query(const GroupedHeads *site, const Input *key)
 
 static bool take_cache(const Match *m, const GroupedHeads *site, Input inputs[N_OPERANDS])
 {
-    return inputs_take_cache(m, inputs) &&
-           (!inputs[KEY].past || !m->target->provider->appends_one_key_per_query ||
-            has_one_key_per_query(site, &inputs[KEY]));
+    const Provider *provider = m->target->provider;
+    if (!inputs_take_cache(m, inputs))
+        return false;
+    if (!inputs[KEY].past)
+        return !provider->presents_need_past;
+    return !provider->appends_one_key_per_query || has_one_key_per_query(site, &inputs[KEY]);
 }
 
 /* Gives the factor that it moved. Without a mask, the rows of the queries have no other. */
