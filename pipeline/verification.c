@@ -128,6 +128,7 @@ static void put_circumstances(json_t *object, const Verification *verification)
 
     put(object, "runtime", text_if_any(findings->runtime));
     put(object, "provider", text_if_any(findings->provider));
+    put(object, "adapter", text_if_any(findings->adapter));
     put(object, "library_loads", findings->library_fails ? json_false() : NULL);
     put(object, "confinement", json_incref(findings->confinement));
     put(object, "inputs", json_incref(findings->sets));

@@ -197,7 +197,10 @@ static void add_remarks(const Trial *trial)
         verification_remark(verification, "no input reached %zu unchanged branch%s", unreached,
                             unreached == 1 ? "" : "es");
     if (findings->stood_in)
-        verification_remark(verification, "there is no CUDA provider, so both ran on the CPU");
+        verification_remark(verification, "there is no %s provider, so both ran on the CPU",
+                            option_is(trial->check->options, "target", "cuda") ? "CUDA" : "WebGPU");
+    if (findings->in_software)
+        verification_remark(verification, "the adapter is no GPU, so nothing was timed");
     if (findings->spelled_out)
         verification_remark(verification,
                             "%" PRId64 " GPU-only nodes were spelled out in standard ones",

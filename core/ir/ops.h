@@ -128,7 +128,13 @@ typedef enum {
     DOMAIN_OF_POWER /* of the first operand, by the exponent */
 } Domain;
 
-typedef enum { PROVIDER_CPU, PROVIDER_CUDA, PROVIDER_ONNX, PROVIDER_WEBGPU, PROVIDER_COUNT } ProviderId;
+typedef enum {
+    PROVIDER_CPU,
+    PROVIDER_CUDA,
+    PROVIDER_ONNX,
+    PROVIDER_WEBGPU,
+    PROVIDER_COUNT
+} ProviderId;
 
 typedef struct {
     const char *type;

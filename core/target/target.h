@@ -24,7 +24,7 @@ typedef struct {
     Hardware hardware;                    /* whose rates in costs.def hold */
     bool is_standard;                     /* it has just the operators that ONNX defines */
     const char *refuses[PRECISION_COUNT]; /* why a precision makes no sense here, or NULL */
-    Release since; /* the oldest that it is known in; 0 for any */
+    Release since;                        /* the oldest that it is known in; 0 for any */
 
     int64_t max_heads;
     int64_t max_interleaved_width;  /* of float16 Q, K and V packed into one input; 0 for none */
@@ -43,7 +43,7 @@ typedef struct {
 
     bool has_device_memory;     /* but computes sizes on the host */
     Release sums_in_half_until; /* in float16 SkipLayerNormalization and its kin */
-    bool averages_in_half; /* a float16 ReduceMean overflows where the sum does */
+    bool averages_in_half;      /* a float16 ReduceMean overflows where the sum does */
 
     int64_t max_group_channels;
     int64_t split_gelu_widths[6]; /* each list ends with 0 */

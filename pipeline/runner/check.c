@@ -74,7 +74,8 @@ bool check_find_provider(const Check *check, Problem *problem)
     Baseline *baseline = check->baseline;
     Check probe = *check;
 
-    if (baseline->probed || !option_is(check->options, "target", "cuda"))
+    if (baseline->probed || !(option_is(check->options, "target", "cuda") ||
+                              option_is(check->options, "target", "webgpu")))
         return true;
     probe.progress = progress_part(&check->progress, 0, 0);
     Findings *findings = send_child(

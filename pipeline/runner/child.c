@@ -5,6 +5,7 @@
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/reply.h"
 #include "pipeline/runner/steps.h"
+#include "pipeline/runner/webgpu.h"
 #include "pipeline/samples/read.h"
 #include "support/limits.h"
 
@@ -20,7 +21,9 @@ typedef struct {
     const json_t *request;
     Path library, original;
     OnnxfuseJob job; /* of the original */
-    bool for_cuda, stands_in;
+    Path plugin;     /* WebGPU's, where that is the target and is installed */
+    Adapter adapter;
+    bool for_cuda, for_webgpu, stands_in;
     int cores;
     Runtime runtime;
     Comparison comparison;
@@ -52,14 +55,25 @@ static void become_expendable(void)
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
 }
 
-/* An upload can ask for cuda, so that alone must loosen nothing. */
+static bool exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+/* An upload can ask for a GPU's target, so that alone must loosen nothing. */
+static bool has_gpu(const Child *child)
+{
+    bool nvidia = exists("/dev/nvidiactl") || exists("/dev/dxg");
+
+    return *child->plugin.text ? nvidia || exists("/dev/dri") : child->for_cuda && nvidia;
+}
+
 static void confine(const Child *child)
 {
-    bool gpu =
-        child->for_cuda && (access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0);
+    bool gpu = has_gpu(child);
     bool unprivileged = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
-    bool files =
-        confine_files(json_object_get(child->request, "readable"), child->library.text, gpu);
+    bool files = confine_files(json_object_get(child->request, "readable"), child->library.text,
+                               child->plugin.text, gpu);
     bool calls = confine_calls(gpu);
 
     reply_with(json_pack("{s{sb sb sb sb}}", "confinement", "no_new_privileges", unprivileged,
@@ -74,6 +88,20 @@ static _Noreturn void try_library(Child *child)
     reply_last(OBSTACLE, "%s", child->runtime.error);
 }
 
+/* The name of the target's provider; NULL where the CPU's is to run the models. */
+static const char *use_gpu(Child *child)
+{
+    if (child->for_cuda && runtime_use_cuda(&child->runtime))
+        return "CUDAExecutionProvider";
+    if (!webgpu_use(&child->runtime, child->plugin.text, &child->adapter)) {
+        child->adapter = (Adapter){0};
+        return NULL;
+    }
+    reply_with(json_pack("{so sb}", "adapter", text_to_json(child->adapter.name), "in_software",
+                         child->adapter.is_software));
+    return WEBGPU_PROVIDER;
+}
+
 static void open_runtime(Child *child)
 {
     Runtime *runtime = &child->runtime;
@@ -82,10 +110,10 @@ static void open_runtime(Child *child)
         reply_with(json_pack("{sb}", "library_loads", false));
         reply_last(OBSTACLE, "ort_library does not load: %s", runtime->error);
     }
-    child->stands_in = child->for_cuda && !runtime_use_cuda(runtime);
+    const char *provider = use_gpu(child);
+    child->stands_in = (child->for_cuda || child->for_webgpu) && !provider;
     reply_with(json_pack("{so ss}", "runtime", text_to_json(runtime->version), "provider",
-                         child->for_cuda && !child->stands_in ? "CUDAExecutionProvider"
-                                                              : "CPUExecutionProvider"));
+                         provider ? provider : "CPUExecutionProvider"));
 }
 
 static void study_original(Child *child)
@@ -166,7 +194,8 @@ static void measure(Child *child)
     if (!*comparison->fault)
         tell_unreached(child);
     reply_with(comparison_findings(comparison));
-    if (!json_is_true(json_object_get(child->request, "timed")) || *comparison->fault)
+    if (!json_is_true(json_object_get(child->request, "timed")) || *comparison->fault ||
+        child->adapter.is_software)
         return;
     reply_step(STEP_TIME);
     reply_with(json_pack("{so}", "timings", comparison_time(comparison)));
@@ -188,6 +217,9 @@ int child_main(void)
     if (!child.job.options)
         _exit(EXIT_FAILURE);
     child.for_cuda = option_is(child.job.options, "target", "cuda");
+    child.for_webgpu = option_is(child.job.options, "target", "webgpu");
+    if (child.for_webgpu)
+        child.plugin = webgpu_find_plugin(child.library.text);
     child.comparison =
         (Comparison){.runtime = &child.runtime,
                      .task = (Task)json_integer_value(json_object_get(request, "task")),

@@ -7,8 +7,9 @@
 #include <stdbool.h>
 
 /* confine_files.c, by Landlock: it may read `readable`, the library and the system's shared
- * objects, and write nothing but a GPU's devices. */
-bool confine_files(const json_t *readable, const char *library, bool gpu);
+ * objects, and write nothing but a GPU's devices. With WebGPU's `plugin`, which may be "", it may
+ * also read that and the lists of Vulkan's drivers. */
+bool confine_files(const json_t *readable, const char *library, const char *plugin, bool gpu);
 
 /* confine_calls.c, by seccomp: it may read, compute and start threads. It cannot open a socket,
  * change a file, start a program or signal another process. */

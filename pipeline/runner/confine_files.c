@@ -101,7 +101,26 @@ static void allow_gpu(int rules, const char *library)
     allow_matches(rules, "/dev/nvidia*", READ_WRITE);
 }
 
-bool confine_files(const json_t *readable, const char *library, bool gpu)
+static void allow_listed(int rules, const char *paths)
+{
+    Path copy = path_format("%s", paths ? paths : "");
+
+    for (char *rest = copy.text, *path; (path = strsep(&rest, ":"));)
+        allow(rules, path, READ);
+}
+
+static void allow_webgpu(int rules, const char *plugin, bool gpu)
+{
+    allow(rules, plugin, READ);
+    allow_listed(rules, "/etc/vulkan:/usr/share/vulkan:/usr/local/share/vulkan:/usr/share/drirc.d");
+    allow_listed(rules, getenv("VK_DRIVER_FILES"));
+    if (gpu) {
+        allow(rules, "/dev/dri", LANDLOCK_ACCESS_FS_READ_DIR);
+        allow_matches(rules, "/dev/dri/renderD*", READ_WRITE);
+    }
+}
+
+bool confine_files(const json_t *readable, const char *library, const char *plugin, bool gpu)
 {
     struct landlock_ruleset_attr handled = {.handled_access_fs = EVERY_RIGHT};
     int rules = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
@@ -114,6 +133,8 @@ bool confine_files(const json_t *readable, const char *library, bool gpu)
     allow_runtime(rules, library);
     if (gpu)
         allow_gpu(rules, library);
+    if (*plugin)
+        allow_webgpu(rules, plugin, gpu);
 
     bool confined = syscall(SYS_landlock_restrict_self, rules, 0) == 0;
     close(rules);

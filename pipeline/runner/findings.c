@@ -83,6 +83,8 @@ static Findings read_scalars(json_t *reply)
         .library_fails = json_is_false(json_object_get(reply, "library_loads")),
         .runtime = text_member(reply, "runtime"),
         .provider = text_member(reply, "provider"),
+        .adapter = text_member(reply, "adapter"),
+        .in_software = flag(reply, "in_software"),
         .confinement = json_object_get(reply, "confinement"),
         .coarsest = (int32_t)count(reply, "coarsest"),
         .given = count(reply, "given"),

@@ -22,6 +22,8 @@ typedef struct {
 
     bool library_fails;
     const char *runtime, *provider;
+    const char *adapter; /* WebGPU's */
+    bool in_software;    /* that computes on the CPU */
     json_t *confinement; /* as the report has it */
 
     bool stood_in;       /* the CPU, for a GPU */

@@ -6,7 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { ORT_API_VERSION = 11 }; /* release 1.11, the first with all the entries below */
+enum { ORT_API_VERSION = 11 }; /* release 1.11, the first with all of ORT_ENTRIES */
+enum { ORT_PLUGIN_API_VERSION = 22 };
 enum { ORT_LOG_FATAL = 4, ORT_NOT_IMPLEMENTED = 9 };
 enum { ORT_KIND_ABSENT, ORT_KIND_TENSOR, ORT_KIND_SEQUENCE, ORT_KIND_MAP };
 
@@ -31,6 +32,7 @@ enum {
 typedef struct OrtAllocator OrtAllocator;
 typedef struct OrtCudaOptions OrtCudaOptions;
 typedef struct OrtEnv OrtEnv;
+typedef struct OrtEpDevice OrtEpDevice;
 typedef struct OrtMemoryInfo OrtMemoryInfo;
 typedef struct OrtSession OrtSession;
 typedef struct OrtSessionOptions OrtSessionOptions;
@@ -96,12 +98,23 @@ typedef struct {
     ENTRY(204, OrtStatus *, SessionOptionsAppendExecutionProvider_CUDA_V2, OrtSessionOptions *, \
           const OrtCudaOptions *) \
     ENTRY(205, OrtStatus *, CreateCUDAProviderOptions, OrtCudaOptions **)
+
+/* These are NULL in a library that is older than ORT_PLUGIN_API_VERSION. */
+#define ORT_PLUGIN_ENTRIES(ENTRY) \
+    ENTRY(301, OrtStatus *, RegisterExecutionProviderLibrary, OrtEnv *, const char *name, \
+          const char *path) \
+    ENTRY(303, OrtStatus *, GetEpDevices, const OrtEnv *, const OrtEpDevice *const **, size_t *) \
+    ENTRY(304, OrtStatus *, SessionOptionsAppendExecutionProvider_V2, OrtSessionOptions *, \
+          OrtEnv *, const OrtEpDevice *const *, size_t, const char *const *keys, \
+          const char *const *values, size_t) \
+    ENTRY(312, const char *, EpDevice_EpName, const OrtEpDevice *)
 /* clang-format on */
 
 typedef struct {
 #define ORT_MEMBER(place, result, name, ...) \
     result (*name)(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses) */
     ORT_ENTRIES(ORT_MEMBER)
+    ORT_PLUGIN_ENTRIES(ORT_MEMBER)
 #undef ORT_MEMBER
 } OrtApi;
 

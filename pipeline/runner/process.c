@@ -25,7 +25,9 @@ static const char *const inherited[] = {"LANG=",
                                         "OMP_NUM_THREADS=",
                                         "CUDA_VISIBLE_DEVICES=",
                                         "CUDA_DEVICE_ORDER=",
-                                        "CUDA_MODULE_LOADING="};
+                                        "CUDA_MODULE_LOADING=",
+                                        "VK_DRIVER_FILES=",
+                                        "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="};
 
 static void choose_environment(char *variables[COUNT(inherited) + 2], Path *preload)
 {

@@ -54,6 +54,9 @@ static bool load_table(Runtime *runtime, const char *library)
     runtime->version = get_base()->GetVersionString();
 #define ORT_LOAD(place, result, name, ...) runtime->api.name = (result(*)(__VA_ARGS__))table[place];
     ORT_ENTRIES(ORT_LOAD)
+    if ((table = get_base()->GetApi(ORT_PLUGIN_API_VERSION))) {
+        ORT_PLUGIN_ENTRIES(ORT_LOAD)
+    }
     return true;
 }
 

@@ -15,7 +15,7 @@ static void import_output(Job *job, void *context)
 /* The options follow from the size, so that a finding needs no more than its file. */
 static OnnxfuseOptions *options_for(size_t size)
 {
-    static const char *const targets[] = {"cpu", "cuda", "onnx"};
+    static const char *const targets[] = {"cpu", "cuda", "onnx", "webgpu"};
     static const char *const precisions[] = {"keep", "keep", "int4", "fp16", "int8"};
     static const char *const tokens[] = {"all", "all", "all", "all", "all", "last", "unpadded"};
     OnnxfuseOptions *options = onnxfuse_options_new();
