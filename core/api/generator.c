@@ -3,6 +3,7 @@
 #include "api/deployment.h"
 #include "generator/generator.h"
 #include "io/io.h"
+#include "io/webgpu_guard.h"
 #include "request/options.h"
 #include "target/stamp.h"
 #include "target/zero_points.h"
@@ -42,10 +43,13 @@ static void write_generator(Job *job, void *context)
         Release needed = parts[part] ? min_runtime_of(parts[part], target.runtime) : release;
         release = MAX(release, needed);
     }
+    bool guarded = target.provider->id == PROVIDER_CPU && webgpu_guard_is_needed(parts[PART_LATER]);
 
     Model *model = generator_build(generator, parts);
     zero_points_localize(model);
     model_export(model);
+    if (guarded)
+        webgpu_guard_add(model);
     stamp_min_runtime(model, release);
     Written written = model_write_sharing(model, job->request.output, order->shared);
     model_publish(&written);

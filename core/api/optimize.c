@@ -8,6 +8,7 @@
 #include "api/report.h"
 #include "base/text.h"
 #include "io/io.h"
+#include "io/webgpu_guard.h"
 #include "rewrite/driver.h"
 #include "rules/rows/reading.h"
 #include "rules/rules.h"
@@ -79,7 +80,10 @@ static void rewrite(Model *model, Report *report)
     zero_points_localize(model);
     if (option_is_set(options, OPTION_INPUT_TYPE))
         model_narrow_inputs(model);
+    bool guarded = target.provider->id == PROVIDER_CPU && webgpu_guard_is_needed(model);
     model_export(model);
+    if (guarded)
+        webgpu_guard_add(model);
     report->min_runtime = deployment_finish(model, options, &target);
 }
 

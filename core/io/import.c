@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "io/functions.h"
+#include "io/webgpu_guard.h"
 
 typedef struct Scope {
     const struct Scope *outer; /* NULL in a function, which sees only its arguments */
@@ -303,6 +304,7 @@ static void sort_all(Graph *graph)
 
 void model_import(Model *model)
 {
+    webgpu_guard_remove(model);
     Functions functions = functions_index(model);
     model->graph = import_graph(&(Scope){.functions = &functions}, NULL, model->proto->graph);
     sort_all(model->graph);

@@ -60,11 +60,8 @@ Graph *attr_body(const Node *node, const char *name)
     return index < (size_t)node->n_bodies ? node->bodies[index] : NULL;
 }
 
-void attr_set(Node *node, Attr attr)
+Onnx__Attribute *attr_new(Job *job, Attr attr)
 {
-    if (!attr.name)
-        return;
-    Job *job = node->graph->model->job;
     Onnx__Attribute *made = NEW(job, Onnx__Attribute);
     onnx__attribute__init(made);
     made->name = (char *)attr.name;
@@ -78,13 +75,20 @@ void attr_set(Node *node, Attr attr)
     made->s = (ProtobufCBinaryData){strlen(text_or_empty(attr.text)), (uint8_t *)attr.text};
     made->n_ints = (size_t)attr.n_ints;
     made->ints = job_copy(job, attr.ints, made->n_ints, sizeof(int64_t));
+    return made;
+}
 
+void attr_set(Node *node, Attr attr)
+{
+    if (!attr.name)
+        return;
+    Job *job = node->graph->model->job;
     /* The old array may be shared with another node. */
     int index = index_of(node, attr.name);
     Onnx__Attribute **attributes = NEW_ARRAY(job, Onnx__Attribute *, node->n_attributes + 1);
     for (int i = 0; i < node->n_attributes; i++)
         attributes[i] = node->attributes[i];
-    attributes[index] = made;
+    attributes[index] = attr_new(job, attr);
     node->attributes = attributes;
     node->n_attributes = MAX(node->n_attributes, index + 1);
 }

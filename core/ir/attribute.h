@@ -40,6 +40,9 @@ typedef struct {
 /* Adds the attribute, or overrides the one of its name. */
 void attr_set(Node *node, Attr attr);
 
+/* For a node that is a proto alone. */
+Onnx__Attribute *attr_new(Job *job, Attr attr);
+
 /* Gives the attribute that it removed, or NULL. */
 const Onnx__Attribute *attr_remove(Node *node, const char *name);
 

@@ -100,6 +100,7 @@ typedef struct Model {
     Graph *graph;
     struct Symbols *symbols;
     bool tests_dead_rows; /* a node that compares reads a value that has a nan_origin */
+    bool had_webgpu_guard;
     uint64_t n_nodes, n_nodes_of[OP_COUNT];
     uint64_t visits;
     uint64_t growth; /* the bytes that transformed weights have added */

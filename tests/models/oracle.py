@@ -29,7 +29,7 @@ BYTES_PER_FORM = 16384  # of their nodes and small matrices, which the report do
 
 @dataclass
 class Result:
-    model: onnx.ModelProto  # with any external data loaded
+    model: onnx.ModelProto  # with any external data loaded, and without the guard against WebGPU
     report: dict
     files: dict[str, bytes]  # as written, by name
 
@@ -73,7 +73,7 @@ def optimize(model, *flags, program=ONNXFUSE):
         done = command("optimize", path, "-o", results / "model.onnx", "--report", report, *flags, program=program)
         assert done.returncode == 0, done.stderr
         files = {file.name: file.read_bytes() for file in results.iterdir()}
-        return Result(onnx.load(results / "model.onnx"), json.loads(report.read_text()), files)
+        return Result(protos.without_webgpu_guard(onnx.load(results / "model.onnx")), json.loads(report.read_text()), files)
 
 
 def refusal(model, *flags):

@@ -1,0 +1,121 @@
+#include "io/webgpu_guard.h"
+
+#include "base/text.h"
+#include "io/functions.h"
+#include "ir/attribute.h"
+
+/* The provider's error quotes it. */
+#define GUARD_NAME "This model is made for the CPU. For WebGPU, run onnxfuse with target=webgpu"
+
+#define PREFIX "onnxfuse.guard."
+
+static bool has_new_attention(const Graph *graph)
+{
+    FOR_NODES (node, graph) {
+        if (op_has(node->op, ATTENDS) && !node->proto)
+            return true;
+        for (int i = 0; i < node->n_bodies; i++) {
+            if (has_new_attention(node->bodies[i]))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool is_part_of_guard(const Onnx__Node *node)
+{
+    return node->n_output == 1 &&
+           (text_equal(node->output[0], PREFIX "x") || text_equal(node->output[0], PREFIX "y"));
+}
+
+void webgpu_guard_remove(Model *model)
+{
+    Onnx__Graph *graph = model->proto->graph;
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->n_node; i++) {
+        if (!is_part_of_guard(graph->node[i]))
+            graph->node[kept++] = graph->node[i];
+    }
+    model->had_webgpu_guard |= kept < graph->n_node;
+    graph->n_node = kept;
+}
+
+bool webgpu_guard_is_needed(const Model *model)
+{
+    return model->had_webgpu_guard || has_new_attention(model->graph);
+}
+
+/* Of one element, whose bytes are all 1. Its value does not matter. */
+static Onnx__Tensor *new_tensor(Job *job, const char *name, DType type, size_t rank)
+{
+    static int64_t dims[] = {1, 1, 1};
+    static uint8_t bytes[] = {1, 1, 1, 1};
+    Onnx__Tensor *tensor = NEW(job, Onnx__Tensor);
+    onnx__tensor__init(tensor);
+    tensor->name = (char *)name;
+    tensor->has_data_type = tensor->has_raw_data = true;
+    tensor->data_type = type;
+    tensor->n_dims = rank;
+    tensor->dims = dims;
+    tensor->raw_data = (ProtobufCBinaryData){(size_t)dtype_bits(type) / 8, bytes};
+    return tensor;
+}
+
+static Onnx__Node *new_node(Job *job, const char *type, size_t n_inputs, char **inputs,
+                            char *output)
+{
+    Onnx__Node *node = NEW(job, Onnx__Node);
+    onnx__node__init(node);
+    node->op_type = (char *)type;
+    node->domain = CONTRIB_DOMAIN;
+    node->n_input = n_inputs;
+    node->input = inputs;
+    node->n_output = 1;
+    node->output = CLONE(job, &output);
+    return node;
+}
+
+/* WebGPU refuses key padding. The runtime would fold attention on constants away as it loads the
+ * model, but it folds no DequantizeLinear. */
+static void add_nodes(Job *job, Onnx__Graph *graph)
+{
+    static char *quantized[] = {PREFIX "code", PREFIX "scale"};
+    static char *operands[] = {PREFIX "x", PREFIX "x", PREFIX "x", "", PREFIX "padding"};
+    Onnx__Node *attention = new_node(job, op_table[OP_MultiHeadAttention].type, COUNT_OF(operands),
+                                     operands, PREFIX "y");
+    attention->name = GUARD_NAME;
+    attention->n_attribute = 1;
+    attention->attribute = NEW(job, Onnx__Attribute *);
+    attention->attribute[0] = attr_new(job, INT_ATTR("num_heads", 1));
+
+    VEC(Onnx__Node *) nodes = {0};
+    for (size_t i = 0; i < graph->n_node; i++)
+        PUSH(job, &nodes, graph->node[i]);
+    PUSH(job, &nodes,
+         new_node(job, op_table[OP_DequantizeLinear].type, COUNT_OF(quantized), quantized,
+                  PREFIX "x"));
+    PUSH(job, &nodes, attention);
+    graph->node = nodes.at;
+    graph->n_node = nodes.count;
+}
+
+static void add_constants(Job *job, Onnx__Graph *graph)
+{
+    VEC(Onnx__Tensor *) tensors = {0};
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        PUSH(job, &tensors, graph->initializer[i]);
+    PUSH(job, &tensors, new_tensor(job, PREFIX "code", DT_UINT8, 3));
+    PUSH(job, &tensors, new_tensor(job, PREFIX "scale", DT_FLOAT, 0));
+    PUSH(job, &tensors, new_tensor(job, PREFIX "padding", DT_INT32, 2));
+    graph->initializer = tensors.at;
+    graph->n_initializer = tensors.count;
+}
+
+void webgpu_guard_add(Model *model)
+{
+    const int64_t first_ir_with_constants = 4; /* that are no inputs */
+    add_nodes(model->job, model->proto->graph);
+    add_constants(model->job, model->proto->graph);
+    model_import_opset(model, CONTRIB_DOMAIN, 1);
+    model->proto->ir_version = MAX(model->proto->ir_version, first_ir_with_constants);
+}
