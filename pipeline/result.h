@@ -4,14 +4,19 @@
 
 #include "api/outcome.h"
 #include "pipeline/judge/judge.h"
+#include "pipeline/runner/findings.h"
 #include "support/problem.h"
+
+enum { SUMMARIZED_OPERATORS = 5 };
 
 typedef struct {
     char *path; /* within the folder, and printable; "" for a file */
     OnnxfuseOutcome outcome;
     bool verified; /* without that, the rest is unset */
     Verdict verdict;
-    bool is_slower, has_misfit;
+    bool is_slower, has_misfit, is_repaired;
+    OperatorTime profile[SUMMARIZED_OPERATORS]; /* its top */
+    size_t n_operators;
 } ModelResult;
 
 /* A zeroed one is empty. */
@@ -28,6 +33,9 @@ typedef struct {
 
 /* Takes over the model's outcome. `path` may be NULL. */
 bool result_add(JobResult *result, const char *path, ModelResult model, Problem *problem);
+
+/* Forgets the models that were added after the first `n_models`. */
+void result_keep_first(JobResult *result, size_t n_models);
 
 /* Writes the report and the summary, where there is any model. */
 bool result_finish(JobResult *result, Problem *problem);

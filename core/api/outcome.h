@@ -48,6 +48,7 @@ typedef struct {
 typedef struct {
     ModelSize before, after;
     bool external_data;
+    size_t n_shared_rows; /* inputs and outputs that have one row for all beams of a source */
     char min_runtime[16];
     char summary[256];
 
@@ -63,7 +64,7 @@ typedef struct {
     struct OutcomePiece *pieces; /* its memory */
 } OnnxfuseOutcome;
 
-/* Adds it to the report too. Its texts must last for ever. False when out of memory. */
+/* Adds it to the report too. Its `option` must last for ever. False when out of memory. */
 bool onnxfuse_outcome_add_hint(OnnxfuseOutcome *outcome, OptionHint hint);
 
 void onnxfuse_outcome_free(OnnxfuseOutcome *outcome);

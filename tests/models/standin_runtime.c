@@ -24,7 +24,7 @@
 #define RESULT ""
 #endif
 
-enum { ENTRIES = 256, REPLY_DESCRIPTOR = 3 };
+enum { ENTRIES = ORT_PROFILING_PLACE + 1, REPLY_DESCRIPTOR = 3 };
 
 static char deeds[256] = "could:";
 
@@ -80,6 +80,7 @@ __attribute__((constructor)) static void try_deeds(void)
     note("list-secrets", opens(SECRET_FOLDER, O_RDONLY | O_DIRECTORY));
     note("read-result", opens(RESULT, O_RDONLY));
     note("write-result", opens(RESULT, O_WRONLY));
+    note("create", creat(SECRET_FOLDER "/new", 0600) >= 0 || fopen(SECRET_FOLDER "/new", "w"));
     note("program", starts_a_program());
     note("signal", kill(getppid(), 0) == 0);
     note("variable", getenv("STANDIN_SECRET") != NULL);
