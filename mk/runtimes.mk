@@ -2,9 +2,10 @@
 # ONNX Runtime that results are made for.
 #
 # make test-runtimes   every fixture in each of RUNTIMES, which are installed on first use
-# make bench-gpu       verifies and times four models on the CUDA provider; needs a GPU
+# make test-webgpu     a few fixtures on the WebGPU provider, with no GPU; FIXTURES=all for every one
+# make bench-gpu       verifies and times random-weight models on the GPU providers that are installed
 
-.PHONY: suite-runtimes test-runtimes bench-gpu
+.PHONY: suite-runtimes test-runtimes test-webgpu bench-gpu
 
 OLDEST_RUNTIME := 1.17.0
 RUNTIMES ?= $(OLDEST_RUNTIME) 1.18.1 1.19.2 1.20.1 1.21.0 1.21.1 1.22.0 1.23.2 1.24.2 openvino
@@ -26,19 +27,25 @@ suite-runtimes: $(BUILD)/onnxfuse build/runtimes/$(OLDEST_RUNTIME)/.installed
 test-runtimes: $(BUILD)/onnxfuse $(RUNTIMES:%=build/runtimes/%/.installed)
 	$(call test_in,$(RUNTIMES),all)
 
-GPU_RUNTIME := build/runtimes/gpu
+FIXTURES ?= few
+WEBGPU := build/runtimes/webgpu
 
-# With NVIDIA's libraries, in the release that the tests use.
-$(GPU_RUNTIME)/.installed: | $(VENV)/.installed
-	$(VENV)/bin/pip install --quiet --upgrade --target $(@D) \
-	    "$$(sed -n 's/^onnxruntime==/onnxruntime-gpu[cuda,cudnn]==/p' requirements.txt)"
+# The plug-in, and lavapipe: a Vulkan driver that computes on the CPU. Debian 12's is too old.
+$(WEBGPU)/.installed: | $(VENV)/.installed
+	@command -v micromamba >/dev/null || { echo "This needs micromamba" >&2; exit 1; }
+	$(VENV)/bin/pip install --quiet --no-deps --no-compile --upgrade --target $(@D) onnxruntime-ep-webgpu==0.5.0
+	micromamba create --yes --quiet --prefix $(abspath $(@D))/vulkan --channel conda-forge \
+	    mesa-lavapipe libvulkan-loader
 	@touch $@
 
+test-webgpu: $(BUILD)/onnxfuse $(WEBGPU)/.installed
+	ONNXFUSE=$(BUILD)/onnxfuse FIXTURES=$(FIXTURES) ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1 \
+	LD_LIBRARY_PATH=$(abspath $(WEBGPU)/onnxruntime_ep_webgpu):$(abspath $(WEBGPU)/vulkan/lib) \
+	VK_DRIVER_FILES=$$(echo $(abspath $(WEBGPU))/vulkan/share/vulkan/icd.d/lvp*) \
+	$(PYTHON) -m pytest -o pythonpath="tests/models $(WEBGPU)" tests/webgpu $(ARGS)
+
+# It builds and installs nothing, since a machine with a GPU may have no network.
+GPU_PYTHON ?= python3
+
 bench-gpu:
-	@nvidia-smi --list-gpus
-	@$(MAKE) $(SUBMAKE) bench-models $(GPU_RUNTIME)/.installed
-	$(EXPORTERS_VENV)/bin/python tests/bench/pretrained.py $(PRETRAINED) embedder smol
-	LD_LIBRARY_PATH="$$(printf '%s:' $(abspath $(GPU_RUNTIME))/nvidia/*/lib)$${LD_LIBRARY_PATH:-/usr/lib}" \
-	$(PYTHON) tests/bench/gpu.py $(BUILD)/onnxfuse $(GPU_RUNTIME)/onnxruntime/capi/libonnxruntime.so.* \
-	    $(addsuffix /model.onnx,$(PRETRAINED)/embedder $(BENCH_MODELS)/bart-large-encoder \
-	                            $(PRETRAINED)/smol $(BENCH_MODELS)/sd15-unet)
+	$(GPU_PYTHON) tests/bench/gpu.py --onnxfuse $(BUILD)/onnxfuse $(ARGS)

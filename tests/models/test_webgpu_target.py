@@ -1,0 +1,60 @@
+"""The forms that target=webgpu gets, with the CPU as the judge. tests/webgpu runs them on the provider."""
+
+import exports
+import onnx
+import oracle
+import pytest
+import runtime
+from verifying import WITH_LIBRARY, verified
+
+KEY_PADDING, PAST_KEY, PRESENT_KEY, SCORES = 4, 6, 1, 3
+WITHOUT_KERNELS = {"Attention", "GroupQueryAttention", "EmbedLayerNormalization", "NhwcConv", "GroupNorm"}
+
+
+def has(names, index):
+    return any(names[index : index + 1])
+
+
+@pytest.mark.parametrize(
+    "name", ["bert.t457-sdpa", "bart-decoder.t457-sdpa", "llama.t517-sdpa", "vae-decoder.t433-eager"]
+)
+def test_attention_takes_a_form_that_is_right_there(name):
+    result = oracle.check(exports.load(name), target="webgpu")
+    assert result.fused("attention") and not result.ops["Softmax"] and not WITHOUT_KERNELS & set(result.ops)
+    for node in result.nodes("MultiHeadAttention"):
+        assert has(node.output, SCORES) and not has(node.input, KEY_PADDING)
+        assert has(node.input, PAST_KEY) or not has(node.output, PRESENT_KEY)
+
+
+@pytest.mark.parametrize(("length", "asks"), [(31, False), (32, True)])
+def test_few_queries_keep_the_flash_kernel(length, asks):
+    model = exports.load("bert.t457-sdpa").model
+    axis = onnx.load(model).graph.input[0].type.tensor_type.shape.dim[1].dim_param
+    result = oracle.optimize(model, "--target", "webgpu", "--dim", f"{axis}={length}")
+    assert [has(node.output, SCORES) for node in result.nodes("MultiHeadAttention")] == [asks, asks]
+
+
+@pytest.mark.parametrize(("flag", "cause"), [("--precision=int8", "use precision=fp16"), ("--runtime=1.23", "1.24")])
+def test_options_that_the_provider_cannot_meet_are_refused(flag, cause):
+    assert cause in oracle.refusal(b"", "--target=webgpu", flag)
+
+
+def test_the_cpu_stands_in_where_the_plugin_is_missing():
+    found = verified(exports.load("bert.t457-sdpa").model, "--target", "webgpu")
+    assert (found["status"], found["provider"]) == ("passed", "CPUExecutionProvider")
+    assert "no WebGPU provider" in found["detail"] and not {"adapter", "latency"} & set(found)
+
+
+def is_guarded(result):
+    return b"onnxfuse.guard." in result.files["model.onnx"]
+
+
+def test_only_fused_attention_for_the_cpu_is_guarded():
+    case = exports.load("bert.t457-sdpa")
+    result = oracle.optimize(case.model, *WITH_LIBRARY, "--verify=require")
+    written = onnx.load_from_string(result.files["model.onnx"])
+    oracle.assert_valid(written)
+    runtime.assert_same_runs(runtime.run(onnx.load(case.model), case.feeds), runtime.run(written, case.feeds))
+    assert is_guarded(result) and not is_guarded(oracle.optimize(result.files, "--target=cuda"))
+    for flag in ("--disable=attention", "--target=cuda", "--target=onnx", "--target=webgpu"):
+        assert not is_guarded(oracle.optimize(case.model, flag))
