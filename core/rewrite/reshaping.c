@@ -63,12 +63,14 @@ static Value *emit_any_reshape(Match *m, Value *value, const Shape *shape)
 {
     unsigned added = extra_unit_axes(shape, &value->shape),
              dropped = extra_unit_axes(&value->shape, shape);
+    bool has_kernel = added || (dropped && target_moves(m->target, value->type));
+    Value *target = has_kernel ? NULL : constant_target(m, value, shape, -1);
+    if (target)
+        return emit(m, OP_Reshape, IN(value, target), NO_ATTRS);
     if (added || dropped)
         return emit_on_axes(m, added ? OP_Unsqueeze : OP_Squeeze, value, added | dropped,
                             (Attr){0});
-    Value *target = constant_target(m, value, shape, -1);
-    return target ? emit(m, OP_Reshape, IN(value, target), NO_ATTRS)
-                  : emit_computed_reshape(m, value, *shape);
+    return emit_computed_reshape(m, value, *shape);
 }
 
 /* The shape holds by construction, even where inference would not find it again. */

@@ -53,6 +53,7 @@ const Provider providers[PROVIDER_COUNT] = {
         .adds_bias_in_half = true,
         .flash_fails_from = 32,
         .has_device_memory = true,
+        .only_reshapes_bools = true,
         .averages_in_half = true,
         .split_gelu_widths = {2560, 5120, 10240},
         .bias_add_widths = {320, 640, 1280},
@@ -117,6 +118,11 @@ TargetAnswer target_can_run(const Target *target, Op op, DType type)
 bool target_runs_in_half(const Target *target, DType type)
 {
     return type == DT_FLOAT16 || (type == DT_FLOAT && target->precision == PRECISION_FP16);
+}
+
+bool target_moves(const Target *target, DType type)
+{
+    return type != DT_BOOL || !target->provider->only_reshapes_bools;
 }
 
 const char *target_caveat(const Target *target, const Node *node)

@@ -42,6 +42,7 @@ typedef struct {
     int64_t flash_fails_from; /* queries; 0 for never. See rules/attention/scores_output.c. */
 
     bool has_device_memory;     /* but computes sizes on the host */
+    bool only_reshapes_bools;   /* it has no Squeeze or Transpose for them */
     Release sums_in_half_until; /* in float16 SkipLayerNormalization and its kin */
     bool averages_in_half;      /* a float16 ReduceMean overflows where the sum does */
 
@@ -80,6 +81,9 @@ TargetAnswer target_can_run(const Target *target, Op op, DType type);
 
 /* Whether a node that is emitted in this type will be float16 in the result. */
 bool target_runs_in_half(const Target *target, DType type);
+
+/* Whether a Squeeze or a Transpose of this type stays on the device. */
+bool target_moves(const Target *target, DType type);
 
 /* What the user must know of a node that the target can run; or NULL. */
 const char *target_caveat(const Target *target, const Node *node);

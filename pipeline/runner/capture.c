@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -65,4 +66,23 @@ const char *capture_end(size_t *size)
     is_expected = false;
     *size = (size_t)end;
     return end > 0 && end < CAPACITY ? contents : NULL;
+}
+
+static void answer_temporary(int number, siginfo_t *info, void *context)
+{
+    int saved = errno, made = memfd_create("driver", MFD_CLOEXEC);
+
+    (void)number;
+    (void)info;
+    set_call_result(context, made < 0 ? -errno : made);
+    errno = saved;
+}
+
+bool capture_temporary_files(void)
+{
+    struct sigaction answer = {.sa_sigaction = answer_temporary, .sa_flags = SA_SIGINFO};
+
+    /* Without one, the driver would try to make a folder. */
+    return setenv("XDG_RUNTIME_DIR", "/dev/null", 1) == 0 && set_call_result(&(ucontext_t){0}, 0) &&
+           sigaction(SIGSYS, &answer, NULL) == 0;
 }

@@ -19,4 +19,8 @@ void capture_begin(void);
 /* What was written to it, until the next capture. NULL if that was nothing, or did not fit. */
 const char *capture_end(size_t *size);
 
+/* In place of capture_prepare, for a software GPU driver, which keeps its buffers in temporary
+ * files. Each of those becomes a file in memory. */
+bool capture_temporary_files(void);
+
 #endif

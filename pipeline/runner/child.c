@@ -83,13 +83,14 @@ static bool has_gpu(const Child *child)
 
 static void confine(Child *child)
 {
-    bool gpu = has_gpu(child);
-    child->profiles =
-        child->is_timed && child->comparison.task == TASK_COMPARE && !gpu && capture_prepare();
+    bool in_software = *child->plugin.text && webgpu_allows_software();
+    bool gpu = !in_software && has_gpu(child);
+    child->profiles = child->is_timed && child->comparison.task == TASK_COMPARE && !gpu &&
+                      !*child->plugin.text && capture_prepare();
     bool unprivileged = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
     bool files = confine_files(json_object_get(child->request, "readable"), child->library.text,
                                child->plugin.text, gpu);
-    bool calls = confine_calls(gpu, child->profiles);
+    bool calls = confine_calls(gpu, child->profiles, in_software && capture_temporary_files());
 
     reply_with(json_pack("{s{sb sb sb sb}}", "confinement", "no_new_privileges", unprivileged,
                          "seccomp", calls, "landlock", files, "gpu_access", gpu));

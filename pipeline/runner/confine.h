@@ -12,8 +12,8 @@
 bool confine_files(const json_t *readable, const char *library, const char *plugin, bool gpu);
 
 /* confine_calls.c, by seccomp: it may read, compute and start threads. It cannot open a socket,
- * change a file, start a program or signal another process. `captures` is for capture.h, and
- * does not go with `gpu`. */
-bool confine_calls(bool gpu, bool captures);
+ * change a file, start a program or signal another process. `captures` and `software_adapter` are
+ * for the two uses of capture.h. At most one of the three flags is set. */
+bool confine_calls(bool gpu, bool captures, bool software_adapter);
 
 #endif

@@ -32,6 +32,8 @@ static const char *const for_gpu[] = {
     "open", "openat", "ioctl", "fcntl", "poll", "ppoll", "pipe2", "eventfd2", "memfd_create",
     "ftruncate", "mlock", "munlock", "bind", "listen", "getsockname", "setsockopt", "getsockopt",
     "sched_get_priority_max", "sched_get_priority_min", NULL};
+
+static const char *const for_software_adapter[] = {"memfd_create", "ftruncate", "fallocate", NULL};
 /* clang-format on */
 
 #define ALL_BITS UINT64_MAX
@@ -94,6 +96,14 @@ static int trap_creation(scmp_filter_ctx filter)
            seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(dup), 0);
 }
 
+/* The call of mkstemp is answered likewise. */
+static int allow_software_adapter(scmp_filter_ctx filter)
+{
+    return allow_all(filter, for_software_adapter) |
+           seccomp_rule_add(filter, SCMP_ACT_TRAP, SCMP_SYS(openat), 1,
+                            SCMP_A2(SCMP_CMP_MASKED_EQ, WRITING, O_RDWR | O_CREAT));
+}
+
 /* The driver looks for daemons of its own, and does without those that are not there. */
 static int allow_gpu(scmp_filter_ctx filter)
 {
@@ -101,11 +111,12 @@ static int allow_gpu(scmp_filter_ctx filter)
            answer(filter, SCMP_SYS(connect), ENOENT);
 }
 
-bool confine_calls(bool gpu, bool captures)
+bool confine_calls(bool gpu, bool captures, bool software_adapter)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     bool loaded = filter && !allow_all(filter, for_any) && !allow_threads(filter) &&
                   !allow_vector_lengths(filter) && !(captures && trap_creation(filter)) &&
+                  !(software_adapter && allow_software_adapter(filter)) &&
                   !(gpu ? allow_gpu(filter) : allow_reading(filter)) && seccomp_load(filter) == 0;
 
     seccomp_release(filter);

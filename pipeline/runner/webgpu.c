@@ -23,6 +23,13 @@ Path webgpu_find_plugin(const char *library)
     return (Path){""};
 }
 
+bool webgpu_allows_software(void)
+{
+    const char *allowed = getenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER");
+
+    return allowed && strcmp(allowed, "1") == 0;
+}
+
 /* The part of Vulkan's interface that lists the devices. */
 enum { VULKAN_INSTANCE_INFO = 1, MAX_ADAPTERS = 16 };
 enum { VULKAN_OTHER, VULKAN_INTEGRATED, VULKAN_DISCRETE, VULKAN_VIRTUAL, VULKAN_CPU };
@@ -93,6 +100,7 @@ bool webgpu_use(Runtime *runtime, const char *plugin, Adapter *adapter)
     const OrtApi *api = &runtime->api;
 
     if (!*plugin || !api->RegisterExecutionProviderLibrary || !find_adapter(adapter) ||
+        (adapter->is_software && !webgpu_allows_software()) ||
         !runtime_ok(runtime, api->RegisterExecutionProviderLibrary(runtime->env, "webgpu", plugin)))
         return false;
 

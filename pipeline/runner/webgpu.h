@@ -16,6 +16,9 @@ typedef struct {
  * LD_LIBRARY_PATH. Empty where there is none. */
 Path webgpu_find_plugin(const char *library);
 
+/* Whether the environment lets the provider take an adapter that computes on the CPU. */
+bool webgpu_allows_software(void);
+
 /* For the sessions loaded from now on. False where the plug-in does not load or has no adapter. */
 bool webgpu_use(Runtime *runtime, const char *plugin, Adapter *adapter);
 

@@ -100,8 +100,9 @@ static Value *emit_muted_by_head(Match *m, Value *query, Value *is_blind, Value 
 {
     int64_t heads = attr_int(m->root, "num_heads", attr_int(m->root, "q_num_heads", 0));
     int rank = rank_of(is_blind);
-    is_blind =
-        emit_transpose(m, is_blind, rank, rank == 3 ? (int[]){1, 0, 2} : (int[]){0, 2, 1, 3});
+    Value *movable = emit_cast(m, is_blind, target_moves(m->target, DT_BOOL) ? DT_BOOL : DT_FLOAT);
+    movable = emit_transpose(m, movable, rank, rank == 3 ? (int[]){1, 0, 2} : (int[]){0, 2, 1, 3});
+    is_blind = emit_cast(m, movable, DT_BOOL);
     if (rank_of(zero) != 0)
         zero = emit_in_shape(m, zero, 2, (int64_t[]){heads, -1});
     query = emit_in_shape(m, query, 4, (int64_t[]){0, 0, heads, -1});
