@@ -136,7 +136,7 @@ void infer_multi_head_attention(Node *node)
     set_shape(node, SHAPE(dim_of(query, 0), dim_of(query, 1), width));
     infer_present(node, 0);
     infer_present(node, 1);
-    /* The runtime cannot infer this type, and one that the model declares may be another. */
+    /* The runtime infers no type for them. Those that are read keep the declared one. */
     Value *scores = output_of(node, MHA_SCORES);
     if (scores && !scores->uses)
         scores->type = node->outputs[0]->type;

@@ -54,7 +54,7 @@ const Provider providers[PROVIDER_COUNT] = {
         .flash_fails_from = 32,
         .has_device_memory = true,
         .only_reshapes_bools = true,
-        .averages_in_half = true,
+        .overflowing = {OP_AveragePool, OP_GlobalAveragePool, OP_ReduceMean, OP_Softplus},
         .split_gelu_widths = {2560, 5120, 10240},
         .bias_add_widths = {320, 640, 1280},
     },
@@ -118,6 +118,14 @@ TargetAnswer target_can_run(const Target *target, Op op, DType type)
 bool target_runs_in_half(const Target *target, DType type)
 {
     return type == DT_FLOAT16 || (type == DT_FLOAT && target->precision == PRECISION_FP16);
+}
+
+bool target_overflows_in(const Target *target, Op op)
+{
+    const Op *listed = target->provider->overflowing;
+    while (*listed && *listed != op)
+        listed++;
+    return *listed != OP_None;
 }
 
 bool target_moves(const Target *target, DType type)

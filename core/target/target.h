@@ -44,7 +44,7 @@ typedef struct {
     bool has_device_memory;     /* but computes sizes on the host */
     bool only_reshapes_bools;   /* it has no Squeeze or Transpose for them */
     Release sums_in_half_until; /* in float16 SkipLayerNormalization and its kin */
-    bool averages_in_half;      /* a float16 ReduceMean overflows where the sum does */
+    Op overflowing[5]; /* in float16, where a step inside them does; it ends with OP_None */
 
     int64_t max_group_channels;
     int64_t split_gelu_widths[6]; /* each list ends with 0 */
@@ -81,6 +81,9 @@ TargetAnswer target_can_run(const Target *target, Op op, DType type);
 
 /* Whether a node that is emitted in this type will be float16 in the result. */
 bool target_runs_in_half(const Target *target, DType type);
+
+/* Whether the operator's float16 kernel can overflow on the way to a result that fits. */
+bool target_overflows_in(const Target *target, Op op);
 
 /* Whether a Squeeze or a Transpose of this type stays on the device. */
 bool target_moves(const Target *target, DType type);

@@ -73,7 +73,8 @@ def optimize(model, *flags, program=ONNXFUSE):
         done = command("optimize", path, "-o", results / "model.onnx", "--report", report, *flags, program=program)
         assert done.returncode == 0, done.stderr
         files = {file.name: file.read_bytes() for file in results.iterdir()}
-        return Result(protos.without_webgpu_guard(onnx.load(results / "model.onnx")), json.loads(report.read_text()), files)
+        written = protos.without_webgpu_guard(onnx.load(results / "model.onnx"))
+        return Result(written, json.loads(report.read_text()), files)
 
 
 def refusal(model, *flags):

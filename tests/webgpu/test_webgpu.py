@@ -78,10 +78,12 @@ def test_a_result_for_the_cpu_fails_and_says_what_to_do():
         run(result.files["model.onnx"], case.feeds)
 
 
-def test_a_mean_does_not_overflow_in_float16():
+def test_means_and_softplus_do_not_overflow_in_float16():
     g = Graph()
-    x = g.input("1 1024 8", fill=lambda rng, shape: rng.uniform(90, 110, shape))
-    case = g.case((x @ g.value(np.eye(8, dtype=np.float32))).reduce("Mean", 1), sizes=[{"length": 1}])
+    x = g.input("1 1 128 8", fill=lambda rng, shape: rng.uniform(90, 110, shape))
+    y = x @ g.value(np.eye(8, dtype=np.float32))
+    means = y.reduce("Mean", 2, 3), g.GlobalAveragePool(y), g.AveragePool(y, kernel_shape=[128, 8])
+    case = g.case(*means, g.Softplus(y), sizes=[{"length": 1}])
     assert assert_right(case.model, case.feeds, "--precision", "fp16", tolerance=HALF_TOLERANCE).fused("fp16")
 
 

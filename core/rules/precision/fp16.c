@@ -124,7 +124,7 @@ static bool is_bias(const Node *node, int index)
 
 static bool need_convertible(Match *m, const Node *node)
 {
-    if (range_grows(node) || (node->op == OP_ReduceMean && m->target->provider->averages_in_half))
+    if (range_grows(node) || target_overflows_in(m->target, node->op))
         return decline(m, WHY_RANGE, "the result of this %s can outgrow float16", node_type(node));
     if (!has_half_form(node) || m->model->opset < op_table[node->op].half_since ||
         node->n_outputs > MAX_OUTPUTS) {
