@@ -1,5 +1,7 @@
 """The forms that target=webgpu gets, with the CPU as the judge. tests/webgpu runs them on the provider."""
 
+import json
+
 import exports
 import onnx
 import oracle
@@ -58,3 +60,23 @@ def test_only_fused_attention_for_the_cpu_is_guarded():
     assert is_guarded(result) and not is_guarded(oracle.optimize(result.files, "--target=cuda"))
     for flag in ("--disable=attention", "--target=cuda", "--target=onnx", "--target=webgpu"):
         assert not is_guarded(oracle.optimize(case.model, flag))
+
+
+def test_a_folder_stays_what_its_config_tells_transformers_js(tmp_path):
+    model, names = onnx.load(exports.load("llama.t517-sdpa").model), ["model.onnx_data", "model.onnx_data_1"]
+    config = json.dumps({"transformers.js_config": {"use_external_data_format": {"model.onnx": len(names)}}})
+    ports = [*model.graph.input, *model.graph.output]
+    for index, tensor in enumerate(tensor for tensor in model.graph.initializer if len(tensor.raw_data) > 1024):
+        onnx.external_data_helper.set_external_data(tensor, names[index % len(names)])
+    (given := tmp_path / "in/onnx").mkdir(parents=True)
+    onnx.save(model, given / "model.onnx")
+    (given.parent / "config.json").write_text(config)
+
+    done = oracle.command("optimize", given.parent, "-o", tmp_path / "out", "--target=webgpu", "--precision=fp16")
+    assert done.returncode == 0, done.stderr
+    made = tmp_path / "out/onnx"
+    assert (made.parent / "config.json").read_text() == config
+    assert sorted(file.name for file in made.iterdir()) == ["model.onnx", *names]
+    assert max((made / name).stat().st_size for name in names) <= max((given / name).stat().st_size for name in names)
+    graph = onnx.load(made / "model.onnx").graph
+    assert [*graph.input, *graph.output] == ports

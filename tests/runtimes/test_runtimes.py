@@ -141,6 +141,14 @@ def test_any_other_result_is_right_or_does_not_load(guest, name):
         assert release(needed) > release(guest.name)
 
 
+@each_of(FOLDERS)
+def test_the_guard_against_webgpu_stops_no_other_runtime(guest):
+    name = "vit.t457-sdpa"
+    written = oracle.optimize(exports.load(name).model, "--runtime", "1.17").files["model.onnx"]
+    assert b"onnxfuse.guard." in written
+    assert_right(guest, onnx.load_from_string(written), *fair_feeds(guest, name))
+
+
 def parallel_norms(g, x):
     """As in GPT-NeoX, two branches scale and shift the same normalized sum."""
     total = x + x @ g.weight(16, 16) + g.weight(16)
