@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from harness import DECODER, PLAIN, external_files, make_tar, make_zip, read_files, write_files
+from harness import DECODER, PLAIN, external_files, make_tar, make_zip, read_files, reported_nodes, write_files
 
 import onnxfuse
 from onnxfuse.arguments import save_inputs
@@ -21,7 +21,7 @@ def test_a_proto_is_optimized_and_verified_with_the_installed_runtime(tmp_path, 
     model, steps = onnx.load(PLAIN), []
     result = onnxfuse.optimize(model, tmp_path / "-é.onnx", progress=lambda *step: steps.append(step))
     assert result.report["verification"]["status"] == "passed" and "verification passed" in result.summary
-    assert len(result.model.graph.node) == result.report["after"]["nodes"] < len(model.graph.node)
+    assert reported_nodes(result.model) == result.report["after"]["nodes"] < len(model.graph.node)
     assert steps and all(0 <= fraction <= 1 for _, fraction in steps)
     assert_right(result.path)
 

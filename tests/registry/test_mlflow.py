@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from harness import ENCODER, EXPORTS, Daemon, optimize, wait_for
+from harness import ENCODER, EXPORTS, Daemon, optimize, reported_nodes, wait_for
 from stage import Stage
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -149,7 +149,7 @@ def test_a_registered_model_gets_a_twin_with_the_same_outputs(scene):
         json.loads(Path(mlflow.artifacts.download_artifacts(uri), "onnxfuse-report.json").read_text()) == job["report"]
     )
     twin = mlflow.onnx.load_model(uri)
-    assert len(twin.graph.node) == job["report"]["after"]["nodes"] < job["report"]["before"]["nodes"]
+    assert reported_nodes(twin) == job["report"]["after"]["nodes"] < job["report"]["before"]["nodes"]
 
     feed = {
         "input_ids": np.array([[5, 6, 7, 8], [9, 4, 1, 1]]),
@@ -328,7 +328,8 @@ def test_files_go_through_presigned_urls_where_the_server_allows_nothing_else(sc
     scene.log_model(registered_model_name=scene.name)
     job = scene.check_one_result()
     storage.close()
-    assert len(mlflow.onnx.load_model(scene.outcome()["onnxfuse.result"]).graph.node) == job["report"]["after"]["nodes"]
+    twin = mlflow.onnx.load_model(scene.outcome()["onnxfuse.result"])
+    assert reported_nodes(twin) == job["report"]["after"]["nodes"]
     assert len(scene.relay.seen(f"{base}/artifacts/")) == 1
 
 

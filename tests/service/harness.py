@@ -207,3 +207,8 @@ class Daemon:
 
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+
+def reported_nodes(model):
+    """How many a report counts, which leaves out the guard against WebGPU."""
+    return sum(not node.output[0].startswith("onnxfuse.guard.") for node in model.graph.node)
