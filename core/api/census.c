@@ -5,6 +5,7 @@
 #include "api/report.h"
 #include "base/text.h"
 #include "io/io.h"
+#include "io/webgpu_guard.h"
 
 typedef struct {
     Job *job;
@@ -19,6 +20,8 @@ static void count_node(void *context, void *message, const ProtobufCFieldDescrip
     const Onnx__Node *node = message;
     const char *name = text_or_empty(node->op_type);
     char qualified[256];
+    if (webgpu_guard_has(node))
+        return;
     if (!domain_is_standard(node->domain)) {
         snprintf(qualified, sizeof qualified, "%s.%s", node->domain, name);
         name = qualified;

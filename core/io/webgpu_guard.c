@@ -22,7 +22,7 @@ static bool has_new_attention(const Graph *graph)
     return false;
 }
 
-static bool is_part_of_guard(const Onnx__Node *node)
+bool webgpu_guard_has(const Onnx__Node *node)
 {
     return node->n_output == 1 &&
            (text_equal(node->output[0], PREFIX "x") || text_equal(node->output[0], PREFIX "y"));
@@ -33,7 +33,7 @@ void webgpu_guard_remove(Model *model)
     Onnx__Graph *graph = model->proto->graph;
     size_t kept = 0;
     for (size_t i = 0; i < graph->n_node; i++) {
-        if (!is_part_of_guard(graph->node[i]))
+        if (!webgpu_guard_has(graph->node[i]))
             graph->node[kept++] = graph->node[i];
     }
     model->had_webgpu_guard |= kept < graph->n_node;

@@ -11,6 +11,8 @@
  * that left the guard. */
 bool webgpu_guard_is_needed(const Model *model);
 
+bool webgpu_guard_has(const Onnx__Node *node);
+
 /* From a model that is not imported yet. */
 void webgpu_guard_remove(Model *model);
 
