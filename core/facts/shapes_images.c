@@ -7,9 +7,9 @@
 
 #define PICTURE_CHANNELS 3
 
-/* The least sizes that convolutions usually run at: frames of sound, the side of a latent or a
- * spectrogram, and that of a picture. */
-enum { USUAL_FRAMES = 64, USUAL_SIDE = 48, USUAL_PICTURE_SIDE = 224 };
+/* The least sizes that convolutions usually run at: samples and frames of sound, the side of a
+ * latent or a spectrogram, and that of a picture. */
+enum { USUAL_SAMPLES = 16000, USUAL_FRAMES = 64, USUAL_SIDE = 48, USUAL_PICTURE_SIDE = 224 };
 
 static void note_usual_extent(const Sym *extent, const Value *weights, int channels, int first)
 {
@@ -18,6 +18,18 @@ static void note_usual_extent(const Sym *extent, const Value *weights, int chann
         usual_size_is_at_least(extent, USUAL_FRAMES);
     else if (is_picture || (static_dim(weights, first) > 1 && static_dim(weights, first + 1) > 1))
         usual_size_is_side(extent, is_picture ? USUAL_PICTURE_SIDE : USUAL_SIDE);
+}
+
+/* Whether the Conv takes strides along an input that has one channel. */
+static bool frames_sound(const Node *conv, const Value *weights)
+{
+    enum { MAX_STEPS = 8 };
+    const Value *x = input_of(conv, 0);
+    for (int i = 0; i < MAX_STEPS && x->producer && op_has(x->producer->op, RESHAPES | ELEMENTWISE);
+         i++)
+        x = input_of(x->producer, 0);
+    return !x->producer && rank_of(weights) == 3 && static_dim(weights, 1) == 1 &&
+           attr_int(conv, "group", 1) == 1 && attr_entry(conv, "strides", 0, 1) > 1;
 }
 
 void set_conv_shape(Node *node, const Value *weights)
@@ -38,6 +50,8 @@ void set_conv_shape(Node *node, const Value *weights)
         sym_assume_positive(shape.dim[first + i]);
         note_usual_extent(dim_of(x, first + i), weights, channels, first);
     }
+    if (frames_sound(node, weights))
+        usual_size_is_at_least(dim_of(x, first), USUAL_SAMPLES);
     set_shape(node, shape);
 }
 
