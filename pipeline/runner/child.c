@@ -6,6 +6,7 @@
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/reply.h"
 #include "pipeline/runner/steps.h"
+#include "pipeline/runner/webgpu.h"
 #include "pipeline/samples/read.h"
 #include "support/limits.h"
 
@@ -22,7 +23,9 @@ typedef struct {
     const json_t *request;
     Path library, original;
     OnnxfuseJob job; /* of the original */
-    bool for_cuda, stands_in, is_timed, profiles;
+    Path plugin;     /* WebGPU's, where that is the target and is installed */
+    Adapter adapter;
+    bool for_cuda, for_webgpu, stands_in, is_timed, profiles;
     int cores;
     Runtime runtime;
     Comparison comparison;
@@ -65,17 +68,29 @@ static void keep_freed_memory(json_int_t model_bytes)
     mallopt(M_TRIM_THRESHOLD, -1);
 }
 
-/* An upload can ask for cuda, so that alone must loosen nothing. */
+static bool exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+/* An upload can ask for a GPU's target, so that alone must loosen nothing. */
+static bool has_gpu(const Child *child)
+{
+    bool nvidia = exists("/dev/nvidiactl") || exists("/dev/dxg");
+
+    return *child->plugin.text ? nvidia || exists("/dev/dri") : child->for_cuda && nvidia;
+}
+
 static void confine(Child *child)
 {
-    bool gpu =
-        child->for_cuda && (access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0);
-    child->profiles =
-        child->is_timed && child->comparison.task == TASK_COMPARE && !gpu && capture_prepare();
+    bool in_software = *child->plugin.text && webgpu_allows_software();
+    bool gpu = !in_software && has_gpu(child);
+    child->profiles = child->is_timed && child->comparison.task == TASK_COMPARE && !gpu &&
+                      !*child->plugin.text && capture_prepare();
     bool unprivileged = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
-    bool files =
-        confine_files(json_object_get(child->request, "readable"), child->library.text, gpu);
-    bool calls = confine_calls(gpu, child->profiles);
+    bool files = confine_files(json_object_get(child->request, "readable"), child->library.text,
+                               child->plugin.text, gpu);
+    bool calls = confine_calls(gpu, child->profiles, in_software && capture_temporary_files());
 
     reply_with(json_pack("{s{sb sb sb sb}}", "confinement", "no_new_privileges", unprivileged,
                          "seccomp", calls, "landlock", files, "gpu_access", gpu));
@@ -89,6 +104,20 @@ static _Noreturn void try_library(Child *child)
     reply_last(OBSTACLE, "%s", child->runtime.error);
 }
 
+/* The name of the target's provider; NULL where the CPU's is to run the models. */
+static const char *use_gpu(Child *child)
+{
+    if (child->for_cuda && runtime_use_cuda(&child->runtime))
+        return "CUDAExecutionProvider";
+    if (!webgpu_use(&child->runtime, child->plugin.text, &child->adapter)) {
+        child->adapter = (Adapter){0};
+        return NULL;
+    }
+    reply_with(json_pack("{so sb}", "adapter", text_to_json(child->adapter.name), "in_software",
+                         child->adapter.is_software));
+    return WEBGPU_PROVIDER;
+}
+
 static void open_runtime(Child *child)
 {
     Runtime *runtime = &child->runtime;
@@ -97,10 +126,10 @@ static void open_runtime(Child *child)
         reply_with(json_pack("{sb}", "library_loads", false));
         reply_last(OBSTACLE, "ort_library does not load: %s", runtime->error);
     }
-    child->stands_in = child->for_cuda && !runtime_use_cuda(runtime);
+    const char *provider = use_gpu(child);
+    child->stands_in = (child->for_cuda || child->for_webgpu) && !provider;
     reply_with(json_pack("{so ss}", "runtime", text_to_json(runtime->version), "provider",
-                         child->for_cuda && !child->stands_in ? "CUDAExecutionProvider"
-                                                              : "CPUExecutionProvider"));
+                         provider ? provider : "CPUExecutionProvider"));
 }
 
 static void study_original(Child *child)
@@ -194,7 +223,7 @@ static void measure(Child *child)
     if (!*comparison->fault)
         tell_unreached(child);
     reply_with(comparison_findings(comparison));
-    if (child->is_timed && !*comparison->fault)
+    if (child->is_timed && !*comparison->fault && !child->adapter.is_software)
         tell_times(child);
 }
 
@@ -214,6 +243,9 @@ int child_main(void)
     if (!child.job.options)
         _exit(EXIT_FAILURE);
     child.for_cuda = option_is(child.job.options, "target", "cuda");
+    child.for_webgpu = option_is(child.job.options, "target", "webgpu");
+    if (child.for_webgpu)
+        child.plugin = webgpu_find_plugin(child.library.text);
     child.is_timed = json_is_true(json_object_get(request, "timed"));
     child.comparison =
         (Comparison){.runtime = &child.runtime,
