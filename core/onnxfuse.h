@@ -81,8 +81,8 @@ typedef struct {
 } OnnxfuseResult;
 
 /* Runs one job. The output files appear whole or not at all, and `result` is filled only on
- * ONNXFUSE_OK. It runs no model, and so refuses verify=require, tolerance, repair and tune; but
- * with the option `plan` it makes again what those have found. */
+ * ONNXFUSE_OK. It runs no model, and so refuses verify=require, tolerance, calibrate, repair and
+ * tune; but with the option `plan` it makes again what those have found. */
 OnnxfuseStatus onnxfuse_optimize(const OnnxfuseJob *job, OnnxfuseResult *result,
                                  OnnxfuseError *error);
 

@@ -46,6 +46,7 @@ bool model_run_open(ModelRun *run)
 void model_run_close(ModelRun *run)
 {
     baseline_free(&run->baseline);
+    json_decref(run->held_back);
     files_remove_tree(run->scratch.text);
 }
 

@@ -13,6 +13,7 @@ typedef struct {
     const char *input, *output;
     Path scratch;
     Baseline baseline;
+    json_t *held_back; /* the baseline's samples, where calibration has taken the others */
     unsigned drafts; /* made so far */
     Problem *problem;
 } ModelRun;

@@ -9,6 +9,7 @@
  *   storage.c   the data files that they share
  *   generation.c  search.onnx, which joins them in a loop
  *   sequence.c  one model: optimize, verify, and then repair, blame or tune
+ *   calibrate/  a first result that is fitted to the user's inputs
  *   draft.c     the one call into the optimizer, which each of those steps uses
  *   release.c   the move from a draft to the output
  *   result.c    the report and the summary, which are written last */

@@ -1,5 +1,6 @@
 #include "pipeline/sequence.h"
 
+#include "pipeline/calibrate/calibrate.h"
 #include "pipeline/options.h"
 #include "pipeline/search/blame.h"
 #include "pipeline/search/repair.h"
@@ -11,14 +12,15 @@
 /* The progress bar's shares. */
 #define OPTIMIZING 1.0
 #define VERIFYING 3.0
-#define SEARCHING 8.0 /* each for repair and for tuning */
+#define SEARCHING 8.0 /* each for calibration, repair and tuning */
 
 typedef struct {
-    Progress optimizing, verifying, repairing, tuning;
+    Progress calibrating, optimizing, verifying, repairing, tuning;
 } Stages;
 
 /* What the searches did. One that has not run has no description. */
 typedef struct {
+    Calibrated calibration;
     Repaired repair;
     Tuned tuning;
 } Searches;
@@ -31,11 +33,14 @@ static bool repairs(const ModelRun *run)
 static Stages share_progress(const ModelRun *run)
 {
     const Progress *whole = &run->pipeline->progress;
-    double verified = OPTIMIZING + VERIFYING, repaired = verified + SEARCHING * repairs(run);
+    double calibrated = SEARCHING * option_is(run->options, "calibrate", "on") * (1 + repairs(run));
+    double optimized = calibrated + OPTIMIZING, verified = optimized + VERIFYING;
+    double repaired = verified + SEARCHING * repairs(run);
     double all = repaired + SEARCHING * option_is(run->options, "tune", "on");
 
-    return (Stages){progress_part(whole, 0, OPTIMIZING / all),
-                    progress_part(whole, OPTIMIZING / all, verified / all),
+    return (Stages){progress_part(whole, 0, calibrated / all),
+                    progress_part(whole, calibrated / all, optimized / all),
+                    progress_part(whole, optimized / all, verified / all),
                     progress_part(whole, verified / all, repaired / all),
                     progress_part(whole, repaired / all, 1)};
 }
@@ -46,7 +51,7 @@ static bool examine(ModelRun *run, const Stages *stages, Draft *draft, Searches 
     const Verification *verification = &draft->verification;
     Check check = draft_check(run, draft, &stages->verifying);
 
-    if (!draft_verify(run, draft, &check))
+    if (!verification->findings && !draft_verify(run, draft, &check))
         return false;
     if (verification->verdict == VERDICT_FAILED && repairs(run) &&
         !repair_draft(run, draft, &stages->repairing, &searches->repair))
@@ -77,6 +82,10 @@ static void summarize(Draft *draft, const Searches *searches, bool has_misfit)
     OnnxfuseOutcome *outcome = &draft->outcome;
     char ending[208] = "";
 
+    if (searches->calibration.warning)
+        text_append(ending, sizeof ending, "; warning: not calibrated");
+    else if (searches->calibration.description)
+        text_append(ending, sizeof ending, "; calibrated on %zu", searches->calibration.n_samples);
     if (searches->repair.n_kept)
         text_append(ending, sizeof ending, "; repaired by keeping %zu", searches->repair.n_kept);
     if (searches->tuning.description)
@@ -102,10 +111,12 @@ static bool record(const ModelRun *run, Draft *draft, const Searches *searches, 
     const Verification *verification = &draft->verification;
     json_auto_t *misfit = verification_misfit(verification);
     json_auto_t *additions =
-        json_pack("{so s{sI} sO* sO*}", "verification", verification_to_json(verification),
-                  "timings_ms", "verify", (json_int_t)llround(seconds * 1000), "repair",
+        json_pack("{so s{sI} sO* sO* sO*}", "verification", verification_to_json(verification),
+                  "timings_ms", "verify", (json_int_t)llround(seconds * 1000), "calibration", searches->calibration.description, "repair",
                   searches->repair.description, "tuning", searches->tuning.description);
 
+    if (searches->calibration.warning)
+        json_array_append(draft->outcome.warnings, searches->calibration.warning);
     if (misfit)
         json_array_append(draft->outcome.warnings, misfit);
     warn_if_slower(draft, searches->tuning.description != NULL);
@@ -153,13 +164,19 @@ static bool make_verified(ModelRun *run, Draft *draft, ModelResult *model)
 {
     Stages stages = share_progress(run);
     Searches searches = {0};
-
-    if (!make_first(run, &stages.optimizing, draft) || !draft_check_output(run, draft))
-        return false;
-
     double start = progress_clock();
-    bool ok = examine(run, &stages, draft, &searches) &&
-              record(run, draft, &searches, progress_clock() - start, model) && admit(run, draft);
+    bool ok = !option_is(run->options, "calibrate", "on") ||
+              calibrate_draft(run, draft, &stages.calibrating, &searches.calibration,
+                              &searches.repair);
+    double calibrating = progress_clock() - start;
+
+    ok = ok && (draft_exists(draft) || make_first(run, &stages.optimizing, draft)) &&
+         draft_check_output(run, draft);
+    start = progress_clock() - calibrating;
+    ok = ok && examine(run, &stages, draft, &searches) &&
+         record(run, draft, &searches, progress_clock() - start, model) && admit(run, draft);
+    json_decref(searches.calibration.description);
+    json_decref(searches.calibration.warning);
     json_decref(searches.repair.description);
     json_decref(searches.tuning.description);
     return ok;
@@ -168,7 +185,7 @@ static bool make_verified(ModelRun *run, Draft *draft, ModelResult *model)
 static bool may_go_unverified(const ModelRun *run)
 {
     static const char *const need_runtime[][2] = {
-        {"verify", "require"}, {"repair", "on"}, {"tune", "on"}};
+        {"verify", "require"}, {"calibrate", "on"}, {"repair", "on"}, {"tune", "on"}};
     bool is_off = option_is(run->options, "verify", "off");
 
     for (size_t i = 0; i < COUNT(need_runtime); i++)
@@ -188,7 +205,7 @@ static bool run(ModelRun *run, JobResult *result)
     const Pipeline *pipeline = run->pipeline;
     bool verifies = pipeline_verifies(pipeline);
     ModelResult model = {0};
-    Draft draft;
+    Draft draft = {0};
 
     if ((!verifies && !may_go_unverified(run)) || !model_run_open(run))
         return false;

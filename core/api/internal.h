@@ -4,6 +4,7 @@
 
 #include "api/outcome.h"
 #include "probing.h"
+#include "request/calibration.h"
 #include "request/plan.h"
 #include "request/shared_data.h"
 
@@ -17,6 +18,9 @@ typedef struct {
  * the model. On failure `outcome` is empty. */
 OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, OnnxfuseOrder order,
                                          OnnxfuseOutcome *outcome, OnnxfuseError *error);
+
+/* Visits what calibration must measure under the job's options: nothing, where it would not pay. */
+OnnxfuseStatus onnxfuse_survey(const OnnxfuseJob *job, OnnxfuseSurvey survey, OnnxfuseError *error);
 
 /* The choices that the options spell. */
 const Plan *onnxfuse_options_plan(const OnnxfuseOptions *options);

@@ -54,7 +54,8 @@ static void refuse_interface_options(Model *model, const OnnxfuseOptions *option
     }
 }
 
-static void rewrite(Model *model, Report *report)
+/* A survey ends with the rule that makes it. */
+static void rewrite(Model *model, Report *report, OnnxfuseSurvey *survey)
 {
     const OnnxfuseOptions *options = report->options;
     const char *obstacle = model_obstacle(model);
@@ -73,8 +74,9 @@ static void rewrite(Model *model, Report *report)
     Target target = deployment_prepare(model, options);
     if (option_is_set(options, OPTION_TOKENS) && options->excerpt == 0)
         keep_tokens(model, &target, (TokenChoice)options->chosen[OPTION_TOKENS]);
+    int n_rules = survey ? RULE_INDEX_int8_calibrated + 1 : RULE_COUNT;
     report->outcome =
-        rewrite_model(model, &(RuleSet){all_rules, RULE_COUNT, &options->plan, .target = &target});
+        rewrite_model(model, &(RuleSet){all_rules, n_rules, &options->plan, &target, survey});
     facts_declare(model);
     zero_points_localize(model);
     if (option_is_set(options, OPTION_INPUT_TYPE))
@@ -92,7 +94,7 @@ static void list_matrices(Job *job, void *context)
 {
     const MatrixListing *listing = context;
     Report report = {.options = job->request.options};
-    rewrite(model_load(job, job->request.input), &report);
+    rewrite(model_load(job, job->request.input), &report, NULL);
     for (size_t i = 0; i < report.outcome.matrices.count; i++) {
         const ListedMatrix *matrix = report.outcome.matrices.at[i];
         listing->visit(listing->context, &(OnnxfuseMatrix){matrix->name, matrix->bits,
@@ -104,6 +106,16 @@ OnnxfuseStatus onnxfuse_matrices(const OnnxfuseJob *job, OnnxfuseVisitMatrix vis
                                  OnnxfuseError *error)
 {
     return job_run(job, error, list_matrices, &(MatrixListing){visit, context});
+}
+
+static void take_survey(Job *job, void *survey)
+{
+    rewrite(model_load(job, job->request.input), &(Report){.options = job->request.options}, survey);
+}
+
+OnnxfuseStatus onnxfuse_survey(const OnnxfuseJob *job, OnnxfuseSurvey survey, OnnxfuseError *error)
+{
+    return job_run(job, error, take_survey, &survey);
 }
 
 /* Where a job leaves what it did. */
@@ -125,7 +137,7 @@ static void run(Job *job, void *context)
     report.before = census_take(model, model_input_bytes(model));
     report.load_seconds = job_seconds(job);
 
-    rewrite(model, &report);
+    rewrite(model, &report, NULL);
     report.optimize_seconds = job_seconds(job) - report.load_seconds;
 
     Written written = model_write_sharing(model, job->request.output, destination->shared);
@@ -185,7 +197,7 @@ static OnnxfuseStatus optimize_by_plan_file(const OnnxfuseJob *job, OnnxfuseResu
 
 static OnnxfuseStatus refuse_to_run_model(const OnnxfuseOptions *options, OnnxfuseError *error)
 {
-    static const OptionId need_runtime[] = {OPTION_VERIFY, OPTION_TOLERANCE, OPTION_REPAIR,
+    static const OptionId need_runtime[] = {OPTION_VERIFY, OPTION_TOLERANCE, OPTION_CALIBRATE, OPTION_REPAIR,
                                             OPTION_TUNE};
     for (size_t i = 0; i < COUNT_OF(need_runtime); i++) {
         OptionId id = need_runtime[i];

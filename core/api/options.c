@@ -327,12 +327,18 @@ OnnxfuseStatus onnxfuse_options_check(const OnnxfuseOptions *options, OnnxfuseEr
             return error_set(error, ONNXFUSE_INVALID_OPTION,
                              "the rule '%s' is in both disable and force", rule);
     }
-    OptionId search = option_is_set(options, OPTION_TUNE) ? OPTION_TUNE : OPTION_REPAIR;
+    OptionId search = option_is_set(options, OPTION_TUNE)     ? OPTION_TUNE
+                      : option_is_set(options, OPTION_REPAIR) ? OPTION_REPAIR
+                                                              : OPTION_CALIBRATE;
     if (option_is_set(options, OPTION_PLAN) && option_is_set(options, search))
         return error_set(error, ONNXFUSE_INVALID_OPTION,
                          "plan repeats an earlier job's choices, and %s=on would search for new "
                          "ones; leave one out",
                          option_name(search));
+    if (option_is_set(options, OPTION_CALIBRATE) &&
+        (options->chosen[OPTION_PRECISION] != PRECISION_INT8 || options->chosen[OPTION_TARGET]))
+        return error_set(error, ONNXFUSE_INVALID_OPTION,
+                         "calibrate=on needs precision=int8 and target=cpu");
     if (option_is_set(options, OPTION_PLAN) && !options->given[OPTION_TARGET])
         return deployment_check(options, error); /* the target is the plan's, which is unread */
     const Provider *provider = &providers[options->chosen[OPTION_TARGET]];

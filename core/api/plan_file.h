@@ -2,7 +2,8 @@
  *
  *   {"schema": 1, "model": FINGERPRINT, "options": ["precision=int8"],
  *    "choices": [{"kind": "keep_float", "name": "lm_head"},
- *                {"kind": "form", "name": RULE, "group": GROUP, "form": FORM}]}
+ *                {"kind": "form", "name": RULE, "group": GROUP, "form": FORM},
+ *                {"kind": "range", "name": VALUE, "numbers": "-2.1 2.6"}]}
  *
  * internal.h has the functions that read and follow one. */
 #ifndef API_PLAN_FILE_H

@@ -63,6 +63,18 @@ static OnnxfuseStatus add_choice(OnnxfuseOptions *options, Choice choice, Onnxfu
     return plan_add(&options->plan, choice) ? ONNXFUSE_OK : error_set_memory(error);
 }
 
+static int unpack_choice(json_t *entry, Choice *choice, json_error_t *fault)
+{
+    const char *kind;
+    if (choice->kind == CHOICE_FORM)
+        return json_unpack_ex(entry, fault, 0, "{ss ss ss ss !}", "kind", &kind, "name",
+                              &choice->subject, "group", &choice->group, "form", &choice->form);
+    if (choice_is_measured(choice->kind))
+        return json_unpack_ex(entry, fault, 0, "{ss ss ss !}", "kind", &kind, "name",
+                              &choice->subject, "numbers", &choice->form);
+    return json_unpack_ex(entry, fault, 0, "{ss ss !}", "kind", &kind, "name", &choice->subject);
+}
+
 static OnnxfuseStatus read_choice(OnnxfuseOptions *options, json_t *entry, OnnxfuseError *error)
 {
     const char *kind = json_string_value(json_object_get(entry, "kind"));
@@ -75,10 +87,7 @@ static OnnxfuseStatus read_choice(OnnxfuseOptions *options, json_t *entry, Onnxf
         choice.kind++;
     if (choice.kind == CHOICE_KIND_COUNT)
         return DAMAGED(error, "this release knows no choice of the kind '%.100s'", kind);
-    if (choice.kind == CHOICE_FORM
-            ? json_unpack_ex(entry, &fault, 0, "{ss ss ss ss !}", "kind", &kind, "name",
-                             &choice.subject, "group", &choice.group, "form", &choice.form)
-            : json_unpack_ex(entry, &fault, 0, "{ss ss !}", "kind", &kind, "name", &choice.subject))
+    if (unpack_choice(entry, &choice, &fault))
         return DAMAGED(error, "in a choice of the kind '%s': %s", kind, fault.text);
     return add_choice(options, choice, error);
 }

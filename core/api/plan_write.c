@@ -28,14 +28,18 @@ json_t *onnxfuse_options_spell(const OnnxfuseOptions *options, const Plan *plan)
     }
     for (const Pin *pin = options->pins; pin; pin = pin->next)
         pairs = append(pairs, json_sprintf("dim=%s=%" PRId64, pin->name, pin->size));
+    bool is_calibrated = false;
     for (size_t i = 0; plan && i < plan->count; i++) {
         const Choice *choice = &plan->at[i];
+        is_calibrated |= choice_is_measured(choice->kind);
+        if (choice_is_measured(choice->kind))
+            continue;
         pairs = choice->kind == CHOICE_FORM
                     ? append(pairs, json_sprintf("form=%s:%s:%s", choice->subject, choice->form,
                                                  choice->group))
                     : append_option(pairs, choice_kind_name(choice->kind), choice->subject);
     }
-    return pairs;
+    return is_calibrated ? append_option(pairs, option_name(OPTION_CALIBRATE), "on") : pairs;
 }
 
 static json_t *choice_to_json(const Choice *choice)
@@ -44,7 +48,7 @@ static json_t *choice_to_json(const Choice *choice)
     if (choice->kind == CHOICE_FORM)
         return json_pack("{ss ss ss ss}", "kind", kind, "name", choice->subject, "group",
                          choice->group, "form", choice->form);
-    return json_pack("{ss ss}", "kind", kind, "name", choice->subject);
+    return json_pack("{ss ss ss*}", "kind", kind, "name", choice->subject, "numbers", choice->form);
 }
 
 json_t *plan_to_json(const OnnxfuseOptions *options, const Fingerprint *model)

@@ -15,13 +15,16 @@ typedef enum {
     CHOICE_KEEP_FLOAT, /* a weight or a node */
     CHOICE_KEEP_8BIT,  /* a weight */
     CHOICE_FORM,       /* a rule, whose sites in `group` take `form` */
+    CHOICE_RANGE,      /* these three: calibration.h */
+    CHOICE_FACTORS,
+    CHOICE_MEANS,
     CHOICE_KIND_COUNT
 } ChoiceKind;
 
 typedef struct {
     ChoiceKind kind;
     const char *subject;
-    const char *group, *form; /* NULL for the other kinds */
+    const char *group, *form; /* NULL for a kind that has none */
 } Choice;
 
 /* In the order in which they were made. A zeroed one is empty. It owns its texts. */
@@ -30,6 +33,12 @@ typedef struct {
     size_t count, capacity;
     void *index; /* a search tree, since a plan may name every matrix of a model */
 } Plan;
+
+/* Whether calibration made it, so that it has numbers, and no option spells it. */
+static inline bool choice_is_measured(ChoiceKind kind)
+{
+    return kind > CHOICE_FORM;
+}
 
 /* As a plan file has it, and as the option that spells it. */
 const char *choice_kind_name(ChoiceKind kind);

@@ -93,7 +93,7 @@ struct Match {
     const char *shared_hint; /* advice for when a claimed value turns out to be needed elsewhere */
     Memo *memo;              /* the rules' own notes, kept for one sweep of one graph */
     Memo *job_memo;          /* the same, kept for the whole job */
-    void *context;           /* the pipeline's, for a rule that runs on its own */
+    void *context;           /* the caller's, for a rule that runs on its own or surveys */
 
     struct Staging *staging; /* the driver's */
 };

@@ -207,6 +207,7 @@ void tensor_read(const Tensor *tensor, uint64_t offset, size_t size, void *out)
     case RECIPE_CAST: read_cast(tensor, offset, size, out); break;
     case RECIPE_SCALE_ROWS: read_scaled_rows(tensor, offset, size, out); break;
     case RECIPE_NIBBLES: read_nibbles(tensor, offset, size, out); break;
+    case RECIPE_CHANNELS: channels_read(tensor, offset, size, out); break;
     case RECIPE_BASIS: basis_read(tensor, offset, size, out); break;
     case RECIPE_MIX: mix_read(tensor, offset, size, out); break;
     case RECIPE_UNSIGNED: unsigned_read(tensor, offset, size, out); break;

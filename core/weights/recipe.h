@@ -16,6 +16,8 @@ void *recipe_scratch(const Tensor *tensor, size_t size);
 void basis_read(const Tensor *tensor, uint64_t offset, size_t size, float *out);
 size_t basis_tile_bytes(const Tensor *tensor);
 
+void channels_read(const Tensor *tensor, uint64_t offset, size_t size, char *out);
+
 void mix_read(const Tensor *tensor, uint64_t offset, size_t size, void *out);
 size_t mix_tile_bytes(const Tensor *tensor);
 

@@ -23,6 +23,7 @@ typedef enum {
     RECIPE_CAST,
     RECIPE_SCALE_ROWS,  /* row r of parts[0] times element r of parts[1] */
     RECIPE_NIBBLES,     /* two bytes of parts[0] in one, the first in the low half */
+    RECIPE_CHANNELS,    /* channels.h */
     RECIPE_BASIS,       /* basis.h */
     RECIPE_MIX,         /* mix.h */
     RECIPE_UNSIGNED,    /* signs.h */

@@ -3,6 +3,7 @@
 #include "pipeline/runner/generations.h"
 #include "pipeline/runner/outputs.h"
 #include "pipeline/runner/paths.h"
+#include "pipeline/runner/ranges.h"
 #include "pipeline/runner/reply.h"
 #include "pipeline/runner/steps.h"
 #include "pipeline/samples/read.h"
@@ -207,6 +208,8 @@ int child_main(void)
         steps_run(request, &child.runtime, child.comparison.task, child.stands_in);
     else if (json_object_get(request, "generator"))
         generations_run(request, &child.runtime, &child.job, child.stands_in);
+    else if (child.comparison.task == TASK_RANGES)
+        ranges_run(request, &child.runtime, &child.job);
     else if (child.comparison.task != TASK_PROBE)
         measure(&child);
     _exit(EXIT_SUCCESS); /* sparing the runtime its slow teardown */

@@ -26,7 +26,8 @@ typedef enum {
     TASK_COMPARE, /* the original and a result */
     TASK_NOISE,   /* the original and its nudged copy, which gets nudged inputs too */
     TASK_TRACE,   /* two models with their inner values exposed: those that both have */
-    TASK_RACE     /* two results: their times alone */
+    TASK_RACE,    /* two results: their times alone */
+    TASK_RANGES   /* one model with its inner values exposed: see ranges.h */
 } Task;
 
 typedef enum {

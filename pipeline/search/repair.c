@@ -184,15 +184,16 @@ static void drop_needless(Repair *repair, size_t count)
     }
 }
 
-static Repaired describe(const Repair *repair)
+Repaired repair_describe(const Search *search, const Draft *failed, const Draft *best,
+                         const Choice *changes, size_t n_changes)
 {
-    bool worked = draft_exists(&repair->best);
-    const Draft *failed = repair->failed, *last = worked ? &repair->best : failed;
-    size_t n_kept = worked ? gather_chosen(repair) : 0;
-    SearchCost cost = search_cost(&repair->search);
+    bool worked = draft_exists(best);
+    const Draft *last = worked ? best : failed;
+    size_t n_kept = worked ? n_changes : 0;
+    SearchCost cost = search_cost(search);
     json_t *kept = json_array();
 
-    for (const Choice *choice = repair->changes; choice < repair->changes + n_kept; choice++)
+    for (const Choice *choice = changes; choice < changes + n_kept; choice++)
         json_array_append_new(kept, json_pack("{ss ss}", "name", choice->subject, "option",
                                               choice_kind_name(choice->kind)));
     return (Repaired){
@@ -209,7 +210,7 @@ static bool conclude(Repair *repair, Draft *draft, const Progress *progress, Rep
 
     if (search->broken)
         return false;
-    *repaired = describe(repair);
+    *repaired = repair_describe(search, draft, &repair->best, repair->changes, gather_chosen(repair));
     if (draft_exists(&repair->best))
         draft_replace(draft, &repair->best);
     else if (search->ran_out)

@@ -2,7 +2,7 @@
 #ifndef PIPELINE_SEARCH_REPAIR_H
 #define PIPELINE_SEARCH_REPAIR_H
 
-#include "pipeline/draft.h"
+#include "pipeline/search/search.h"
 
 typedef struct {
     size_t n_kept;
@@ -12,5 +12,9 @@ typedef struct {
 /* Replaces a failed draft by one that passes, where it finds one within max_repair_time. False only
  * where the job itself must end. */
 bool repair_draft(ModelRun *run, Draft *draft, const Progress *progress, Repaired *repaired);
+
+/* Of a search that made `best`, which may be empty, from `failed` by these changes. */
+Repaired repair_describe(const Search *search, const Draft *failed, const Draft *best,
+                         const Choice *changes, size_t n_changes);
 
 #endif
