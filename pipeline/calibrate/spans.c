@@ -9,7 +9,7 @@
 enum { MOST_SPANS = 10 };
 
 #define MARGIN 0.3          /* of the limit on the cosine distance */
-#define PRICE_OF_MARGIN 0.35 /* the most of the saved time that is given up for it */
+#define PRICE_OF_MARGIN 0.25 /* the most of the saved time that is given up for it */
 #define RANKED 0.7          /* on the progress bar */
 
 typedef struct {

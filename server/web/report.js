@@ -140,6 +140,14 @@ function hintsCard({ hints = [] }) {
   return card("Hints", items(hints.map(({ option, detail }) => element("span", {}, code(option), " ", sentence(detail)))));
 }
 
+function calibrationCard({ calibration }) {
+  if (!calibration?.calibrated) return null;
+  const { samples, held_back: held, equalized } = calibration;
+  return card("Calibration",
+    element("p", {}, `Samples that set the ranges: ${samples}. Held back for verification: ${held}.`),
+    equalized ? muted("The channels of large images were equalized.") : null);
+}
+
 function repairCard({ repair }) {
   if (!repair?.repaired) return null;
   return card("Repair",
@@ -199,7 +207,7 @@ function modelReport(report) {
     element("div", { class: "pair" },
       operatorsCard(report),
       element("div", { class: "stack" },
-        [verificationCard, assumptionsCard, hintsCard, repairCard, tuningCard, fusionsCard, declinedCard].map((draw) => draw(report)))));
+        [verificationCard, assumptionsCard, hintsCard, calibrationCard, repairCard, tuningCard, fusionsCard, declinedCard].map((draw) => draw(report)))));
 }
 
 export const drawReport = (report) => (report.models ?? [report]).map(modelReport);

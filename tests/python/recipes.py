@@ -10,6 +10,7 @@ from harness import ROOT
 @dataclass
 class Recipe:
     export: list[str]
+    preparation: str | None  # a script between the two
     optimize: list[str]  # without the program's name
     script: str | None
 
@@ -17,7 +18,9 @@ class Recipe:
 def read_recipes():
     """By the folder that each exports to."""
     manual = (ROOT / "docs/recipes.md").read_text()
-    found = re.findall(r"```sh\n(.*)\nonnxfuse (.*)\n```(?:\n\n```python\n([^`]*)```)?", manual)
+    python = r"\n\n```python\n([^`]*)```"
+    found = re.findall(rf"```sh\n(.*)\n(?:```{python}\n\n```sh\n)?onnxfuse (.*)\n```(?:{python})?", manual)
     return {
-        export.split()[-1]: Recipe(shlex.split(export), shlex.split(line), script) for export, line, script in found
+        export.split()[-1]: Recipe(shlex.split(export), preparation, shlex.split(line), script)
+        for export, preparation, line, script in found
     }

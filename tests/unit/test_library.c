@@ -55,7 +55,7 @@ static void progress_runs_through_the_stages_to_one(void **state)
 static void options_that_run_the_model_are_refused(void **state)
 {
     static const char *const pairs[][2] = {
-        {"verify", "require"}, {"tune", "on"},     {"repair", "on"}, {"tolerance", "0.1"},
+        {"verify", "require"}, {"tune", "on"},     {"repair", "on"}, {"tolerance", "0.1"}, {"calibrate", "on"},
         {"verify", "off"},     {"verify", "auto"}, {"tune", "off"}};
     (void)state;
     for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
@@ -64,8 +64,8 @@ static void options_that_run_the_model_are_refused(void **state)
         assert_int_equal(onnxfuse_options_set(options, pairs[i][0], pairs[i][1], &error),
                          ONNXFUSE_OK);
         error = run((OnnxfuseJob){.options = options});
-        assert_int_equal(error.status, i < 4 ? ONNXFUSE_INVALID_OPTION : ONNXFUSE_OK);
-        assert_true(i >= 4 || strstr(error.detail, pairs[i][0]));
+        assert_int_equal(error.status, i < 5 ? ONNXFUSE_INVALID_OPTION : ONNXFUSE_OK);
+        assert_true(i >= 5 || strstr(error.detail, pairs[i][0]));
         onnxfuse_options_free(options);
     }
 }

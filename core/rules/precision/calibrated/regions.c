@@ -122,12 +122,25 @@ static bool reads_codes(Surveyor *surveyor, const Node *node)
     return node->op == OP_Add ? count > 0 : count == node->n_inputs;
 }
 
+/* Where the facts lose a side at a pool, all later layers would be priced as tiny. */
+static void estimate_pooled_sides(const Node *pool)
+{
+    const Value *x = input_of(pool, 0), *y = pool->outputs[0];
+    for (int axis = 2; y && axis < rank_of(y) && rank_of(x) == rank_of(y); axis++) {
+        int64_t stride = attr_entry(pool, "strides", axis - 2, 1);
+        if (stride > 0)
+            usual_size_is(dim_of(y, axis), sym_floor_div(dim_of(x, axis), stride));
+    }
+}
+
 static void find_members(Surveyor *surveyor)
 {
     Match silent = *surveyor->m;
     silent.site = NULL;
     FOR_NODES (node, silent.model->graph) {
         job_tick(silent.job);
+        if (node->op == OP_MaxPool || node->op == OP_AveragePool)
+            estimate_pooled_sides(node);
         if (!can_take_codes(node))
             continue;
         silent.root = node;
