@@ -7,6 +7,7 @@
 #include "pipeline/links.h"
 #include "pipeline/merged_decoder.h"
 #include "pipeline/options.h"
+#include "pipeline/repeats.h"
 #include "pipeline/samples/assign.h"
 #include "pipeline/sequence.h"
 #include "pipeline/shared_beams.h"
@@ -56,6 +57,7 @@ static Pipeline pipeline_of(const Folder *folder, size_t model)
     pipeline.options = folder->options[model];
     pipeline.samples = folder->samples;
     pipeline.path = folder->contents.models.entries[model].path;
+    pipeline.is_among_several = folder->contents.models.count > 1;
     return pipeline;
 }
 
@@ -85,6 +87,23 @@ static bool link_models(Folder *folder)
         ok = (folder->options[i] = program_options_for(&folder->program, i, pipeline.options)) !=
              NULL;
     return ok || FAIL_MEMORY(folder->problem);
+}
+
+/* A plan may be what asks for search.onnx, or for an option that stands against it. */
+static bool prepare_generation(Folder *folder)
+{
+    Pipeline pipeline = *folder->pipeline;
+    OnnxfuseOptions *options = parse_options(folder, 0);
+    json_auto_t *list = options ? onnxfuse_options_spell(options, NULL) : NULL;
+
+    pipeline.options = list;
+    bool ok =
+        options && (list || FAIL_MEMORY(folder->problem)) &&
+        options_add(list, "search", onnxfuse_options_get(options, "search"), folder->problem) &&
+        generation_prepare(&pipeline, &folder->contents, folder->input, folder->output,
+                           &folder->generation, folder->problem);
+    onnxfuse_options_free(options);
+    return ok;
 }
 
 static bool assign_samples(Folder *folder)
@@ -236,7 +255,7 @@ static Path result_of(const Folder *folder, size_t model)
     return path_format("%s/%s", folder->output, folder->contents.models.entries[model].path);
 }
 
-static bool add_merged_decoder(Folder *folder, JobResult *result)
+static bool write_merged_decoder(Folder *folder, JobResult *result)
 {
     const MergedDecoder *merged = &folder->merged;
     Pipeline pipeline = pipeline_of(folder, merged->first);
@@ -255,6 +274,32 @@ static bool add_merged_decoder(Folder *folder, JobResult *result)
     permissions_limit(output.text, result_of(folder, merged->first).text);
     permissions_limit(output.text, result_of(folder, merged->later).text);
     return ok && !folder->refused;
+}
+
+static bool do_without_merged_decoder(const Folder *folder, JobResult *result, const char *cause)
+{
+    return json_array_append_new(result->models[folder->merged.later].outcome.warnings,
+                                 json_sprintf("no merged decoder was added: %s", cause)) == 0 ||
+           FAIL_MEMORY(folder->problem);
+}
+
+/* The steps do its work too, so where it alone is refused, the job goes on. */
+static bool add_merged_decoder(Folder *folder, JobResult *result)
+{
+    const MergedDecoder *merged = &folder->merged;
+    const Problem *problem = folder->problem;
+    size_t n_models = result->n_models;
+
+    /* The user's inputs, which may be what showed the fault, do not fit the merged decoder. */
+    if (result->models[merged->first].is_repaired || result->models[merged->later].is_repaired)
+        return do_without_merged_decoder(folder, result, "it would lack the steps' repairs");
+    if (write_merged_decoder(folder, result))
+        return true;
+    if (!pipeline_refused(problem) && problem->code != PROBLEM_INVALID_OPTION &&
+        problem->code != PROBLEM_MODEL_LIMIT && problem->code != PROBLEM_MEMORY_LIMIT)
+        return false;
+    result_keep_first(result, n_models);
+    return do_without_merged_decoder(folder, result, problem->detail);
 }
 
 static uint64_t share_of_chains(const Folder *folder)
@@ -305,13 +350,22 @@ static bool check_beams(const Folder *folder)
 
 static bool suggest_storage(const Folder *folder, JobResult *result)
 {
-    static const OptionHint hint = {"storage=shared",
-                                    "if the folder is loaded from a disk, the decoder's steps can "
-                                    "keep their weights once, in one file"};
     size_t model = storage_find_repeater(&folder->contents.storage, &folder->program);
+    if (model == result->n_models)
+        return true;
 
-    return model == result->n_models ||
-           onnxfuse_outcome_add_hint(&result->models[model].outcome, hint) ||
+    Pipeline pipeline = pipeline_of(folder, model);
+    Repeats repeats;
+    char detail[200] = "if the folder is loaded from a disk, the decoder's steps can keep their "
+                       "weights once, in one file";
+    if (!repeats_count(&pipeline, &folder->contents.models, folder->output, &repeats,
+                       folder->problem))
+        return false;
+    if (repeats.repeated)
+        text_append(detail, sizeof detail, "; that saves an estimated %s of %s",
+                    text_size(repeats.repeated).text, text_size(repeats.all).text);
+    return onnxfuse_outcome_add_hint(&result->models[model].outcome,
+                                     (OptionHint){"storage=shared", detail}) ||
            FAIL_MEMORY(folder->problem);
 }
 
@@ -406,10 +460,8 @@ bool folder_optimize(const Pipeline *pipeline, const char *input, const char *ou
     Folder folder = {.pipeline = pipeline, .input = input, .output = output, .problem = problem};
 
     bool ok = contents_read(pipeline, input, &folder.contents, problem) && link_models(&folder) &&
-              generation_prepare(pipeline, &folder.contents, input, output, &folder.generation,
-                                 problem) &&
-              assign_samples(&folder) && settle_bits(&folder) && arrange_storage(&folder) &&
-              write_results(&folder, result);
+              prepare_generation(&folder) && assign_samples(&folder) && settle_bits(&folder) &&
+              arrange_storage(&folder) && write_results(&folder, result);
     free_folder(&folder);
     return ok;
 }

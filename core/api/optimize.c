@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "io/io.h"
 #include "rewrite/driver.h"
+#include "rules/precision/hint.h"
 #include "rules/rows/reading.h"
 #include "rules/rules.h"
 #include "target/zero_points.h"
@@ -74,9 +75,11 @@ static void rewrite(Model *model, Report *report, OnnxfuseSurvey *survey)
     Target target = deployment_prepare(model, options);
     if (option_is_set(options, OPTION_TOKENS) && options->excerpt == 0)
         keep_tokens(model, &target, (TokenChoice)options->chosen[OPTION_TOKENS]);
-    int n_rules = survey ? RULE_INDEX_int8_calibrated + 1 : RULE_COUNT;
+    int surveying = target.precision == PRECISION_INT4 ? RULE_INDEX_int4 : RULE_INDEX_int8_calibrated;
+    int n_rules = survey ? surveying + 1 : RULE_COUNT;
     report->outcome =
         rewrite_model(model, &(RuleSet){all_rules, n_rules, &options->plan, &target, survey});
+    hint_at_int8(model, &target, &report->outcome);
     facts_declare(model);
     zero_points_localize(model);
     if (option_is_set(options, OPTION_INPUT_TYPE))

@@ -185,16 +185,20 @@ static bool calibrate(Calibration *calibration, Draft *draft, const Progress *wh
     const ModelRun *run = calibration->run;
     const Search *search = &calibration->search;
     Progress surveying = progress_part(&search->whole, 0, 0);
+    Progress verifying = progress_part(&search->whole, COMPARED, 1);
 
     if (!measurement_survey(&calibration->measurement, run, &surveying))
         return false;
-    if (!json_array_size(calibration->measurement.layers))
-        return give_up(calibration, draft, "no convolutions of this model would gain by it");
+    if (!json_object_size(calibration->measurement.values))
+        return give_up(calibration, draft, "no layers of this model would gain by it");
     if (!measure(calibration))
         return false;
     make_closest(calibration, draft);
-    if (search->broken || search->ran_out || !draft_exists(draft) ||
-        !check_and_repair(calibration, draft, whole, repaired))
+    if (search->broken || search->ran_out || !draft_exists(draft))
+        return false;
+    if (option_is(run->options, "precision", "int4")) /* it has the same operators either way */
+        return verify(calibration, draft, &verifying);
+    if (!check_and_repair(calibration, draft, whole, repaired))
         return false;
     if (draft->verification.verdict != VERDICT_PASSED)
         return give_up(calibration, draft, "with calibration, %.800s%s", draft->verification.detail,

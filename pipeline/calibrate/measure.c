@@ -19,7 +19,7 @@ static void list_value(void *context, const OnnxfuseRanged *value)
     listing->out_of_memory |=
         json_object_set_new(
             listing->measurement->values, value->name,
-            json_pack("{sI ss*}", "group", (json_int_t)value->group, "addend", value->addend)) != 0;
+            json_pack("{sI ss* sb}", "group", (json_int_t)value->group, "addend", value->addend, "rows", value->has_rows)) != 0;
 }
 
 static void list_layer(void *context, const OnnxfuseCalibratedLayer *layer)
@@ -116,6 +116,7 @@ static bool make_plans(Measurement *measurement, const ModelRun *run)
     return (plan_derive(&measurement->plain, onnxfuse_options_plan(run->options), NULL, 0) &&
             add_choices(&measurement->plain, CHOICE_RANGE, findings, "ranges") &&
             add_choices(&measurement->plain, CHOICE_MEANS, findings, "means") &&
+            add_choices(&measurement->plain, CHOICE_SQUARES, findings, "squares") &&
             add_choices(&measurement->equalizing, CHOICE_RANGE, findings, "equalized_ranges") &&
             add_choices(&measurement->equalizing, CHOICE_FACTORS, findings, "factors")) ||
            FAIL_MEMORY(run->problem);

@@ -3,12 +3,14 @@
  *
  * The child only measures; its parent judges. It reads one JSON request from its standard input:
  *
- *   task      a Task                         original  the model that the inputs are made for
- *   library   the runtime                    models    the two that it runs
- *   options   as in pipeline/options.h          given     the user's sets of inputs
- *   readable  the files that it may read     only      if there, the sets to run and no others
- *   timed     whether to time them too            members   if there, it runs a chain: see steps.h
- *   seeded    the models draw random numbers   probe     tells which of so many `branches` ran
+ *   task      a Task                          original  the model that the inputs are made for
+ *   library   the runtime                     models    the two that it runs
+ *   options   as in pipeline/options.h        given     the user's sets of inputs
+ *   readable  the files that it may read      only      if there, the sets to run and no others
+ *   timed     to time and profile them too    brief     to time them only briefly
+ *   seeded    the models draw random numbers  probe     tells which of so many `branches` ran
+ *   bytes     of the two models
+ *   members   if there, it runs a chain: see steps.h
  *   generator if there, it runs search.onnx: see generations.h
  *
  * It answers on REPLY_DESCRIPTOR with one JSON object a line, each of which adds to the earlier
@@ -38,6 +40,7 @@ typedef enum {
     STEP_RUN_RESULT,
     STEP_COMPARE,
     STEP_TIME,
+    STEP_PROFILE,
     STEP_COUNT
 } ChildStep;
 

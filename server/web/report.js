@@ -65,7 +65,7 @@ function figures({ before, after, verification }) {
 }
 
 // A table with bars, so that a screen reader gets the numbers.
-function chart(operators, most) {
+function chart(operators, most, format = count) {
   const key = (when, label) => element("span", { class: `key ${when}` }, label);
   const meter = (when, number) => {
     const bar = element("div", { class: `meter ${when}` });
@@ -75,8 +75,8 @@ function chart(operators, most) {
   const made = table(["Operator", key("before", "Before"), key("after", "After"), ""], 1,
     operators.map(({ name, before, after }) => [
       operatorName(name),
-      count(before),
-      count(after),
+      format(before),
+      format(after),
       [meter("before", before), meter("after", after)],
     ]));
   made.className = "chart";
@@ -96,6 +96,18 @@ function operatorsCard(report) {
   return card("Operators",
     chart(all.filter(isCharted), most),
     rest.length ? folded(`${rest.length} more`, chart(rest, most)) : null);
+}
+
+function profileCard({ verification: { profile, latency } }) {
+  const all = profile.map(({ op, before_ms: before, after_ms: after }) => ({ name: op, before, after }));
+  const most = Math.max(all[0].before, all[0].after);
+  const decimals = Math.min(Math.max(3 - Math.floor(Math.log10(most)), 0), 6);
+  const timed = (operators) => chart(operators, most, (ms) => (ms ? ms.toFixed(decimals) : "–"));
+  const rest = all.slice(CHARTED_OPERATORS);
+  return card("Time",
+    muted(`Milliseconds by operator, in one run on the inputs “${latency.inputs}”.`),
+    timed(all.slice(0, CHARTED_OPERATORS)),
+    rest.length ? folded(`${rest.length} more`, timed(rest)) : null);
 }
 
 function site({ node, ...notes }) {
@@ -178,6 +190,14 @@ function inputSets({ inputs = [], refused_inputs: refused = {}, latency }) {
   return sets.length ? folded("Inputs and their shapes", items(sets)) : null;
 }
 
+function unreachedBranches({ unreached = [] }) {
+  const branches = unreached.map(({ node, branch, changed, weights }) => [
+    `The ${branch} branch of `, code(node), changed ? ", which was changed" : ", which is unchanged",
+    weights.length ? folded(`${plural(weights.length, "weight")} that only it reads`, items(weights.map(code))) : null,
+  ]);
+  return branches.length ? [element("p", {}, "No input reached:"), items(branches)] : null;
+}
+
 function verificationCard({ verification }) {
   const { detail, hint, outputs = [], runtime, provider, threshold } = verification;
   const hasLogits = outputs.some((output) => "kl" in output);
@@ -191,6 +211,7 @@ function verificationCard({ verification }) {
   return card("Verification",
     element("p", {}, sentence(detail)),
     hint ? muted(`Hint: ${hint}.`) : null,
+    unreachedBranches(verification),
     rows.length ? table(headings, 1, rows.slice(0, SHOWN_OUTPUTS)) : null,
     rows.length > SHOWN_OUTPUTS
       ? folded(`${rows.length - SHOWN_OUTPUTS} more`, table(headings, 1, rows.slice(SHOWN_OUTPUTS)))
@@ -205,9 +226,28 @@ function modelReport(report) {
     figures(report),
     report.warnings.length ? card("Warnings", items(report.warnings)) : null,
     element("div", { class: "pair" },
-      operatorsCard(report),
+      report.verification.profile ? profileCard(report) : operatorsCard(report),
       element("div", { class: "stack" },
         [verificationCard, assumptionsCard, hintsCard, calibrationCard, repairCard, tuningCard, fusionsCard, declinedCard].map((draw) => draw(report)))));
 }
 
-export const drawReport = (report) => (report.models ?? [report]).map(modelReport);
+function linksCard({ links }) {
+  const pair = ({ output, input }) => [code(output), " → ", code(input)];
+  return card("Links", table(["From", "To", "Kind"], 3,
+    links.map(({ from, to, kind, pairs }) => [from, to, folded(`${kind}, ${plural(pairs.length, "value")}`, items(pairs.map(pair)))])));
+}
+
+function chainsCard({ chains }) {
+  const entries = chains.flatMap(({ models, verification: { status, detail } }) => [
+    element("p", {}, element("strong", { class: status }, VERDICTS[status]), ` ${models.join(" → ")}`),
+    muted(sentence(detail)),
+  ]);
+  return card("Chains", entries.length ? entries : muted("The models were not run one after another."));
+}
+
+const folderReport = (report) => element("article", {}, element("div", { class: "pair" }, linksCard(report), chainsCard(report)));
+
+export const drawReport = (report) => [
+  ...(report.links?.length ? [folderReport(report)] : []),
+  ...(report.models ?? [report]).map(modelReport),
+];

@@ -171,6 +171,16 @@ def test_a_quantized_result_gives_what_it_gives_in_the_newest_release(guest, nam
 
 
 @each_of(RELEASES)
+def test_a_library_without_a_profiler_for_one_run_still_times(guest):
+    if not guest.libraries or release(guest.name) >= release("1.25"):
+        pytest.skip("the package has no library, or a new enough one")
+    flags = "--ort-library", *guest.libraries, "--runtime", guest.name
+    verification = oracle.optimize(exports.load("bert.t433-eager").model, *flags).report["verification"]
+    assert verification["detail"].endswith("sets of inputs")
+    assert "latency" in verification and "profile" not in verification
+
+
+@each_of(RELEASES)
 def test_verification_says_that_its_library_is_too_old(guest):
     if not guest.libraries or release(guest.name) >= release("1.22"):
         pytest.skip("the package has no library, or a new enough one")

@@ -81,13 +81,10 @@ def test_a_model_goes_in_and_its_report_is_drawn(page, serve, downloaded, optimi
     assert [row[0] for row in page.rows(".verification-card")] == ["hidden", "pooled"]
 
     unfold(page)
-    assert {name: (int(was), int(now)) for name, was, now, _ in page.rows(".chart")} == {
-        op.removeprefix("com.microsoft."): (before["ops"].get(op, 0), after["ops"].get(op, 0))
-        for op in before["ops"] | after["ops"]
-    }
-    (most, *_), (width, *_) = page.rows(".chart"), page.each(".meter.before", "e.offsetWidth")
-    for row, drawn in zip(page.rows(".chart")[:8], page.each(".meter.before", "e.offsetWidth"), strict=False):
-        assert drawn == pytest.approx(width * int(row[1]) / int(most[1]), abs=2)
+    most = max(verification["profile"][0]["before_ms"], verification["profile"][0]["after_ms"])
+    for (op, *times, _), entry in zip(page.rows(".chart"), verification["profile"], strict=True):
+        shown = [float(time.replace("–", "0")) for time in times]
+        assert op == entry["op"] and shown == pytest.approx([entry["before_ms"], entry["after_ms"]], abs=most / 1000)
 
     page.click("#model")
     assert downloaded("optimized.onnx") == optimized_plain
@@ -98,6 +95,38 @@ def test_a_model_goes_in_and_its_report_is_drawn(page, serve, downloaded, optimi
 
     page.resize(380, 800)
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_without_a_profile_the_operators_are_counted(page, daemon):
+    page.open(daemon.url)
+    page.choose(PLAIN)
+    report = daemon.job(run_job(page))["report"]
+    before, after = report["before"], report["after"]
+    unfold(page)
+    assert {name: (int(was), int(now)) for name, was, now, _ in page.rows(".chart")} == {
+        op.removeprefix("com.microsoft."): (before["ops"].get(op, 0), after["ops"].get(op, 0))
+        for op in before["ops"] | after["ops"]
+    }
+    (most, *_), (width, *_) = page.rows(".chart"), page.each(".meter.before", "e.offsetWidth")
+    for row, drawn in zip(page.rows(".chart")[:8], page.each(".meter.before", "e.offsetWidth"), strict=False):
+        assert drawn == pytest.approx(width * int(row[1]) / int(most[1]), abs=2)
+
+
+def test_a_folders_links_and_chains_and_a_branch_that_never_ran_are_shown(page, serve, tmp_path):
+    first = """<ir_version: 8, opset_import: ["" : 17]> g (float[n, 4] x) => (float[n, 4] states) {
+        total = ReduceSum<keepdims = 0>(x)  far = Constant<value_float = 1e9>()  huge = Greater(total, far)
+        states = If(huge) <then_branch = a () => (float[n, 4] s) { s = Sin(x) },
+                           else_branch = b () => (float[n, 4] c) { c = Cos(x) }> }"""
+    second = '<ir_version: 8, opset_import: ["" : 17]> g (float[n, 4] states) => (float[n, 4] y) { y = Tanh(states) }'
+    files = {"a.onnx": first, "b.onnx": second}
+    models = {name: onnx.parser.parse_model(text).SerializeToString() for name, text in files.items()}
+    (tmp_path / "models.zip").write_bytes(make_zip(models))
+    page.open(serve(ort_library=LIBRARY).url)
+    page.choose(tmp_path / "models.zip")
+    run_job(page)
+    assert page.rows(".links-card") == [["a.onnx", "b.onnx", "state, 1 value"]]
+    assert "Passed a.onnx → b.onnx" in page.text(".chains-card")
+    assert "The then branch of states, which is unchanged" in page.text(".verification-card")
 
 
 def test_options_reach_the_job_and_declined_sites_are_explained(page, daemon):

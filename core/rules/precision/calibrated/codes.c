@@ -33,8 +33,9 @@ Clamped clamped_result(const Node *node)
                                                       : (Clamped){result, -INFINITY, INFINITY};
 }
 
-static bool is_printable(const char *name)
+bool has_plain_name(const Value *value)
 {
+    const char *name = text_or_empty(value->name);
     char copy[LONGEST_NAME + 1];
     size_t length = strlen(name);
     if (!length || length > LONGEST_NAME)
@@ -47,7 +48,7 @@ bool can_have_codes(const Value *value)
 {
     return value && value->graph && !value->graph->owner && value->type == DT_FLOAT &&
            rank_of(value) >= 4 && static_dim(value, 1) > 0 &&
-           static_dim(value, 1) <= MOST_CHANNELS && is_printable(text_or_empty(value->name));
+           static_dim(value, 1) <= MOST_CHANNELS && has_plain_name(value);
 }
 
 /* The library's caller may have set a locale with a decimal comma. */

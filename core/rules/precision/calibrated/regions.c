@@ -253,7 +253,7 @@ static void tell_value(Surveyor *surveyor, const Value *value)
     void **number = map_pointer_slot(job, &surveyor->group_numbers, root_of(&image->group));
     if (!*number)
         *number = CLONE(job, &surveyor->group_numbers.count);
-    OnnxfuseRanged ranged = {value->name, *(size_t *)*number, rectified_addend(surveyor, value)};
+    OnnxfuseRanged ranged = {value->name, *(size_t *)*number, rectified_addend(surveyor, value), false};
     surveyor->survey->visit_value(surveyor->survey->context, &ranged);
 }
 
