@@ -14,7 +14,7 @@ typedef struct {
     Path scratch;
     Baseline baseline;
     json_t *held_back; /* the baseline's samples, where calibration has taken the others */
-    unsigned drafts; /* made so far */
+    unsigned drafts;   /* made so far */
     Problem *problem;
 } ModelRun;
 

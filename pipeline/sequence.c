@@ -112,8 +112,9 @@ static bool record(const ModelRun *run, Draft *draft, const Searches *searches, 
     json_auto_t *misfit = verification_misfit(verification);
     json_auto_t *additions =
         json_pack("{so s{sI} sO* sO* sO*}", "verification", verification_to_json(verification),
-                  "timings_ms", "verify", (json_int_t)llround(seconds * 1000), "calibration", searches->calibration.description, "repair",
-                  searches->repair.description, "tuning", searches->tuning.description);
+                  "timings_ms", "verify", (json_int_t)llround(seconds * 1000), "calibration",
+                  searches->calibration.description, "repair", searches->repair.description,
+                  "tuning", searches->tuning.description);
 
     if (searches->calibration.warning)
         json_array_append(draft->outcome.warnings, searches->calibration.warning);
@@ -168,9 +169,9 @@ static bool make_verified(ModelRun *run, Draft *draft, ModelResult *model)
     Stages stages = share_progress(run);
     Searches searches = {0};
     double start = progress_clock();
-    bool ok = !option_is(run->options, "calibrate", "on") ||
-              calibrate_draft(run, draft, &stages.calibrating, &searches.calibration,
-                              &searches.repair);
+    bool ok =
+        !option_is(run->options, "calibrate", "on") ||
+        calibrate_draft(run, draft, &stages.calibrating, &searches.calibration, &searches.repair);
     double calibrating = progress_clock() - start;
 
     ok = ok && (draft_exists(draft) || make_first(run, &stages.optimizing, draft)) &&

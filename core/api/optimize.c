@@ -75,8 +75,7 @@ static void rewrite(Model *model, Report *report, OnnxfuseSurvey *survey)
     Target target = deployment_prepare(model, options);
     if (option_is_set(options, OPTION_TOKENS) && options->excerpt == 0)
         keep_tokens(model, &target, (TokenChoice)options->chosen[OPTION_TOKENS]);
-    int surveying = target.precision == PRECISION_INT4 ? RULE_INDEX_int4 : RULE_INDEX_int8_calibrated;
-    int n_rules = survey ? surveying + 1 : RULE_COUNT;
+    int n_rules = survey ? RULE_INDEX_int8_calibrated + 1 : RULE_COUNT;
     report->outcome =
         rewrite_model(model, &(RuleSet){all_rules, n_rules, &options->plan, &target, survey});
     hint_at_int8(model, &target, &report->outcome);
@@ -113,7 +112,8 @@ OnnxfuseStatus onnxfuse_matrices(const OnnxfuseJob *job, OnnxfuseVisitMatrix vis
 
 static void take_survey(Job *job, void *survey)
 {
-    rewrite(model_load(job, job->request.input), &(Report){.options = job->request.options}, survey);
+    rewrite(model_load(job, job->request.input), &(Report){.options = job->request.options},
+            survey);
 }
 
 OnnxfuseStatus onnxfuse_survey(const OnnxfuseJob *job, OnnxfuseSurvey survey, OnnxfuseError *error)
@@ -200,8 +200,8 @@ static OnnxfuseStatus optimize_by_plan_file(const OnnxfuseJob *job, OnnxfuseResu
 
 static OnnxfuseStatus refuse_to_run_model(const OnnxfuseOptions *options, OnnxfuseError *error)
 {
-    static const OptionId need_runtime[] = {OPTION_VERIFY, OPTION_TOLERANCE, OPTION_CALIBRATE, OPTION_REPAIR,
-                                            OPTION_TUNE};
+    static const OptionId need_runtime[] = {OPTION_VERIFY, OPTION_TOLERANCE, OPTION_CALIBRATE,
+                                            OPTION_REPAIR, OPTION_TUNE};
     for (size_t i = 0; i < COUNT_OF(need_runtime); i++) {
         OptionId id = need_runtime[i];
         if (option_is_set(options, id) && strcmp(option_value(options, id), "off") != 0)

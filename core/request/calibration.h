@@ -7,13 +7,11 @@
  *   CHOICE_RANGE    the lowest and the highest number that the value's 256 codes stand for
  *   CHOICE_FACTORS  for each of its channels, the share of that range that it gets; else all of it
  *   CHOICE_MEANS    for a Conv's result: the mean of each channel that the Conv reads
- *   CHOICE_SQUARES  for what a matrix multiplies: the mean square of each of its channels
  *
- * A Conv that has means and ranges becomes a QLinearConv. Squares weigh int4's errors. */
+ * A Conv that has means and ranges becomes a QLinearConv. */
 #ifndef REQUEST_CALIBRATION_H
 #define REQUEST_CALIBRATION_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #define CALIBRATED_RULE "int8-calibrated"
@@ -22,7 +20,6 @@ typedef struct {
     const char *name;
     size_t group;       /* values that are added or pooled need the same factors */
     const char *addend; /* if it is only added to this one and then rectified; or NULL */
-    bool has_rows;      /* it is no image, and needs squares alone */
 } OnnxfuseRanged;
 
 typedef struct {
@@ -31,7 +28,7 @@ typedef struct {
     double seconds_saved; /* by an estimate */
 } OnnxfuseCalibratedLayer;
 
-/* They come in the graph's order. Their texts last only for the call. */
+/* Each comes once, in the graph's order. Their texts last only for the call. */
 typedef struct {
     void (*visit_value)(void *context, const OnnxfuseRanged *value);
     void (*visit_layer)(void *context, const OnnxfuseCalibratedLayer *layer);

@@ -12,7 +12,8 @@ typedef struct {
 const char *choice_kind_name(ChoiceKind kind)
 {
     static const char *const names[CHOICE_KIND_COUNT] = {"disable",    "force",     "avoid",
-                                                         "keep_float", "keep_8bit", "form", "range", "factors", "means", "squares"};
+                                                         "keep_float", "keep_8bit", "form",
+                                                         "range",      "factors",   "means"};
     return names[kind];
 }
 

@@ -16,11 +16,6 @@
  */
 static const float step_counts[] = {14.5F, 15, 15.5F, 16, 16.5F, 17.25F};
 
-/* Where a few weights count most, it pays to look for a grid that happens to meet them. */
-enum { WEIGHED_GRIDS = 24 };
-#define FEWEST_WEIGHED_STEPS 13.0F
-#define WEIGHED_STEPS_APART 0.2F
-
 typedef struct {
     float at[FIT_LANES];
 } Lanes;
@@ -52,7 +47,7 @@ AT_ANY_WIDTH Extremes extremes_of(const BlockLanes *blocks)
 }
 
 /* Rounds to the grid, and then takes the scale of least squares for those codes. */
-AT_ANY_WIDTH Trial try_grid(const BlockLanes *units, const BlockLanes *importance, float steps, Lanes zero)
+AT_ANY_WIDTH Trial try_grid(const BlockLanes *units, float steps, Lanes zero)
 {
     Lanes lowest, highest, along = {0}, energy = {0};
     FOR_LANES (lane) {
@@ -65,9 +60,8 @@ AT_ANY_WIDTH Trial try_grid(const BlockLanes *units, const BlockLanes *importanc
             float weight = units->weights[i][lane], code = nearest(weight * steps);
             code = MAX(code, lowest.at[lane]);
             code = MIN(code, highest.at[lane]);
-            float counted = importance ? code * importance->weights[i][lane] : code;
-            along.at[lane] += weight * counted;
-            energy.at[lane] += code * counted;
+            along.at[lane] += weight * code;
+            energy.at[lane] += code * code;
         }
     }
     Trial trial = {.zero = zero};
@@ -108,17 +102,9 @@ AT_ANY_WIDTH void fit_nibbles(const BlockLanes *blocks, Fit fits[FIT_LANES])
             units.weights[i][lane] = blocks->weights[i][lane] * per_range.at[lane];
     }
     Trial best = {0};
-    const BlockLanes *importance = blocks->importance;
-    for (int i = 0; importance && i < WEIGHED_GRIDS; i++) {
-        float steps = FEWEST_WEIGHED_STEPS + (float)i * WEIGHED_STEPS_APART;
+    for (size_t i = 0; i < COUNT_OF(step_counts); i++) {
         for (size_t k = 0; k < COUNT_OF(zeros); k++) {
-            Trial trial = try_grid(&units, importance, steps, zeros[k]);
-            keep_better(&best, &trial);
-        }
-    }
-    for (size_t i = 0; !importance && i < COUNT_OF(step_counts); i++) {
-        for (size_t k = 0; k < COUNT_OF(zeros); k++) {
-            Trial trial = try_grid(&units, NULL, step_counts[i], zeros[k]);
+            Trial trial = try_grid(&units, step_counts[i], zeros[k]);
             keep_better(&best, &trial);
         }
     }

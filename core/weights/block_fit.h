@@ -16,9 +16,8 @@ typedef struct {
 
 /* Several blocks side by side, one in each lane. No sum crosses lanes, so a fit is the same to the
  * bit at every vector width. */
-typedef struct BlockLanes {
+typedef struct {
     size_t size;
-    const struct BlockLanes *importance; /* by which each weight's error counts; or NULL */
     float weights[MAX_BLOCK][FIT_LANES];
 } BlockLanes;
 

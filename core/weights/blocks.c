@@ -11,7 +11,7 @@
 #define LEAST_ENERGY 0.01 /* of the mean, so that a dead column does not count */
 
 typedef struct {
-    const Tensor *lines, *importance;
+    const Tensor *lines;
     int bits;
     size_t size, width, n_blocks; /* of a block; of a line, in weights and in blocks */
 } Grid;
@@ -34,10 +34,10 @@ typedef struct {
     size_t codes_width;
 } Batch;
 
-static Grid grid_for(const Tensor *lines, const Tensor *importance, int bits, size_t size)
+static Grid grid_for(const Tensor *lines, int bits, size_t size)
 {
     size_t width = (size_t)lines->dims[1];
-    return (Grid){lines, bits == 4 ? importance : NULL, bits, size, width, (width + size - 1) / size};
+    return (Grid){lines, bits, size, width, (width + size - 1) / size};
 }
 
 static const Tensor *part_of(Grid grid, RecipeKind kind, DType type, size_t width)
@@ -45,8 +45,8 @@ static const Tensor *part_of(Grid grid, RecipeKind kind, DType type, size_t widt
     return tensor_from_recipe(
         (TensorType){type, 2, (int64_t[]){grid.lines->dims[0], (int64_t)width}},
         (Recipe){.kind = kind,
-                 .n_parts = grid.importance ? 2 : 1,
-                 .parts = {grid.lines, grid.importance},
+                 .n_parts = 1,
+                 .parts = {grid.lines},
                  .rows = (uint64_t)grid.bits,
                  .columns = grid.size,
                  .run_bytes = width * dtype_size(type)});
@@ -54,17 +54,12 @@ static const Tensor *part_of(Grid grid, RecipeKind kind, DType type, size_t widt
 
 static Grid grid_of(const Recipe *recipe)
 {
-    return grid_for(recipe->parts[0], recipe->parts[1], (int)recipe->rows, recipe->columns);
+    return grid_for(recipe->parts[0], (int)recipe->rows, recipe->columns);
 }
 
 Blocks blocks_of(const Tensor *lines, BlockFormat format)
 {
-    return blocks_weighed(lines, format, NULL);
-}
-
-Blocks blocks_weighed(const Tensor *lines, BlockFormat format, const Tensor *importance)
-{
-    Grid grid = grid_for(lines, importance, format.bits, (size_t)format.size);
+    Grid grid = grid_for(lines, format.bits, (size_t)format.size);
     size_t n_codes = format.padded ? grid.n_blocks * grid.size : grid.width;
     size_t n_zeros = grid.n_blocks + (format.padded && grid.n_blocks % 2);
     return (Blocks){part_of(grid, RECIPE_BLOCK_CODES, DT_UINT8, n_codes),
@@ -72,30 +67,18 @@ Blocks blocks_weighed(const Tensor *lines, BlockFormat format, const Tensor *imp
                     format.bits == 4 ? part_of(grid, RECIPE_BLOCK_ZEROS, DT_UINT8, n_zeros) : NULL};
 }
 
-/* A line's last block may be short. */
-static void fill_lane(BlockLanes *lanes, size_t lane, const Grid *grid, const float *line,
-                      size_t start)
-{
-#pragma GCC unroll 8
-    for (size_t i = 0, end = MIN(grid->size, grid->width - start); i < end; i++)
-        lanes->weights[i][lane] = line[start + i];
-}
-
 static void fit_blocks(const Batch *batch, size_t first, size_t count)
 {
     const Grid *grid = &batch->grid;
-    BlockLanes lanes = {.size = grid->size}, importance;
+    BlockLanes lanes = {.size = grid->size};
     Fit fits[FIT_LANES];
-    if (grid->importance) {
-        importance = lanes;
-        lanes.importance = &importance;
-    }
     for (size_t lane = 0; lane < count; lane++) {
         size_t line = (first + lane) / grid->n_blocks;
         size_t start = (first + lane) % grid->n_blocks * grid->size;
-        fill_lane(&lanes, lane, grid, batch->weights + line * grid->width, start);
-        if (grid->importance)
-            fill_lane(&importance, lane, grid, tensor_bytes(grid->importance), start);
+        const float *block = batch->weights + line * grid->width + start;
+#pragma GCC unroll 8
+        for (size_t i = 0, end = MIN(grid->size, grid->width - start); i < end; i++)
+            lanes.weights[i][lane] = block[i];
     }
     block_fit(&lanes, grid->bits, fits);
     memcpy(batch->fits + first, fits, count * sizeof *fits);
@@ -130,7 +113,7 @@ static void find_fits(Batch *batch, size_t first, size_t count)
     BlockFits *cache = pool->block_fits ? pool->block_fits : NEW(pool->job, BlockFits);
     pool->block_fits = cache;
     if (cache->grid.lines != grid->lines || cache->grid.bits != grid->bits ||
-        cache->grid.size != grid->size || cache->grid.importance != grid->importance) {
+        cache->grid.size != grid->size) {
         cache->grid = *grid;
         cache->n_lines = 0;
     }
@@ -220,10 +203,9 @@ static Column measure_column(const Batch *batch, size_t count, size_t column)
     return sums;
 }
 
-/* Rounds some lines from the middle, and gives their number. */
-static size_t round_sample(Grid grid, Batch *sample)
+float blocks_error(const Tensor *lines, BlockFormat format)
 {
-    const Tensor *lines = grid.lines;
+    Grid grid = grid_for(lines, format.bits, (size_t)format.size);
     size_t line = grid.width * sizeof(float), n_lines = (size_t)lines->dims[0];
     size_t count = MIN(MIN(n_lines, SAMPLED_LINES), MAX(2 * LEAST_TILE / line, 1));
     Batch batch = {grid, tensor_peek(lines, (n_lines - count) / 2 * line, count * line),
@@ -231,29 +213,7 @@ static size_t round_sample(Grid grid, Batch *sample)
     batch.fits = recipe_scratch(lines, count * (grid.n_blocks * sizeof(Fit) + grid.width));
     batch.codes = (uint8_t *)(batch.fits + count * grid.n_blocks);
     work_on_lines(&batch, 0, count);
-    *sample = batch;
-    return count;
-}
 
-float blocks_weighed_error(const Tensor *lines, BlockFormat format, const Tensor *importance)
-{
-    Batch batch;
-    size_t count = round_sample(grid_for(lines, importance, format.bits, (size_t)format.size), &batch);
-    const float *weights = tensor_bytes(importance);
-    Column all = {0};
-    for (size_t i = 0; i < batch.grid.width; i++) {
-        Column column = measure_column(&batch, count, i);
-        all.error += weights[i] * column.error;
-        all.energy += weights[i] * column.energy;
-    }
-    return all.energy > 0 ? (float)(all.error / all.energy) : 0;
-}
-
-float blocks_error(const Tensor *lines, BlockFormat format)
-{
-    Grid grid = grid_for(lines, NULL, format.bits, (size_t)format.size);
-    Batch batch;
-    size_t count = round_sample(grid, &batch);
     double energy = 0, error = 0;
     for (size_t i = 0; i < count * grid.width; i++)
         energy += (double)batch.weights[i] * batch.weights[i];

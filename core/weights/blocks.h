@@ -19,13 +19,6 @@ typedef struct {
 /* `lines` is a float32 matrix of finite weights, and each of its rows is cut into blocks. */
 Blocks blocks_of(const Tensor *lines, BlockFormat format);
 
-/* The same, where the errors in each column count by a float32 from 0 to 1. Those lie in memory. With
- * NULL all count alike. */
-Blocks blocks_weighed(const Tensor *lines, BlockFormat format, const Tensor *importance);
-
-/* The squared error of those blocks over the weights' energy, both counted so, from a sample. */
-float blocks_weighed_error(const Tensor *lines, BlockFormat format, const Tensor *importance);
-
 /* The squared rounding error of a column over its energy, as the mean of all columns, from a sample
  * of the lines. Small weights beside large ones make it large, and they meet large activations. */
 float blocks_error(const Tensor *lines, BlockFormat format);

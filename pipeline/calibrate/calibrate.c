@@ -28,7 +28,8 @@ typedef struct {
 } Calibration;
 
 /* Always true: the job goes on. */
-PRINTF_LIKE(3, 4) static bool give_up(Calibration *calibration, Draft *draft, const char *format, ...)
+PRINTF_LIKE(3, 4)
+static bool give_up(Calibration *calibration, Draft *draft, const char *format, ...)
 {
     char cause[1000];
     va_list arguments;
@@ -155,7 +156,7 @@ static bool loses_race(Calibration *calibration, const Draft *draft)
         plan_has(own, CHOICE_FORCE, CALIBRATED_RULE))
         return false;
     calibration->search.done = 1;
-    if (search_make(&calibration->search, (DraftOrder){draft->options, .base = own}, &data_free))
+    if (search_passes(&calibration->search, (DraftOrder){draft->options, .base = own}, &data_free))
         score = race(&calibration->search, draft, &data_free);
     draft_discard(&data_free);
     json_decref(score.sets);
@@ -185,20 +186,16 @@ static bool calibrate(Calibration *calibration, Draft *draft, const Progress *wh
     const ModelRun *run = calibration->run;
     const Search *search = &calibration->search;
     Progress surveying = progress_part(&search->whole, 0, 0);
-    Progress verifying = progress_part(&search->whole, COMPARED, 1);
 
     if (!measurement_survey(&calibration->measurement, run, &surveying))
         return false;
-    if (!json_object_size(calibration->measurement.values))
-        return give_up(calibration, draft, "no layers of this model would gain by it");
+    if (!json_array_size(calibration->measurement.layers))
+        return give_up(calibration, draft, "no convolutions of this model would gain by it");
     if (!measure(calibration))
         return false;
     make_closest(calibration, draft);
-    if (search->broken || search->ran_out || !draft_exists(draft))
-        return false;
-    if (option_is(run->options, "precision", "int4")) /* it has the same operators either way */
-        return verify(calibration, draft, &verifying);
-    if (!check_and_repair(calibration, draft, whole, repaired))
+    if (search->broken || search->ran_out || !draft_exists(draft) ||
+        !check_and_repair(calibration, draft, whole, repaired))
         return false;
     if (draft->verification.verdict != VERDICT_PASSED)
         return give_up(calibration, draft, "with calibration, %.800s%s", draft->verification.detail,

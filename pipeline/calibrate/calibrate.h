@@ -16,9 +16,9 @@ typedef struct {
     size_t n_samples;    /* that it was fitted to */
 } Calibrated;
 
-/* Leaves in the empty `draft` a calibrated result that has passed, or nothing where none is worth having.
- * The run's checks use only the samples that were held back from then on. False where the job must
- * end, as for want of samples. */
+/* Leaves in the empty `draft` a calibrated result that has passed, or nothing where none is worth
+ * having. The run's checks use only the samples that were held back from then on. False where the
+ * job must end, as for want of samples. */
 bool calibrate_draft(ModelRun *run, Draft *draft, const Progress *progress, Calibrated *calibrated,
                      Repaired *repaired);
 

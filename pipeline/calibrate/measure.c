@@ -19,7 +19,7 @@ static void list_value(void *context, const OnnxfuseRanged *value)
     listing->out_of_memory |=
         json_object_set_new(
             listing->measurement->values, value->name,
-            json_pack("{sI ss* sb}", "group", (json_int_t)value->group, "addend", value->addend, "rows", value->has_rows)) != 0;
+            json_pack("{sI ss*}", "group", (json_int_t)value->group, "addend", value->addend)) != 0;
 }
 
 static void list_layer(void *context, const OnnxfuseCalibratedLayer *layer)
@@ -80,13 +80,12 @@ static Findings *send_child(const Measurement *measurement, const Check *check, 
     uint64_t model_bytes = readable.bytes;
     readable_add_model(&readable, baseline->original);
 
-    json_auto_t *request =
-        json_pack("{si so so s[o] so so sO sO sO}", "task", TASK_RANGES, "library",
-                  path_to_json(baseline->settings->ort_library), "original",
-                  path_to_json(baseline->original), "models", path_to_json(copy), "options",
-                  onnxfuse_options_spell(check->options, NULL), "given",
-                  readable_add_sets(&readable, baseline->original, samples), "readable", paths,
-                  "values", measurement->values, "layers", measurement->layers);
+    json_auto_t *request = json_pack(
+        "{si so so s[o] so so sO sO sO}", "task", TASK_RANGES, "library",
+        path_to_json(baseline->settings->ort_library), "original", path_to_json(baseline->original),
+        "models", path_to_json(copy), "options", onnxfuse_options_spell(check->options, NULL),
+        "given", readable_add_sets(&readable, baseline->original, samples), "readable", paths,
+        "values", measurement->values, "layers", measurement->layers);
     if (!request) {
         (void)FAIL_MEMORY(problem);
         return NULL;
@@ -116,7 +115,6 @@ static bool make_plans(Measurement *measurement, const ModelRun *run)
     return (plan_derive(&measurement->plain, onnxfuse_options_plan(run->options), NULL, 0) &&
             add_choices(&measurement->plain, CHOICE_RANGE, findings, "ranges") &&
             add_choices(&measurement->plain, CHOICE_MEANS, findings, "means") &&
-            add_choices(&measurement->plain, CHOICE_SQUARES, findings, "squares") &&
             add_choices(&measurement->equalizing, CHOICE_RANGE, findings, "equalized_ranges") &&
             add_choices(&measurement->equalizing, CHOICE_FACTORS, findings, "factors")) ||
            FAIL_MEMORY(run->problem);

@@ -8,9 +8,9 @@
 
 enum { MOST_SPANS = 10 };
 
-#define MARGIN 0.3          /* of the limit on the cosine distance */
+#define MARGIN 0.3           /* of the limit on the cosine distance */
 #define PRICE_OF_MARGIN 0.25 /* the most of the saved time that is given up for it */
-#define RANKED 0.7          /* on the progress bar */
+#define RANKED 0.7           /* on the progress bar */
 
 typedef struct {
     size_t first, end; /* among the layers */
@@ -102,9 +102,9 @@ static void rank_spans(Repair *repair)
         Draft alone = {0};
         search->done = RANKED * (double)i / (double)repair->count;
         if (plan_alone(repair, &repair->spans[i], &plan))
-            repair->spans[i].error = measure_draft(
-                repair->measurement, search, (DraftOrder){repair->draft->options, .base = &plan},
-                &alone);
+            repair->spans[i].error =
+                measure_draft(repair->measurement, search,
+                              (DraftOrder){repair->draft->options, .base = &plan}, &alone);
         else
             search->broken = !FAIL_MEMORY(search->run->problem);
         draft_discard(&alone);
@@ -179,8 +179,8 @@ bool repair_spans(ModelRun *run, Measurement *measurement, Draft *draft, const P
     if (has_passed(draft))
         verification_remark(&draft->verification, "that is too narrow for so few samples");
     if (!repair.search.broken && draft_exists(&repair.best)) {
-        *repaired = repair_describe(&repair.search, draft, &repair.best, repair.kept.at,
-                                    repair.n_best);
+        *repaired =
+            repair_describe(&repair.search, draft, &repair.best, repair.kept.at, repair.n_best);
         draft_replace(draft, &repair.best);
     } else if (repair.search.ran_out) {
         verification_remark(&draft->verification,

@@ -1,6 +1,5 @@
 #include "pipeline/calibrate/statistics.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -79,20 +78,6 @@ bool statistics_add(Statistics *statistics, const float *elements, const float *
     statistics->planes += (double)planes / (double)statistics->n_channels;
     statistics->positions += (double)count / (double)statistics->n_channels;
     return true;
-}
-
-void squares_add(Squares *squares, const float *elements, size_t count)
-{
-    for (const float *row = elements; row < elements + count; row += squares->n_channels) {
-        double energy = 0;
-        for (size_t c = 0; c < squares->n_channels; c++)
-            energy += (double)row[c] * row[c];
-        if (!(energy < FLT_MAX))
-            continue;
-        for (size_t c = 0; c < squares->n_channels; c++)
-            squares->sums[c] += (double)row[c] * row[c];
-        squares->rows++;
-    }
 }
 
 float channel_largest(const Channel *channel)

@@ -34,16 +34,6 @@ typedef struct {
 bool statistics_add(Statistics *statistics, const float *elements, const float *addends,
                     size_t count, size_t positions);
 
-/* Of what a matrix multiplies. A zeroed one is empty; the caller gives it zeroed `sums`. */
-typedef struct {
-    double *sums; /* of each channel's squares */
-    size_t n_channels;
-    double rows;
-} Squares;
-
-/* Takes in `count` elements, in rows. A row that is not finite, as padding may be, is left out. */
-void squares_add(Squares *squares, const float *elements, size_t count);
-
 float channel_largest(const Channel *channel);
 
 typedef struct {

@@ -18,9 +18,8 @@
 typedef struct {
     const char *name, *addend;
     json_int_t group;
-    bool has_rows, is_input;
+    bool is_input;
     Statistics statistics;
-    Squares squares;
 } Watched;
 
 typedef struct {
@@ -54,52 +53,40 @@ static void watch(Measuring *measuring, json_t *values)
     json_t *value;
 
     measuring->watched = allocate(json_object_size(values), sizeof(Watched));
-    json_object_foreach(values, name, value) measuring->watched[measuring->count++] =
-        (Watched){name, json_string_value(json_object_get(value, "addend")),
-                  .group = json_integer_value(json_object_get(value, "group")), .has_rows = json_is_true(json_object_get(value, "rows"))};
+    json_object_foreach (values, name, value)
+        measuring->watched[measuring->count++] =
+            (Watched){name, json_string_value(json_object_get(value, "addend")),
+                      .group = json_integer_value(json_object_get(value, "group"))};
     qsort(measuring->watched, measuring->count, sizeof(Watched), by_group);
 }
 
-static bool read_floats(const Measuring *measuring, const char *name, Array *image)
+static bool read_image(const Measuring *measuring, const char *name, Array *image)
 {
     const Values *outputs = &measuring->outputs, *inputs = &measuring->inputs;
     size_t inner = values_find(outputs, PATH(ONNXFUSE_INNER_PREFIX "%s", name));
     size_t input = values_find(inputs, name);
-    OrtValue *value = inner < outputs->count ? outputs->values[inner]
+    OrtValue *value = inner < outputs->count  ? outputs->values[inner]
                       : input < inputs->count ? inputs->values[input]
                                               : NULL;
 
     return array_read(measuring->runtime, value, image) && image->type == TYPE_FLOAT &&
-           image->rank > 0 && image->count > 0;
+           image->rank > 2 && image->count > 0;
 }
 
-static void take_in_rows(const Measuring *measuring, Watched *watched)
-{
-    Squares *squares = &watched->squares;
-    Array rows;
-
-    if (!read_floats(measuring, watched->name, &rows))
-        return;
-    size_t n_channels = (size_t)rows.dims[rows.rank - 1];
-    if (!squares->sums)
-        *squares = (Squares){allocate(n_channels, sizeof(double)), n_channels, 0};
-    if (n_channels == squares->n_channels)
-        squares_add(squares, rows.data, rows.count);
-}
-
-static void take_in_image(const Measuring *measuring, Watched *watched, const char *label)
+static void take_in(const Measuring *measuring, Watched *watched, const char *label)
 {
     Statistics *statistics = &watched->statistics;
     Array image, addend;
 
-    if (!read_floats(measuring, watched->name, &image) || image.rank < 2)
+    if (!read_image(measuring, watched->name, &image))
         return;
     if (!statistics->channels) {
         statistics->n_channels = (size_t)image.dims[1];
         statistics->channels = allocate(statistics->n_channels, sizeof(Channel));
-        watched->is_input = values_find(&measuring->inputs, watched->name) < measuring->inputs.count;
+        watched->is_input =
+            values_find(&measuring->inputs, watched->name) < measuring->inputs.count;
     }
-    bool is_added = watched->addend && read_floats(measuring, watched->addend, &addend) &&
+    bool is_added = watched->addend && read_image(measuring, watched->addend, &addend) &&
                     addend.count == image.count;
     if ((size_t)image.dims[1] == statistics->n_channels &&
         !statistics_add(statistics, image.data, is_added ? addend.data : NULL, image.count,
@@ -125,12 +112,8 @@ static bool try_feed(void *context, const OnnxfuseFeed *feed)
                runtime_run(runtime, measuring->session, &measuring->inputs, &measuring->outputs);
     if (!ran)
         refuse_feed(measuring, feed->label, runtime->error);
-    for (size_t i = 0; ran && i < measuring->count; i++) {
-        if (measuring->watched[i].has_rows)
-            take_in_rows(measuring, &measuring->watched[i]);
-        else
-            take_in_image(measuring, &measuring->watched[i], feed->label);
-    }
+    for (size_t i = 0; ran && i < measuring->count; i++)
+        take_in(measuring, &measuring->watched[i], feed->label);
     values_release(runtime, &measuring->outputs);
     values_free(runtime, &measuring->inputs);
     measuring->ran += ran;
@@ -182,23 +165,6 @@ static void tell_plain(const Measuring *measuring, const json_t *layers)
                                     means_to_json(&each->statistics));
     }
     reply_with(json_pack("{so so}", "ranges", ranges, "means", means));
-}
-
-static void tell_squares(const Measuring *measuring)
-{
-    json_t *all = json_object();
-
-    for (size_t i = 0; i < measuring->count; i++) {
-        const Squares *squares = &measuring->watched[i].squares;
-        float *means = allocate(squares->n_channels, sizeof *means);
-        for (size_t c = 0; c < squares->n_channels && squares->rows > 0; c++)
-            means[c] = (float)(squares->sums[c] / squares->rows);
-        if (squares->rows > 0)
-            json_object_set_new(all, measuring->watched[i].name,
-                                numbers_to_json(means, squares->n_channels, 2));
-        free(means);
-    }
-    reply_with(json_pack("{so}", "squares", all));
 }
 
 static bool can_equalize(const Watched *group, size_t count)
@@ -274,7 +240,6 @@ void ranges_run(const json_t *request, Runtime *runtime, const OnnxfuseJob *job)
                  (SampleReader){try_feed, refuse_feed, .context = &measuring});
     tell_plain(&measuring, json_object_get(request, "layers"));
     tell_equalized(&measuring);
-    tell_squares(&measuring);
     reply_with(json_pack("{sI so}", "given_ran", (json_int_t)measuring.ran, "refused_inputs",
                          measuring.refused));
 }

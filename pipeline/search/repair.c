@@ -210,7 +210,8 @@ static bool conclude(Repair *repair, Draft *draft, const Progress *progress, Rep
 
     if (search->broken)
         return false;
-    *repaired = repair_describe(search, draft, &repair->best, repair->changes, gather_chosen(repair));
+    *repaired =
+        repair_describe(search, draft, &repair->best, repair->changes, gather_chosen(repair));
     if (draft_exists(&repair->best))
         draft_replace(draft, &repair->best);
     else if (search->ran_out)

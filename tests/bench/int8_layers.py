@@ -31,8 +31,8 @@ def feeds_in(folder: Path) -> list[Feed]:
 
 
 class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, folder: Path) -> None:
-        self.left = iter(feeds_in(folder)[:CALIBRATION_SAMPLES])
+    def __init__(self, folder: Path, most: int | None) -> None:
+        self.left = iter(feeds_in(folder)[:most])
 
     def get_next(self) -> Feed | None:
         return next(self.left, None)
@@ -56,9 +56,9 @@ def by_quantize_dynamic(model: Path, result: Path) -> None:
     quantization.quantize_dynamic(result, result, weight_type=quantization.QuantType.QUInt8)
 
 
-def by_quantize_static(model: Path, result: Path) -> None:
+def by_quantize_static(model: Path, result: Path, most_samples: int | None = CALIBRATION_SAMPLES) -> None:
     prepare(model, result)
-    samples, unsigned = Samples(model.with_name("calibration")), quantization.QuantType.QUInt8
+    samples, unsigned = Samples(model.with_name("calibration"), most_samples), quantization.QuantType.QUInt8
     quantization.quantize_static(result, result, samples, per_channel=True, reduce_range=True, activation_type=unsigned)
 
 

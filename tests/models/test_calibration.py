@@ -160,7 +160,7 @@ def test_a_model_that_would_not_gain_is_not_calibrated_and_needs_no_samples():
     g = Graph()
     model = g.case(g.Tanh(square(g, g.Tanh(square(g, image(g, 8))))), sizes=SIZES).model
     result = oracle.optimize(model, *CALIBRATE)
-    assert "no layers of this model would gain" in result.report["calibration"]["detail"]
+    assert "no convolutions of this model would gain" in result.report["calibration"]["detail"]
     assert result.ops["QLinearConv"] == 0
 
 
@@ -168,7 +168,7 @@ def test_what_calibration_needs(tmp_path):
     g = Graph()
     x = image(g, 3)
     model = g.case(residual_network(g, x, 96), sizes=SIZES).model
-    assert "needs precision=int8 or int4, and target=cpu" in oracle.refusal(model, "--calibrate", "on")
+    assert "needs precision=int8 and target=cpu" in oracle.refusal(model, "--calibrate", "on")
     assert "which verify=off forbids" in oracle.refusal(model, *CALIBRATE, "--verify", "off")
     assert "at least two real samples, and has 0; made-up" in oracle.refusal(model, *CALIBRATE)
     (feed, _) = save_samples(tmp_path, g, 2)

@@ -22,7 +22,7 @@ def save_photographs():
         pixels = load_sample_image(f"{name}.jpg")
         for left in (0, 100, 200):
             Image.fromarray(pixels[:, left : left + len(pixels)]).save(f"photos/{name}-{left}.jpg")
-    Image.fromarray(load_sample_image("flower.jpg")).save("flower.jpg")
+    Image.fromarray(load_sample_image("china.jpg")).save("building.jpg")
 
 
 def main(library, folder, *names):

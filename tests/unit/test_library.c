@@ -55,8 +55,8 @@ static void progress_runs_through_the_stages_to_one(void **state)
 static void options_that_run_the_model_are_refused(void **state)
 {
     static const char *const pairs[][2] = {
-        {"verify", "require"}, {"tune", "on"},     {"repair", "on"}, {"tolerance", "0.1"}, {"calibrate", "on"},
-        {"verify", "off"},     {"verify", "auto"}, {"tune", "off"}};
+        {"verify", "require"}, {"tune", "on"},    {"repair", "on"},   {"tolerance", "0.1"},
+        {"calibrate", "on"},   {"verify", "off"}, {"verify", "auto"}, {"tune", "off"}};
     (void)state;
     for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
         OnnxfuseOptions *options = onnxfuse_options_new();

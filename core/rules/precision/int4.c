@@ -1,6 +1,5 @@
 /* x W         =>  MatMulNBits(x, W in blocks of 4 or 8 bits)
  * table[ids]  =>  GatherBlockQuantized(the table likewise, ids) */
-#include "rules/precision/calibrated/importance.h"
 #include "rules/precision/dequantized.h"
 #include "rules/precision/int4_weights.h"
 #include "rules/precision/sites.h"
@@ -44,7 +43,7 @@ static Stored store_blocks(Match *m, const Matrix *matrix)
     const Int4Weights *weights = int4_weights_of(m, matrix);
     BlockFormat format = weights->format;
     format.padded = matrix->is_multiplied;
-    Blocks blocks = blocks_weighed(weights->lines, format, importance_of(m, matrix));
+    Blocks blocks = blocks_of(weights->lines, format);
     if (format.bits == 4) {
         blocks.codes = format.padded ? as_bytes(blocks.codes) : as_uint4(blocks.codes);
         blocks.zeros = format.padded ? as_bytes(blocks.zeros) : as_uint4(blocks.zeros);
@@ -119,10 +118,6 @@ static Value *emit_lookup(Match *m, const Matrix *matrix, Value *indices)
 
 static bool rewrite(Match *m)
 {
-    if (m->context) {
-        survey_products(m, m->context);
-        return false;
-    }
     if (!provider_has(m->target->provider, OP_MatMulNBits))
         return rewrite_site(m, &dequantized_int4);
     return rewrite_site(m, &(Operators){emit_product, emit_lookup});

@@ -1,9 +1,6 @@
 #include "rules/precision/int4_weights.h"
 
-#include <math.h>
 #include <stdlib.h>
-
-#include "rules/precision/calibrated/importance.h"
 
 /* Of the weights in products other than heads, this share gets 8 bits. */
 #define EIGHT_BIT_SHARE 0.41
@@ -49,13 +46,11 @@ static int by_need(const void *left, const void *right)
     return a->order < b->order ? -1 : 1;
 }
 
-static Claim claim_of(Match *m, const Matrices *matrices, size_t order)
+static Claim claim_of(const Matrices *matrices, size_t order)
 {
     const Matrix *matrix = matrices->all.at[order];
     double place = ((double)order + 0.5) / (double)matrices->all.count;
-    const Tensor *lines = lines_of(matrix, (Basis){0}), *importance = getenv("OLD") ? NULL : importance_of(m, matrix);
-    float error = importance ? blocks_weighed_error(lines, format_for(matrix, 4), importance)
-                             : blocks_error(lines, format_for(matrix, 4));
+    float error = blocks_error(lines_of(matrix, (Basis){0}), format_for(matrix, 4));
     return (Claim){matrix, error * sensitivity[matrix->role] * sensitivity_at(place), order};
 }
 
@@ -75,7 +70,7 @@ static void allot_bits(Match *m)
     for (size_t i = 0; i < matrices->all.count; i++) {
         const Matrix *matrix = matrices->all.at[i];
         if (matrix->is_multiplied && matrix->is_finite && !needs_eight_bits(matrix)) {
-            claims[count++] = claim_of(m, matrices, i);
+            claims[count++] = claim_of(matrices, i);
             budget += EIGHT_BIT_SHARE * (double)matrix->listed->tensor->count;
         }
     }

@@ -44,7 +44,8 @@ static const Tensor *read_layer(Match *m, const Node *node, int input, Value **s
         decline(m, WHY_CONSTANT, "the weight '%.200s' is not a constant", value_label(weights));
     bool fits = tensor && need_float(m, weights) && need_size(m, node, tensor) &&
                 (is_recurrent(node) ? need_steady_input(m, node)
-                                    : need_spare_digits(m, node) && (is_calibrated(m, node) || need_later_layer(m, node)));
+                                    : need_spare_digits(m, node) &&
+                                          (is_calibrated(m, node) || need_later_layer(m, node)));
     return fits ? tensor : NULL;
 }
 

@@ -33,9 +33,8 @@ Clamped clamped_result(const Node *node)
                                                       : (Clamped){result, -INFINITY, INFINITY};
 }
 
-bool has_plain_name(const Value *value)
+static bool is_printable(const char *name)
 {
-    const char *name = text_or_empty(value->name);
     char copy[LONGEST_NAME + 1];
     size_t length = strlen(name);
     if (!length || length > LONGEST_NAME)
@@ -48,7 +47,7 @@ bool can_have_codes(const Value *value)
 {
     return value && value->graph && !value->graph->owner && value->type == DT_FLOAT &&
            rank_of(value) >= 4 && static_dim(value, 1) > 0 &&
-           static_dim(value, 1) <= MOST_CHANNELS && has_plain_name(value);
+           static_dim(value, 1) <= MOST_CHANNELS && is_printable(text_or_empty(value->name));
 }
 
 /* The library's caller may have set a locale with a decimal comma. */

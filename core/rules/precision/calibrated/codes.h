@@ -21,10 +21,7 @@ typedef struct {
 
 Clamped clamped_result(const Node *node);
 
-/* Whether a Plan can name it. */
-bool has_plain_name(const Value *value);
-
-/* Whether this is a float32 image of the main graph, with known channels and such a name. */
+/* Whether this is a float32 image of the main graph, with known channels and a name for a Plan. */
 bool can_have_codes(const Value *value);
 
 /* `count` finite numbers; NULL unless the plan has just that many for the value. */

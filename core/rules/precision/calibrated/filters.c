@@ -21,16 +21,16 @@ typedef struct {
 
 static const Tensor *as_rows(const Tensor *weights)
 {
-    return tensor_reshape(weights, 2,
-                          (int64_t[]){weights->dims[0], (int64_t)weights->count / weights->dims[0]});
+    return tensor_reshape(
+        weights, 2, (int64_t[]){weights->dims[0], (int64_t)weights->count / weights->dims[0]});
 }
 
 /* The kernels add neighbours in pairs, with the channels last. A depthwise one adds in 32 bits. */
 static const float *unsaturated_scales(const Filters *filters, const Tensor *weights)
 {
     bool is_depthwise = filters->channels == 1 && filters->per_group == 1 && filters->count > 1;
-    return tensor_bytes(quantize_scales(as_rows(tensor_swap_axes(weights, 1, 2, weights->rank)), 1,
-                                        !is_depthwise));
+    return tensor_bytes(
+        quantize_scales(as_rows(tensor_swap_axes(weights, 1, 2, weights->rank)), 1, !is_depthwise));
 }
 
 /* What rounding adds to a filter's sum where each channel is at its mean. */

@@ -28,13 +28,13 @@ static bool rewrite_conv(Match *m)
             &filters))
         return decline(m, WHY_RANGE, "the samples gave it no range that integers can hold");
     Value *one = constant_scalar(m, DT_FLOAT, 1);
-    result.bytes = emit_like(
-        m, OP_QLinearConv, m->root,
-        IN(input.bytes, one, constant_zero_point(m, &input),
-           layer_store_steps(m, layer, filters.steps), layer_store_scales(m, layer, filters.scales),
-           constant_scalar(m, DT_INT8, 0), one, constant_zero_point(m, &result),
-           constant(m, filters.bias)),
-        NO_ATTRS);
+    result.bytes =
+        emit_like(m, OP_QLinearConv, m->root,
+                  IN(input.bytes, one, constant_zero_point(m, &input),
+                     layer_store_steps(m, layer, filters.steps),
+                     layer_store_scales(m, layer, filters.scales), constant_scalar(m, DT_INT8, 0),
+                     one, constant_zero_point(m, &result), constant(m, filters.bias)),
+                  NO_ATTRS);
     fused_as(m, result.bytes);
     return replace_by_codes(m, y.value, result);
 }

@@ -109,8 +109,7 @@ bool can_take_codes(const Node *node)
 
 bool is_calibrated(const Match *m, const Node *conv)
 {
-    return (m->context ||
-            plan_has(m->plan, CHOICE_MEANS, text_or_empty(conv->outputs[0]->name))) &&
+    return (m->context || plan_has(m->plan, CHOICE_MEANS, text_or_empty(conv->outputs[0]->name))) &&
            can_take_codes(conv);
 }
 
@@ -253,7 +252,7 @@ static void tell_value(Surveyor *surveyor, const Value *value)
     void **number = map_pointer_slot(job, &surveyor->group_numbers, root_of(&image->group));
     if (!*number)
         *number = CLONE(job, &surveyor->group_numbers.count);
-    OnnxfuseRanged ranged = {value->name, *(size_t *)*number, rectified_addend(surveyor, value), false};
+    OnnxfuseRanged ranged = {value->name, *(size_t *)*number, rectified_addend(surveyor, value)};
     surveyor->survey->visit_value(surveyor->survey->context, &ranged);
 }
 
