@@ -111,7 +111,7 @@ class Generator:
 def check_seed(seed):
     generator = Generator(seed)
     factors_of = generator.pick(None, lambda channels: np.linspace(1, 0.6, channels))
-    result = check(generator.case(), factors_of=factors_of, least=15)
+    result = check(generator.case(), factors_of=factors_of)
     assert lossy.lower(result.files, "int8").files == result.files
     return result
 

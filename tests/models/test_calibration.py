@@ -49,6 +49,12 @@ def test_no_sum_saturates(channels, group):
     check(g.case(g.Conv(x, weights.astype(np.float32), group=group), sizes=SIZES), least=40)
 
 
+def test_a_channel_with_a_small_factor_still_reaches_the_ceiling_of_a_clip():
+    g = Graph()
+    case = g.case(g.Clip(square(g, image(g), 16), 0, 1), sizes=SIZES)
+    check(case, factors_of=lambda channels: np.linspace(1, 0.3, channels), least=28)
+
+
 def test_filters_of_zeros_and_of_tiny_weights_keep_their_bias():
     g = Graph()
     weights = g.random(16, 16, 3, 3) * np.repeat(np.float32([0, 1e-12]), 8).reshape(16, 1, 1, 1)
@@ -67,7 +73,9 @@ def test_the_bias_makes_up_for_the_weights_rounding_at_the_means():
 def test_a_layer_that_is_kept_between_others_stays_in_float_in_the_runtime():
     g = Graph()
     weights = g.rng.uniform(0.9, 1, (16, 16, 3, 3)).astype(np.float32)  # the runtime's own rounding would saturate
-    kept = g.Conv(g.Relu(g.Conv(g.Tanh(image(g)), g.weight(16, 16, 3, 3, scale=0.01), np.ones(16, np.float32))), weights)
+    kept = g.Conv(
+        g.Relu(g.Conv(g.Tanh(image(g)), g.weight(16, 16, 3, 3, scale=0.01), np.ones(16, np.float32))), weights
+    )
     case = g.case(square(g, g.Relu(kept), 16), sizes=SIZES)
     assert check(case, "--keep-float", kept.name, least=30).ops["QLinearConv"] == 2
 

@@ -87,11 +87,12 @@ bool planned_grid(const Match *m, Clamped result, Codes *codes)
         return false;
     int64_t channels = static_dim(result.value, 1);
     const float *factors = planned_numbers(m, CHOICE_FACTORS, result.value, channels);
-    float low = MAX(MIN(range[0], 0), result.least), high = MIN(MAX(range[1], 0), result.most);
+    float low = MAX(MIN(range[0], 0), result.least), high = MAX(range[1], 0);
     float step = (high - low) / UINT8_MAX, *steps = NEW_ARRAY(m->job, float, channels);
     for (int64_t c = 0; c < channels; c++) {
         steps[c] = factors ? step * factors[c] : step;
-        if (!(steps[c] >= LEAST_STEP && steps[c] <= step && step <= LARGEST_STEP))
+        steps[c] = MIN(steps[c], result.most / UINT8_MAX);
+        if (!(steps[c] >= LEAST_STEP && steps[c] <= LARGEST_STEP))
             return false;
     }
     *codes = (Codes){NULL, channels, steps, (int)lroundf(-low / step)};
@@ -123,7 +124,7 @@ static bool has_one_step(const Codes *codes)
 /* One number for each channel of the image. */
 static Value *constant_by_channel(Match *m, const Value *image, const float *numbers)
 {
-    int64_t dims[MAX_RANK];
+    int64_t dims[MAX_RANK] = {0};
     for (int i = 0; i < rank_of(image); i++)
         dims[i] = i == 1 ? static_dim(image, 1) : 1;
     return constant(m, tensor_reshape(tensor_of_floats(m, numbers, dims[1]), rank_of(image), dims));
