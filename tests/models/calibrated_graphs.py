@@ -69,9 +69,9 @@ def check(case, *flags, factors_of=None, least=22):
 
 
 class Generator:
-    def __init__(self, seed):
+    def __init__(self, seed, opsets=(11, 12, 13, 17, 21, 23)):
         self.dice = random.Random(seed)
-        self.g = Graph(self.pick(11, 12, 13, 17, 21, 23), seed=seed)
+        self.g = Graph(self.pick(*opsets), seed=seed)
         self.n_sides = self.pick(2, 2, 2, 3)
 
     def pick(self, *choices):

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import calibrated_graphs
 import convolution_graphs as convs
 import corners
 import decoder_graphs
@@ -251,4 +252,15 @@ def test_integer_layers_give_what_they_give_in_the_newest_release(guest, opset):
     case.model.ir_version = 8
     result = oracle.optimize(case.model, "--runtime", guest.name, "--precision", "int8", *layer_graphs.FORCED)
     assert (result.fused("int8-conv"), result.ops["MatMulIntegerToFloat"], result.ops["LSTM"]) == (4, 3, 0)
+    assert_right(guest, result.model, case.feeds, runtime.run(result.model, case.feeds), LOSSY_TOLERANCE)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@each_of(RELEASES)
+def test_calibrated_layers_give_what_they_give_in_the_newest_release(guest, seed):
+    case = calibrated_graphs.Generator(seed, opsets=(11, 13, 17)).case()
+    case.model.ir_version = 8
+    choices = calibrated_graphs.measured_choices(case, lambda channels: np.linspace(1, 0.6, channels))
+    result = calibrated_graphs.with_plan(oracle.optimize, case.model, choices, "--runtime", guest.name)
+    assert result.ops["QLinearConv"] > 1
     assert_right(guest, result.model, case.feeds, runtime.run(result.model, case.feeds), LOSSY_TOLERANCE)
