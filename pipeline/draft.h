@@ -13,7 +13,8 @@ typedef struct {
     const char *input, *output;
     Path scratch;
     Baseline baseline;
-    unsigned drafts; /* made so far */
+    json_t *held_back; /* the baseline's samples, where calibration has taken the others */
+    unsigned drafts;   /* made so far */
     Problem *problem;
 } ModelRun;
 
