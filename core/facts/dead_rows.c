@@ -120,6 +120,30 @@ static const Node *origin_of_result(const Node *node)
     return origin;
 }
 
+static bool fills_with_infinity(const Node *node)
+{
+    Number fill;
+    for (int i = WHERE_THEN; node->op == OP_Where && i <= WHERE_ELSE; i++) {
+        if (input_of(node, i) && uniform_of(input_of(node, i), &fill) && !isfinite(fill))
+            return true;
+    }
+    return false;
+}
+
+/* In scores such a fill is a mask, and ends at their Softmax. */
+static const Node *fill_origin_of_result(const Node *node)
+{
+    const Node *origin = fills_with_infinity(node) ? node : NULL;
+    if (node->op == OP_Softmax || op_has(node->op, ATTENDS))
+        return NULL;
+    for (int i = 0; i < node->n_inputs; i++) {
+        const Node *other = input_of(node, i) ? input_of(node, i)->fill_origin : NULL;
+        if (other)
+            origin = origin && origin != other ? node : other;
+    }
+    return origin;
+}
+
 /* IsNaN(x), x == x, a maximum, and whatever else compares. The guard right after a Softmax is part
  * of its attention, as far as its own rows go. */
 static bool tests_for_earlier_nan(const Node *node)
@@ -141,13 +165,14 @@ void infer_dead_rows(Node *node)
     if (tests_for_earlier_nan(node))
         node->graph->model->tests_dead_rows = true;
     Reach reach = reach_of_result(node);
-    const Node *origin = origin_of_result(node);
+    const Node *origin = origin_of_result(node), *fill_origin = fill_origin_of_result(node);
     for (int i = 0; i < node->n_outputs; i++) {
         Value *output = node->outputs[i];
         if (!output)
             continue;
         output->reach = holds_floats(output) ? reach : REACH_MODERATE;
         output->nan_origin = holds_floats(output) ? origin : NULL;
+        output->fill_origin = holds_floats(output) ? fill_origin : NULL;
     }
 }
 

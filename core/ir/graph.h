@@ -48,7 +48,8 @@ struct Value {
     /* Kept by facts/, and read through facts.h. */
     DType type;
     Reach reach;
-    const Node *nan_origin; /* stands for the poles and dead rows whose NaN it may hold */
+    const Node *nan_origin;  /* stands for the poles and dead rows whose NaN it may hold */
+    const Node *fill_origin; /* and for the infinite fills, as of a maximum over the real tokens */
     Shape shape;
     const Sym **contents;
     int n_contents, contents_room;

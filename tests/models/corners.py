@@ -66,7 +66,15 @@ def pole_in_keys(g, x, pole, epsilon=0.0):
 
 
 # Each is a NaN or infinite where the mask is 0, or in a text of nothing but padding.
+def far_maximum(g, k, mask):
+    """Many paths lead back from the keys before one reaches the fill."""
+    for _ in range(6):
+        k = k + g.Tanh(k)
+    return k + g.Where(mask.cast(bool), k, -math.inf).reduce("Max", 1)
+
+
 MASKED_AWAY = {
+    "far_maximum": far_maximum,
     "weights": lambda g, k, mask: (e := g.Exp(k + (1 - mask) * -1e4)) / e.reduce("Sum", -1),
     "log_sigmoid": lambda g, k, mask: g.Log(g.Sigmoid(k + (1 - mask) * -1e4)),
     "standardized": lambda g, k, mask: g.MeanVarianceNormalization(k * mask, axes=[2]),

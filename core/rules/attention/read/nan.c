@@ -5,8 +5,6 @@
 
 #include "facts/poles.h"
 
-#define MAX_VISITS 48
-
 /* A fused kernel may give a finite row where every key is at -inf. */
 static bool must_restore_nan(const Match *m, const Attention *attention, const MaskProof *proof)
 {
@@ -22,27 +20,12 @@ static bool row_factors_may_be_nan(const Attention *attention)
     return rows && (rows->operand->nan_origin || has_pole(rows->node));
 }
 
-/* As in a maximum over the real tokens. In scores it is a mask, and ends at their Softmax. */
-static bool holds_infinite_fill(const Value *value, int *visits)
-{
-    const Node *node = value && dtype_is_float(value->type) ? value->producer : NULL;
-    if (!node || node->op == OP_Softmax || op_has(node->op, ATTENDS) || ++*visits > MAX_VISITS)
-        return false;
-    for (int i = 0; i < node->n_inputs; i++) {
-        Number fill;
-        if ((node->op == OP_Where && uniform_of(input_of(node, i), &fill) && !isfinite(fill)) ||
-            holds_infinite_fill(input_of(node, i), visits))
-            return true;
-    }
-    return false;
-}
-
 /* One that is in V too is never hidden. */
 static bool may_have_own_nan(const Attention *attention, int operand)
 {
     const Value *own = attention->operand[operand].value, *values = attention->operand[VALUE].value;
     return (own->nan_origin && own->nan_origin != values->nan_origin) ||
-           (holds_infinite_fill(own, &(int){0}) && !holds_infinite_fill(values, &(int){0})) ||
+           (own->fill_origin && own->fill_origin != values->fill_origin) ||
            (operand == QUERY && row_factors_may_be_nan(attention));
 }
 
