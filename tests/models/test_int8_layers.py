@@ -123,6 +123,15 @@ def test_an_image_of_zeros_and_no_image_at_all(opset):
     )
 
 
+@pytest.mark.parametrize("opset", [11, 17])
+def test_a_request_without_images_of_any_size(opset):
+    g = Graph(opset)
+    first = -g.input("requests 4")  # so that the images are not the batch
+    sizes = [{"requests": 1, "batch": count, "length": 5} for count in (2, 0)]
+    case = g.case(first, square(g, features(g, "height width"), 16), sizes=sizes)
+    assert check(case, "int8", *FORCED).ops[PRODUCT] == 1
+
+
 def test_the_quiet_part_of_a_signal_keeps_its_digits():
     g = Graph()
     loudness = np.where(np.arange(20) < 5, 1e4, 1).astype(np.float32)

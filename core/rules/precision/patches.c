@@ -75,13 +75,16 @@ static Value *emit_pixel_numbers(Match *m, const Patch *patch, Inputs sides)
                        reshape_to(m, emit_grid(m, sides, taps), IN(size_constant(m, n_taps))));
 }
 
-/* [batch, pixels, channels] */
+/* [batch, pixels, channels]
+ * ONNX Runtime turns a lone computed size into -1, which it cannot resolve without images. */
 static Value *emit_pixels(Match *m, Value *image, Inputs sides, int64_t channels)
 {
     Value *count = sides.at[0];
     for (int i = 1; i < sides.count; i++)
         count = emit_binary(m, OP_Mul, count, sides.at[i]);
-    Value *shape = emit(m, OP_Concat, IN(size_constant(m, 0), count, size_constant(m, channels)),
+    Value *batch =
+        sym_presumed_nonzero(dim_of(image, 0)) ? size_constant(m, 0) : size_along(m, image, 0);
+    Value *shape = emit(m, OP_Concat, IN(batch, count, size_constant(m, channels)),
                         ATTRS(INT_ATTR("axis", 0)));
     return sides.count > 1 ? emit_binary(m, OP_Reshape, image, shape) : image;
 }
