@@ -180,6 +180,14 @@ static bool check_and_repair(Calibration *calibration, Draft *draft, const Progr
            (!repaired->description || verify(calibration, draft, &end));
 }
 
+static bool has_calibrated_layers(const Draft *draft)
+{
+    for (size_t i = 0; i < draft->outcome.n_rules; i++)
+        if (strcmp(draft->outcome.rules[i].name, CALIBRATED_RULE) == 0)
+            return draft->outcome.rules[i].count > 0;
+    return false;
+}
+
 static bool calibrate(Calibration *calibration, Draft *draft, const Progress *whole,
                       Repaired *repaired)
 {
@@ -194,8 +202,13 @@ static bool calibrate(Calibration *calibration, Draft *draft, const Progress *wh
     if (!measure(calibration))
         return false;
     make_closest(calibration, draft);
-    if (search->broken || search->ran_out || !draft_exists(draft) ||
-        !check_and_repair(calibration, draft, whole, repaired))
+    if (search->broken || search->ran_out || !draft_exists(draft))
+        return false;
+    if (!has_calibrated_layers(draft))
+        return give_up(calibration, draft,
+                       "no layer could take it; each needs opset 10, and samples that give its "
+                       "images a range");
+    if (!check_and_repair(calibration, draft, whole, repaired))
         return false;
     if (draft->verification.verdict != VERDICT_PASSED)
         return give_up(calibration, draft, "with calibration, %.800s%s", draft->verification.detail,

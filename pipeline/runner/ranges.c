@@ -15,6 +15,8 @@
 #define LEAST_EQUALIZED_PLANE 1024
 #define LEAST_SHARE 0.05 /* of the widest channel's range, that any is taken to need */
 
+#define MOST_SETTINGS 16 /* in an input that holds sizes or scales, and no data */
+
 typedef struct {
     const char *name, *addend;
     json_int_t group;
@@ -28,7 +30,7 @@ typedef struct {
     Values inputs, outputs;
     Watched *watched; /* by group */
     size_t count, ran;
-    json_t *refused;
+    json_t *refused, *blank; /* causes, by label */
 } Measuring;
 
 static void *allocate(size_t count, size_t size)
@@ -102,6 +104,30 @@ static void refuse_feed(void *context, const char *label, const char *cause)
     json_object_set_new(measuring->refused, label, text_to_json(cause));
 }
 
+static bool has_one_value(const Array *array)
+{
+    size_t size = array_element_size(array);
+
+    return size &&
+           memcmp(array->data, (const char *)array->data + size, (array->count - 1) * size) == 0;
+}
+
+/* Whether all of its data is as np.zeros or np.ones would make it. */
+static bool is_blank(const Measuring *measuring)
+{
+    size_t with_data = 0, blank = 0;
+
+    for (size_t i = 0; i < measuring->inputs.count; i++) {
+        Array input;
+        if (array_read(measuring->runtime, measuring->inputs.values[i], &input) &&
+            input.count > MOST_SETTINGS) {
+            with_data++;
+            blank += has_one_value(&input);
+        }
+    }
+    return with_data && blank == with_data;
+}
+
 static bool try_feed(void *context, const OnnxfuseFeed *feed)
 {
     Measuring *measuring = context;
@@ -112,6 +138,10 @@ static bool try_feed(void *context, const OnnxfuseFeed *feed)
                runtime_run(runtime, measuring->session, &measuring->inputs, &measuring->outputs);
     if (!ran)
         refuse_feed(measuring, feed->label, runtime->error);
+    else if (is_blank(measuring))
+        json_object_set_new(measuring->blank, feed->label,
+                            json_string("it is one number throughout, and so are the others that "
+                                        "would set the ranges; give real inputs"));
     for (size_t i = 0; ran && i < measuring->count; i++)
         take_in(measuring, &measuring->watched[i], feed->label);
     values_release(runtime, &measuring->outputs);
@@ -231,13 +261,17 @@ void ranges_run(const json_t *request, Runtime *runtime, const OnnxfuseJob *job)
 {
     Measuring measuring = {
         runtime, comparison_load(runtime, json_object_get(request, "models"), ORIGINAL, false),
-        .refused = json_object()};
+        .refused = json_object(), .blank = json_object()};
 
     if (!runtime_name_outputs(runtime, measuring.session, &measuring.outputs))
         reply_last(OBSTACLE, "the original's outputs cannot be read: %s", runtime->error);
     watch(&measuring, json_object_get(request, "values"));
     samples_read(job, json_object_get(request, "given"),
                  (SampleReader){try_feed, refuse_feed, .context = &measuring});
+    /* A dark frame among real ones does no harm. */
+    if (json_object_size(measuring.blank) == measuring.ran)
+        json_object_update(measuring.refused, measuring.blank);
+    json_decref(measuring.blank);
     tell_plain(&measuring, json_object_get(request, "layers"));
     tell_equalized(&measuring);
     reply_with(json_pack("{sI so}", "given_ran", (json_int_t)measuring.ran, "refused_inputs",

@@ -172,6 +172,29 @@ def test_a_model_that_would_not_gain_is_not_calibrated_and_needs_no_samples():
     assert result.ops["QLinearConv"] == 0
 
 
+def test_a_result_without_a_calibrated_layer_says_so(tmp_path):
+    g = Graph(9)
+    model = g.case(square(g, g.Relu(square(g, image(g), 16)), 16), sizes=SIZES).model
+    save_samples(tmp_path, g, 2)
+    result = oracle.optimize(model, *CALIBRATE, *FORCED, "--feeds", tmp_path)
+    assert not result.report["calibration"]["calibrated"] and "opset" in result.report["calibration"]["detail"]
+    assert result.files == lossy.lower(model, "int8").files
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_blank_samples_count_only_among_real_ones(tmp_path, level):
+    g = Graph()
+    x = image(g, 3)
+    model = g.case(residual_network(g, x), sizes=SIZES).model
+    flags, blank = (*CALIBRATE, *FORCED, "--feeds", tmp_path), {x.name: np.full((1, 3, 12, 12), level, np.float32)}
+    save_samples(tmp_path, g, 4)
+    np.savez(tmp_path / "0.npz", **blank)
+    assert oracle.optimize(model, *flags).report["calibration"]["calibrated"]
+    for index in (1, 2, 3):
+        np.savez(tmp_path / f"{index}.npz", **blank)
+    assert "one number throughout" in oracle.refusal(model, *flags)
+
+
 def test_what_calibration_needs(tmp_path):
     g = Graph()
     x = image(g, 3)
