@@ -134,9 +134,12 @@ static const bool *atoms_of_answer(const Graph *graph)
 static bool shows_batch(const Presumptions *presumptions, const bool *in_answer)
 {
     const ValueList *inputs = &presumptions->graph->inputs;
+    const Value *answer = input_of(presumptions->graph->exit, 0);
+    int64_t fixed = answer ? static_dim(answer, 0) : -1;
     for (size_t i = 0; i < inputs->count; i++) {
         if (presumptions->of_input[i] == PRESUMED_BATCH &&
-            in_answer[sym_lone_atom(dim_of(inputs->at[i], 0))])
+            (in_answer[sym_lone_atom(dim_of(inputs->at[i], 0))] ||
+             (fixed > 0 && static_dim(inputs->at[i], 0) == fixed)))
             return true;
     }
     return false;

@@ -80,7 +80,11 @@ static void find_candidates(Chooser *chooser)
 static double speedup_over_site(const Chooser *chooser, int index)
 {
     const Price *price = price_at(chooser, index);
-    return least_speedup(chooser->m->target, &price->emitted, &price->removed);
+    const Target *target = chooser->m->target;
+    /* The moves around a fast kernel often cancel against those of the next site. */
+    return speedup_pays(kernel_speedup(target, form_at(chooser, index)->kernel))
+               ? least_felt_speedup(target, price->emitted, &price->removed)
+               : least_speedup(target, &price->emitted, &price->removed);
 }
 
 static bool pays(const Chooser *chooser, int index)

@@ -139,6 +139,16 @@ double least_speedup(const Target *target, const Cost *cost, const Cost *other)
     return isinf(least) ? 1 : least;
 }
 
+double least_felt_speedup(const Target *target, Cost cost, const Cost *other)
+{
+    FOR_CELLS (class, size) {
+        double *own = &cost.nanoseconds[class][size], rival = other->nanoseconds[class][size];
+        if (*own - rival < BREAK_EVEN_FELT_NANOSECONDS)
+            *own = fmin(*own, rival);
+    }
+    return least_speedup(target, &cost, other);
+}
+
 double typical_seconds(const Target *target, const Cost *cost)
 {
     double logarithms = 0, count = 0;

@@ -48,6 +48,9 @@ Cost kernel_saving(Kernel kernel, Cost parts);
 /* The time of `other` over that of `cost`, where that is lowest. */
 double least_speedup(const Target *target, const Cost *cost, const Cost *other);
 
+/* The same, but a loss of less time than it takes to start a node is none. */
+double least_felt_speedup(const Target *target, Cost cost, const Cost *other);
+
 /* One figure to show: the geometric mean over the classes and the sizes. 0 without rates. */
 double typical_seconds(const Target *target, const Cost *cost);
 

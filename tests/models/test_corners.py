@@ -169,3 +169,10 @@ def test_last_is_refused_where_padding_is_told_in_another_way(masking):
     x = g.input("batch length 16")
     y = corners.attend(g, *(corners.project(g, x) for _ in range(3)), masking(g, x))
     assert "where each sequence ends" in oracle.refusal(g.case(y @ g.weight(16, 30)).model, "--tokens", "last")
+
+
+def test_images_may_be_missing_beside_a_fixed_batch():
+    g = Graph()
+    y = corners.optional_images(g, g.input("1 length 16"))
+    case = g.case(y, sizes=[{"length": 3, "past": past} for past in (2, 0)])
+    assert oracle.check(case, "--opset", "23", target="onnx").fused("attention") == 1

@@ -314,3 +314,9 @@ def test_onnx_infers_the_types_after_a_branch():
     graph = onnx.shape_inference.infer_shapes(result.model, strict_mode=True).graph
     typed = {value.name for value in (*graph.value_info, *graph.output) if value.type.tensor_type.elem_type}
     assert result.ops["If"] and {node.output[0] for node in graph.node if node.op_type in ("If", "MatMul")} <= typed
+
+
+def test_a_loss_too_small_to_feel_stops_no_fusion():
+    g = Graph()
+    q, k, v = (g.input("1 2 4 8") for _ in range(3))
+    assert oracle.check(g.case(g.Softmax(q @ k.transpose(0, 1, 3, 2)) @ v)).fused("attention") == 1
