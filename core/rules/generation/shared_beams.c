@@ -13,6 +13,7 @@ typedef struct {
     size_t n_projecting, n_reading; /* sites */
     bool is_merged;                 /* some site is in a branch */
     const char *obstacle;
+    Memo seen; /* the stored caches, which many sites may read */
 } BeamSurvey;
 
 static bool gives_rows(const Node *shape)
@@ -38,6 +39,15 @@ static bool is_only_attended(const Value *stored)
             return false;
     }
     return !stored->initializer;
+}
+
+static void survey_stored(Job *job, const Value *stored, BeamSurvey *survey)
+{
+    typedef bool Seen;
+    Seen *seen = MEMO(job, &survey->seen, Seen, stored);
+    if (!*seen && !is_only_attended(stored))
+        survey->obstacle = "another node reads the stored cache, or counts its rows";
+    *seen = true;
 }
 
 /* Whether it goes to the caller, and to no node but `reader`. */
@@ -72,9 +82,8 @@ static void survey_graph(Job *job, const Graph *graph, BeamSurvey *survey)
         if (!reads_stored_states(node))
             continue;
         survey->n_reading++;
-        if (!is_only_attended(input_of(node, MHA_KEY)) ||
-            !is_only_attended(input_of(node, MHA_VALUE)))
-            survey->obstacle = "another node reads the stored cache, or counts its rows";
+        survey_stored(job, input_of(node, MHA_KEY), survey);
+        survey_stored(job, input_of(node, MHA_VALUE), survey);
     }
     survey->is_merged |= graph->owner && survey->n_projecting + survey->n_reading > n_before;
     FOR_NODES (node, graph) {
