@@ -1,5 +1,7 @@
 #include "rules/generation/cross_attention.h"
 
+#define MAX_READERS 64 /* of a cache; each site searches them all */
+
 static const int heads_first[] = {0, 2, 1, 3};
 
 /* The [batch, keys, width] of which this is [batch, heads, keys, size], or NULL. */
@@ -20,6 +22,8 @@ static Value *before_split(const Value *cache)
 
 static Value *returned_split(const Value *merged)
 {
+    if (merged->n_uses > MAX_READERS)
+        return NULL;
     FOR_USES (use, merged) {
         const Node *next = use->user->op == OP_Reshape ? sole_user(use->user->outputs[0]) : NULL;
         Value *cache = next ? output_of(next, 0) : NULL;
