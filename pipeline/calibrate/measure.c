@@ -2,7 +2,6 @@
 
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/readable.h"
-#include "pipeline/runner/supervise.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -86,13 +85,7 @@ static Findings *send_child(const Measurement *measurement, const Check *check, 
         "models", path_to_json(copy), "options", onnxfuse_options_spell(check->options, NULL),
         "given", readable_add_sets(&readable, baseline->original, samples), "readable", paths,
         "values", measurement->values, "layers", measurement->layers);
-    if (!request) {
-        (void)FAIL_MEMORY(problem);
-        return NULL;
-    }
-    ChildRequest child = {baseline->settings, request, model_bytes, check->deadline,
-                          check->progress};
-    return findings_read(supervise(&child, problem), problem);
+    return check_send(check, request, model_bytes, problem);
 }
 
 /* The core checks the numbers, as those of any plan. */

@@ -35,6 +35,17 @@ OnnxfuseJob check_job(const Check *check, const char *input, const char *output)
                          .context = (void *)&check->progress};
 }
 
+Findings *check_send(const Check *check, json_t *request, uint64_t model_bytes, Problem *problem)
+{
+    if (!request) {
+        (void)FAIL_MEMORY(problem);
+        return NULL;
+    }
+    ChildRequest child = {check->baseline->settings, request, model_bytes, check->deadline,
+                          check->progress};
+    return findings_read(supervise(&child, problem), problem);
+}
+
 static Findings *send_child(const Check *check, Task task, const char *const models[2],
                             Problem *problem)
 {
@@ -60,13 +71,7 @@ static Findings *send_child(const Check *check, Task task, const char *const mod
         "only", baseline->sets, "timed", check->timed && !baseline->stands_in, "brief",
         check->times_briefly, "seeded", copies.seeded, "probe", path_to_json(copies.probe.text),
         "branches", (json_int_t)copies.branches);
-    if (!request) {
-        (void)FAIL_MEMORY(problem);
-        return NULL;
-    }
-    ChildRequest child = {baseline->settings, request, model_bytes, check->deadline,
-                          check->progress};
-    return findings_read(supervise(&child, problem), problem);
+    return check_send(check, request, model_bytes, problem);
 }
 
 bool check_find_provider(const Check *check, Problem *problem)

@@ -49,4 +49,7 @@ bool check_find_provider(const Check *check, Problem *problem);
 /* A job of the core under the check's limits, with no options. */
 OnnxfuseJob check_job(const Check *check, const char *input, const char *output);
 
+/* Runs a child on this request, which is NULL where making it ran out of memory. */
+Findings *check_send(const Check *check, json_t *request, uint64_t model_bytes, Problem *problem);
+
 #endif
