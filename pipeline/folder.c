@@ -292,7 +292,8 @@ static bool add_merged_decoder(Folder *folder, JobResult *result)
 
     /* The user's inputs, which may be what showed the fault, do not fit the merged decoder. */
     if (result->models[merged->first].is_repaired || result->models[merged->later].is_repaired)
-        return do_without_merged_decoder(folder, result, "it would lack the steps' repairs");
+        return do_without_merged_decoder(
+            folder, result, "it would lack what repair=on changed in the two decoders");
     if (write_merged_decoder(folder, result))
         return true;
     if (!pipeline_refused(problem) && problem->code != PROBLEM_INVALID_OPTION &&

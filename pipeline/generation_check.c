@@ -79,14 +79,14 @@ static Verdict judge_generation(const json_t *generation, Verification *verifica
     double margin = json_number_value(json_object_get(results ? results : original, "margin"));
     bool is_tie = margin < (results ? LOSSY_TIE : EXACT_TIE);
 
-    verification_remark(verification, "with num_beams %d %s",
-                        (int)json_integer_value(json_object_get(generation, "num_beams")),
-                        is_same(original) ? "it gives the tokens of the originals' loop"
-                        : is_same(results)
-                            ? "it gives the tokens of the lossy results' loop, which "
-                              "are not the originals'"
-                        : is_tie ? "the loop met a near tie, and gives other tokens"
-                                 : "it gives other tokens than the models' own loop");
+    verification_remark(
+        verification, "with num_beams %d %s",
+        (int)json_integer_value(json_object_get(generation, "num_beams")),
+        is_same(original) ? "it generates the same tokens as the original models"
+        : is_same(results)
+            ? "it generates the same tokens as the lossy models, which differ from the originals'"
+        : is_tie ? "the models met a near tie, and generate different tokens"
+                 : "it generates different tokens than the models do in a decoding loop");
     return is_same(original) || is_same(results) ? VERDICT_PASSED
            : is_tie                              ? VERDICT_INCONCLUSIVE
                                                  : VERDICT_FAILED;

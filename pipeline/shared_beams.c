@@ -27,8 +27,8 @@ bool shared_beams_check(const Pipeline *pipeline, const char *folder, const File
 
     if (misfit)
         ok = FAIL(problem, PROBLEM_INVALID_OPTION,
-                  "beams=shared: '%.200s' and '%.200s' cannot both keep one row for each source in "
-                  "the cache '%.200s'; leave the option out",
+                  "beams=shared: '%.200s' and '%.200s' cannot both share between beams the KV "
+                  "cache '%.200s'; leave the option out",
                   models->entries[misfit->output->model].path,
                   models->entries[misfit->input->model].path, misfit->input->port.name);
     program_free(&results);

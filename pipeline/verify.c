@@ -205,7 +205,7 @@ static void add_remarks(const Trial *trial)
         verification_remark(verification, "the adapter is no GPU, so nothing was timed");
     if (findings->spelled_out)
         verification_remark(verification,
-                            "%" PRId64 " GPU-only nodes were spelled out in standard ones",
+                            "%" PRId64 " GPU-only nodes were decomposed into standard operators",
                             findings->spelled_out);
 }
 

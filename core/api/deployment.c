@@ -133,10 +133,10 @@ Release deployment_finish(Model *model, const OnnxfuseOptions *options, const Ta
 {
     const Node *foreign = target->provider->is_standard ? find_nonstandard(model->graph) : NULL;
     if (foreign)
-        model_warn(model,
-                   "the model came with operators that are not standard, and they stay; the first "
-                   "is the %.60s '%.200s'",
-                   node_type(foreign), node_label(foreign));
+        model_warn(
+            model,
+            "the model has non-standard operators, which are kept; the first is the %.60s '%.200s'",
+            node_type(foreign), node_label(foreign));
     Release release = checked_min_runtime(model, options, target->runtime);
     stamp_min_runtime(model, release);
     return release;

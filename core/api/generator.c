@@ -64,7 +64,7 @@ OnnxfuseStatus onnxfuse_write_generator(const OnnxfuseJob *job, const GeneratorR
 static void merge_steps(Job *job, void *later)
 {
     if (job->request.options->pins)
-        REFUSE(job, "a size that is pinned for one step may not suit the other");
+        REFUSE(job, "a size that dim fixes for the first decode step may not suit the later ones");
     const Model *first = part_load(job, job->request.input);
     Model *model = steps_merge(first, part_load(job, later));
     model_export(model);

@@ -74,7 +74,9 @@ static void take_inputs(Graph *outer, const Model *part)
         const Value *input = part->graph->inputs.at[i], *taken = find_input(outer, input->name);
         if (input->initializer || text_equal(input->name, SWITCH_NAME) ||
             (taken && !declaration_suits(part, input, taken)))
-            REFUSE(part->job, "the steps cannot share the input '%.200s'", input->name);
+            REFUSE(part->job,
+                   "the decoders with and without a KV cache cannot share the input '%.200s'",
+                   input->name);
         if (!taken)
             put_input(outer, input->declared)->type = input->type;
     }
@@ -101,7 +103,7 @@ static Value *empty_like(Graph *body, const Value *cache)
     Job *job = body->model->job;
     int64_t *dims = NEW_ARRAY(job, int64_t, MAX_RANK);
     if (rank_of(cache) < 1 || static_dim(cache, 0) >= 0 || !dtype_is_float(cache->type))
-        REFUSE(job, "the later step lacks the output '%.200s'", value_label(cache));
+        REFUSE(job, "the decoder with a KV cache lacks the output '%.200s'", value_label(cache));
     for (int axis = 1; axis < rank_of(cache); axis++)
         dims[axis] = static_dim(cache, axis) < 0 ? 1 : static_dim(cache, axis);
     TensorType type = {cache->type, rank_of(cache), dims};
@@ -151,7 +153,7 @@ Model *steps_merge(const Model *first, const Model *later)
     Map weights = {0};
     for (size_t i = 0; i < later->graph->proto->n_output; i++) {
         if (!find_output(first->graph, later->graph->proto->output[i]->name))
-            REFUSE(job, "the first step lacks an output of the later one");
+            REFUSE(job, "the decoder without a KV cache lacks an output of the one with it");
     }
     take_metadata(model, first->proto);
     take_inputs(outer, first);

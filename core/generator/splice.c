@@ -68,7 +68,8 @@ Value *splice_value(Splice *splice, const Value *value)
     if (!tensor && value->initializer && value->initializer->has_handle)
         tensor = splice->part->tensors.all.at[value->initializer->handle];
     if (!tensor)
-        REFUSE(job_of(splice), "the constant '%.200s' is sparse, or text", value_label(value));
+        REFUSE(job_of(splice), "the constant '%.200s' is sparse, or holds strings",
+               value_label(value));
     tensor = adopt_tensor(splice, tensor);
     copy = needs_own_copy(value) ? CLONE(job_of(splice), &(Value){.tensor = tensor})
                                  : value_of_tensor(splice->graph->model, tensor);

@@ -112,7 +112,8 @@ static void measure_empty_cache(const Wirer *wirer, const Value *input, Wire *wi
         lengths += static_dim(input, axis) < 0;
     }
     if (lengths != 1)
-        refuse_input(wirer, input, "is a cache, but does not have exactly one free length");
+        refuse_input(wirer, input,
+                     "is a KV cache, but does not have exactly one dynamic sequence length");
 }
 
 /* It has no source if no link leads to it. A cache that no token changes is a fixed one. */
@@ -130,7 +131,7 @@ static void wire_by_link(const Wirer *wirer, const Value *input, uint64_t reads_
     wire->role = maker && maker->visit == reads_tokens ? WIRE_CACHE : WIRE_FIXED_CACHE;
     if (wire->role == WIRE_CACHE &&
         (wire->rank < 2 || !sym_equal(dim_of(input, 0), dim_of(wirer->tokens, 0))))
-        refuse_input(wirer, input, "is a cache whose first axis is not the batch");
+        refuse_input(wirer, input, "is a KV cache whose first axis is not the batch");
     if (takes_first)
         measure_empty_cache(wirer, input, wire);
 }
@@ -194,7 +195,7 @@ static WireRole role_by_use(const Wirer *wirer, const FeedInput *input)
     if (rank_of(value) == 2 && is_whole(value) && is_per_token)
         return WIRE_POSITIONS;
     refuse_input(wirer, value,
-                 "is none of tokens, positions, a mask, an encoder's states or a cache");
+                 "is none of tokens, positions, a mask, the encoder's hidden states or a KV cache");
 }
 
 static void wire_inputs(Wirer *wirer)
@@ -212,9 +213,9 @@ static void wire_inputs(Wirer *wirer)
             continue;
         wire->role = role_by_use(wirer, &wirer->inputs.at[i]);
         if (holders[wire->role])
-            refuse_input(
-                wirer, wirer->inputs.at[i].value,
-                job_format(wirer->model->job, "cannot be told from '%.200s'", holders[wire->role]));
+            refuse_input(wirer, wirer->inputs.at[i].value,
+                         job_format(wirer->model->job, "cannot be told apart from '%.200s'",
+                                    holders[wire->role]));
         holders[wire->role] = wire->name;
     }
 }

@@ -111,7 +111,7 @@ static OnnxfuseTensor make_tensor(Job *job, const char *name, TensorType type, B
     if ((type.type != DT_STRING && !dtype_is_numeric(type.type)) ||
         !tensor_count_elements(type, &elements) || elements > INT32_MAX)
         job_fail(job, ONNXFUSE_MODEL_LIMIT,
-                 "the input '%.200s' is too large to make up, or holds no numbers or strings",
+                 "the input '%.200s' is too large to generate, or holds no numbers or strings",
                  name);
     if (!buffer->bytes || buffer->size < elements * size)
         *buffer = (Buffer){job_alloc(job, elements, size), elements * size};

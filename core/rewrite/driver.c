@@ -33,6 +33,8 @@ static void index_rules(Driver *driver)
             continue;
         if (plan_has(driver->plan, CHOICE_DISABLE, rule->name))
             continue;
+        if (rule->suits && !rule->suits(rule_set->target))
+            continue;
         /* A fusion still runs, to say what another target would add. */
         if (rule->is_cleanup && rule->needs &&
             !provider_has(rule_set->target->provider, rule->needs))

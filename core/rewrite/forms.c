@@ -151,9 +151,10 @@ static bool take_planned(Chooser *chooser)
             return true;
     }
     if (!group->warned)
-        model_warn(chooser->m->model,
-                   "the plan's form '%.60s' does not fit a site of %s (%s), which gets the default",
-                   group->planned, group->rule->name, group->key);
+        model_warn(
+            chooser->m->model,
+            "the plan's form '%.60s' does not fit a match of %s (%s), which gets the default",
+            group->planned, group->rule->name, group->key);
     group->warned = true;
     return false;
 }
@@ -161,8 +162,8 @@ static bool take_planned(Chooser *chooser)
 static bool decline_slow(Match *m, double speedup)
 {
     return decline(m, WHY_NOT_PROFITABLE,
-                   "on the %s provider, it would run at as little as %.2f times the speed of its "
-                   "parts",
+                   "on the %s provider, it would run at as little as %.2f times the speed of the "
+                   "unfused nodes",
                    m->target->provider->name, speedup);
 }
 
@@ -170,10 +171,10 @@ static bool decline_tradeoff(Match *m, const Tradeoff *tradeoff)
 {
     if (!target_has_rates(m->target))
         return decline(m, WHY_NOT_PROFITABLE,
-                       "the %s provider would wait in each run for a value that the device has",
+                       "the %s provider would wait in each run for a copy from the GPU",
                        m->target->provider->name);
     return decline(m, WHY_NOT_PROFITABLE,
-                   "it would save too little for the %.1f%% that it adds where it saves nothing",
+                   "it would save too little to justify an overhead of %.1f%% on other inputs",
                    100 * tradeoff_burden(m->target, tradeoff));
 }
 

@@ -19,7 +19,7 @@ static const struct {
     [WHY_TARGET] = {"target", "choose that target if the model is to run there"},
     [WHY_RUNTIME] = {"runtime", "name a newer release in runtime= if the model is to run there"},
     [WHY_NOT_PROFITABLE] = {"not_profitable", "name the rule in force= to fuse it all the same"},
-    [WHY_SEARCH_LIMIT] = {"search_limit", "the site has more steps than the rule follows"},
+    [WHY_SEARCH_LIMIT] = {"search_limit", "the pattern has more nodes than the rule follows"},
     [WHY_RANGE] = {"range", "it stays in float32, as the narrower type cannot hold its values"},
 };
 

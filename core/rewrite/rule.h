@@ -47,6 +47,7 @@ typedef struct Rule {
     Op needs;           /* targets without this operator do not list the rule */
     int fallbacks;      /* further attempts, told apart by Match.attempt */
     bool is_cleanup;    /* counted in the report, but with no sites */
+    bool (*suits)(const Target *target); /* optional; other targets neither run nor list it */
     bool (*rewrite)(Match *m);
     const Form *forms; /* of a rule that has a choice: see forms.h */
     size_t n_forms;

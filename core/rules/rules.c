@@ -9,6 +9,14 @@ const Rule *const all_rules[RULE_COUNT] = {
 #include "rules/rules.def"
 };
 
+static bool can_act(const Rule *rule, const Provider *provider)
+{
+    Target target = target_new(provider, rule->precision, 0);
+    return !provider->refuses[rule->precision] &&
+           (!rule->needs || provider_has(provider, rule->needs)) &&
+           (!rule->suits || rule->suits(&target));
+}
+
 char *onnxfuse_rules_json(void)
 {
     json_t *rules = json_array();
@@ -17,8 +25,7 @@ char *onnxfuse_rules_json(void)
         const Rule *rule = all_rules[i];
         json_t *names = json_array();
         for (int k = 0; k < PROVIDER_COUNT; k++) {
-            if ((!rule->needs || provider_has(&providers[k], rule->needs)) &&
-                !providers[k].refuses[rule->precision])
+            if (can_act(rule, &providers[k]))
                 failed |= json_array_append_new(names, json_string(providers[k].name));
         }
         failed |=

@@ -57,7 +57,7 @@ static bool split_samples(Calibration *calibration)
 
     if (count < 2)
         return FAIL(run->problem, PROBLEM_INVALID_OPTION,
-                    "calibrate=on needs at least two real samples, and has %zu; made-up inputs "
+                    "calibrate=on needs at least two real samples, and has %zu; random inputs "
                     "would give wrong ranges. Save four or more as .npz files, one in each, and "
                     "give them with --feeds or in the upload",
                     count);

@@ -168,9 +168,9 @@ void difference_add_arrays(Difference *difference, Runtime *runtime, const Array
     const Array *a = original, *b = result;
 
     if (a->type != b->type)
-        difference->fault = "has another element type";
+        difference->fault = "has a different element type";
     else if (a->rank != b->rank || memcmp(a->dims, b->dims, sizeof a->dims) != 0)
-        difference->fault = "has another shape";
+        difference->fault = "has a different shape";
     else if (array_is_float(a) && !difference->meaning.is_whole)
         add_floats(difference, a, b);
     else if (a->type == TYPE_STRING)
@@ -191,7 +191,7 @@ static bool add_parts(Difference *difference, Runtime *runtime, const OrtValue *
               runtime_ok(runtime, api->GetValueCount(result, &result_count));
 
     if (ok && count != result_count)
-        difference->fault = "has another length";
+        difference->fault = "has a different length";
     for (size_t i = 0; ok && count == result_count && i < count; i++) {
         OrtValue *a = NULL, *b = NULL;
         ok = runtime_ok(runtime, api->GetValue(original, (int)i, runtime->allocator, &a)) &&
@@ -210,7 +210,7 @@ void difference_add(Difference *difference, Runtime *runtime, OrtValue *original
     Array a, b;
 
     if (kind != value_kind(runtime, result))
-        difference->fault = "is another kind of value";
+        difference->fault = "is a different kind of value";
     else if (kind == ORT_KIND_SEQUENCE || kind == ORT_KIND_MAP)
         difference->unreadable |= !add_parts(difference, runtime, original, result);
     else if (array_read(runtime, original, &a) && array_read(runtime, result, &b))

@@ -59,7 +59,7 @@ static Criteria for_logits(const Threshold *threshold, const OutputFigures *outp
         {"has a KL divergence of", " nats", output->worst.kl, output->kl, threshold->max_kl},
         {"has a KL divergence of", " nats on one set", output->worst.kl, output->set_kl,
          SET_SLACK * threshold->max_kl},
-        {"has another top choice in", " of its rows", output->worst.kl,
+        {"has a different top-1 choice in", " of its rows", output->worst.kl,
          enough_rows ? 1 - output->top_agreement : 0, 1 - threshold->min_top_agreement},
         by_distance(output, BYSTANDER_SLACK * threshold->max_distance),
     }};

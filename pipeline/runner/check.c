@@ -105,7 +105,7 @@ static Findings *run_spelled_out(const Check *check, Task task, const char *mode
         OnnxfuseJob job = check_job(check, models[i], copies[i].text);
         if (onnxfuse_spell_out(&job, &count, &error))
             return progress_report(&check->progress, "verify", 0, problem)
-                       ? findings_of_obstacle(PATH("the %s cannot be spelled out for the CPU: %s",
+                       ? findings_of_obstacle(PATH("the %s cannot be decomposed for the CPU: %s",
                                                    i ? "result" : "original", error.detail),
                                               problem)
                        : NULL;

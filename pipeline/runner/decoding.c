@@ -23,7 +23,8 @@ typedef struct {
 static void require(const Decoder *decoder, bool ok)
 {
     if (!ok)
-        reply_last(OBSTACLE, "the models do not run in a loop: %s", decoder->runtime->error);
+        reply_last(OBSTACLE, "the models do not run in a decoding loop: %s",
+                   decoder->runtime->error);
 }
 
 static void *zeroed(size_t count, size_t size)

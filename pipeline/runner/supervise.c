@@ -125,22 +125,23 @@ static json_t *describe_mishap(const Watch *watch, Ending ending)
     int status = watch->process.status;
 
     if (ending == END_OF_TIME)
-        return json_sprintf("the check ran past %g s while %s; raise max_verify_time",
+        return json_sprintf("verification ran past %g s while %s; raise max_verify_time",
                             settings->max_verify_time, activity);
     if (ending == END_OF_MEMORY)
-        return json_sprintf("the check needed over %s while %s; raise %s",
+        return json_sprintf("verification needed over %s while %s; raise %s",
                             text_size(watch->turn.budget).text, activity,
                             watch->turn.budget < settings->max_verify_memory
                                 ? "the memory limit of the container or cgroup"
                                 : "max_verify_memory");
     if (ending == END_OF_REPLY)
-        return json_sprintf("the check's reply was over %s", text_size(MAX_REPLY_BYTES).text);
+        return json_sprintf("the verification process's reply was over %s",
+                            text_size(MAX_REPLY_BYTES).text);
     if (WIFSIGNALED(status))
-        return json_sprintf("the check died of signal %d (%s) while %s", WTERMSIG(status),
-                            strsignal(WTERMSIG(status)), activity);
+        return json_sprintf("the verification process died of signal %d (%s) while %s",
+                            WTERMSIG(status), strsignal(WTERMSIG(status)), activity);
     if (WEXITSTATUS(status) != 0)
-        return json_sprintf("the check ended with status %d while %s", WEXITSTATUS(status),
-                            activity);
+        return json_sprintf("the verification process ended with status %d while %s",
+                            WEXITSTATUS(status), activity);
     return NULL;
 }
 
@@ -150,9 +151,9 @@ static Ending run_child(Watch *watch, Problem *problem)
     char reason[128];
 
     if (error) {
-        json_object_set_new(
-            watch->findings, "mishap",
-            json_sprintf("the check cannot start: %s", strerror_r(error, reason, sizeof reason)));
+        json_object_set_new(watch->findings, "mishap",
+                            json_sprintf("the verification process cannot start: %s",
+                                         strerror_r(error, reason, sizeof reason)));
         return END_BY_ITSELF;
     }
     Ending ending = keep_watch(watch, problem);

@@ -112,9 +112,10 @@ bool blame_draft(ModelRun *run, Draft *failed, const Progress *progress)
     inquiry.verification->was_blamed = true;
     inquiry.verification->blame_cost = search_cost(&inquiry.search);
     if (!found && inquiry.search.ran_out)
-        verification_remark(inquiry.verification,
-                            "the search for a culprit ran out of time; raise max_blame_time (%g s)",
-                            budget);
+        verification_remark(
+            inquiry.verification,
+            "the search for the rule at fault ran out of time; raise max_blame_time (%g s)",
+            budget);
     else if (!found)
         verification_remark(inquiry.verification, "no single rule was found at fault");
     return !inquiry.search.broken;

@@ -227,14 +227,13 @@ static json_t *explain(const Tournament *tournament, const char *outcome)
     if (tournament->overtime.ran_out)
         text_append(detail, sizeof detail, "; the job's time ran out; raise max_job_time");
     else if (tournament->search.ran_out)
-        text_append(
-            detail, sizeof detail,
-            "; time ran out before every candidate had its race; raise max_tune_time (%g s)",
-            tournament->search.budget);
+        text_append(detail, sizeof detail,
+                    "; time ran out before every candidate was timed; raise max_tune_time (%g s)",
+                    tournament->search.budget);
     if (!tournament->original_raced)
         text_append(detail, sizeof detail, "; the original %s",
                     tournament->whole.first->outcome.n_shared_rows
-                        ? "shares no beams, so it did not race"
+                        ? "does not support beams=shared, so it was not timed"
                         : "could not be timed");
     return json_string(detail);
 }

@@ -32,7 +32,7 @@ OUTAGE_STATUSES = (502, 503, 504)
 
 
 class Outage(Error):
-    """The daemon, or a proxy before it, cannot answer for now."""
+    """The daemon, or a proxy in front of it, is temporarily unavailable."""
 
 
 PASSING_FAULTS = (Outage, urllib.error.URLError, ConnectionError, TimeoutError, HTTPException, tarfile.ReadError)
@@ -120,7 +120,7 @@ class Client:
         return job
 
     def download(self, job_id: str, destination: PathLike) -> Path:
-        """A model becomes that file. A result of several files becomes that folder, which must be new or empty."""
+        """Saves a model as that file, and a result of several files as that folder, which must be new or empty."""
         return self._persist(job_id, lambda: self._download(job_id, Path(destination), None))
 
     def _download(self, job_id: str, destination: Path, source: Path | None) -> Path:
@@ -165,7 +165,7 @@ class Client:
         progress: Watcher | bool | None = None,
         **options: Option,
     ) -> Result:
-        """Like `onnxfuse.optimize`, by the steps above. Ctrl-C cancels the job."""
+        """Like `onnxfuse.optimize`: submits, waits and downloads. Ctrl-C cancels the job."""
         origin, output = Path(source) if isinstance(source, str | os.PathLike) else None, Path(destination)
         check_destination(output, origin is not None and origin.is_dir())
         job_id = self.submit(source, inputs=inputs, **options)

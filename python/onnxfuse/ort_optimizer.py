@@ -1,4 +1,4 @@
-"""Stands in for onnxruntime.transformers.optimizer, by way of the program's flags of the same names."""
+"""A drop-in replacement for onnxruntime.transformers.optimizer."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ OFF_UNLESS_ASKED = ("enable_gelu_approximation", "enable_gemm_fast_gelu")
 
 
 def mask_flags(mask_format: int) -> Iterator[str]:
-    """Each other format is some model type's default, so it need not be the script's wish. Any mask is kept."""
+    """Each other format is some model type's default, so it need not be the script's choice. Any mask is kept."""
     if mask_format == MASK_INDEX_END_AND_START:
         yield "--use_mask_index"
     elif mask_format == NO_MASK:
@@ -150,7 +150,7 @@ class OptimizedModel:
         return {name: counts.get(name, 0) for name in (*COUNTED_OPERATORS.split(), *fused)}
 
     def is_fully_optimized(self, fused_op_count: Mapping[str, int] | None = None) -> bool:
-        """Whether attention is fused, and every site that was left would not pay or is for another target."""
+        """Whether attention is fused, and each skipped fusion would be slower or is for another target."""
         counts = self.get_fused_operator_statistics() if fused_op_count is None else fused_op_count
         has_attention = any(count for name, count in counts.items() if name.endswith("Attention"))
         return has_attention and all(site["reason"] in ("target", "not_profitable") for site in self.report["declined"])

@@ -34,13 +34,16 @@ static json_t *settings(bool jobs_only)
 
 static json_t *progress_flag(void)
 {
-    return json_pack("{ss s[sss] ss ss}", "name", "progress", "choices", "auto", "lines", "off",
-                     "default", "auto", "help", "a bar on a terminal, or lines for a program");
+    return json_pack(
+        "{ss s[sss] ss ss}", "name", "progress", "choices", "auto", "lines", "off", "default",
+        "auto", "help",
+        "how to show progress: a bar on a terminal, lines for a program, or not at all");
 }
 
 static json_t *feeds_flag(void)
 {
-    return flag("feeds", "PATH", "real inputs to verify with: a .npz file, or a folder of them");
+    return flag("feeds", "PATH",
+                "sample inputs for verification and calibration: a .npz file, or a folder of them");
 }
 
 static json_t *optimize_sections(void)
@@ -82,8 +85,9 @@ const CommandInfo commands[] = {
      "database_url and object_store. Run again, it copies only what is missing.",
      cli_migrate, daemon_sections},
     {"rules", "", "list the rules",
-     "Lists each rule's name, targets and effect, in the order in which they run.", cli_rules,
-     NULL},
+     "Lists each rule's name, its targets and what it does, in the order in "
+     "which they run.",
+     cli_rules, NULL},
     {"manual", "", "print the man page", "To read it: onnxfuse manual | man -l -", cli_manual,
      NULL},
     {"completion", "", "print the completion script for bash",

@@ -1,6 +1,11 @@
 /* --help, for the program and for one command. */
 #include "server/cli/commands.h"
 
+#include <string.h>
+
+#define LABEL_WIDTH 35
+#define HELP_WIDTH 62
+
 static Path synopsis_of(const CommandInfo *command)
 {
     return path_format("onnxfuse %s%s%s%s", command->name, *command->operands ? " " : "",
@@ -18,15 +23,26 @@ void help_print_overview(FILE *stream)
           stream);
 }
 
+static void print_wrapped(const char *label, const char *text)
+{
+    for (; *text; label = "") {
+        int length = (int)strnlen(text, HELP_WIDTH + 1);
+        const char *space = length > HELP_WIDTH ? memrchr(text, ' ', (size_t)length) : NULL;
+
+        length = space ? (int)(space - text) : length;
+        printf("  %-*s %.*s\n", LABEL_WIDTH, label, length, text);
+        text += length + (space != NULL);
+    }
+}
+
 static void print_flag(const json_t *flag)
 {
     const char *fallback = text_member(flag, "default");
+    bool repeats = json_is_true(json_object_get(flag, "repeatable"));
 
-    printf("  %-34s %s", PATH("%s %s", flag_spelling(flag).text, flag_values(flag, "|").text),
-           text_member(flag, "help"));
-    if (*fallback)
-        printf(" [%s]", fallback);
-    puts(json_is_true(json_object_get(flag, "repeatable")) ? "; repeatable" : "");
+    print_wrapped(PATH("%s %s", flag_spelling(flag).text, flag_values(flag, "|").text),
+                  PATH("%s%s%s", text_member(flag, "help"),
+                       *fallback ? PATH(" [%s]", fallback) : "", repeats ? "; repeatable" : ""));
 }
 
 void help_print_command(const CommandInfo *command)

@@ -13,7 +13,7 @@ typedef struct {
     const char *text; /* the option as "name=value", the reason, or what to use instead */
 } OrtFlag;
 
-#define FROM_THE_GRAPH "the graph itself tells"
+#define FROM_THE_GRAPH "onnxfuse reads it from the graph"
 #define OWN_SHAPES "onnxfuse proves shapes itself, and runs no such step"
 #define AT_LOAD "ONNX Runtime applies its own optimizations as it loads the result"
 #define ANY_MASK "the result is right for any mask"

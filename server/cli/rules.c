@@ -11,7 +11,7 @@ static void print_rule(const json_t *rule)
     for (size_t i = 0; i < json_array_size(targets); i++)
         text_append(names, sizeof names, "%s%s", i ? "," : "",
                     json_string_value(json_array_get(targets, i)));
-    printf("%-22s %-9s %s\n", text_member(rule, "name"), names, text_member(rule, "summary"));
+    printf("%-22s %-20s %s\n", text_member(rule, "name"), names, text_member(rule, "summary"));
 }
 
 int cli_rules(const Arguments *arguments)

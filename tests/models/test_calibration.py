@@ -201,7 +201,7 @@ def test_what_calibration_needs(tmp_path):
     model = g.case(residual_network(g, x, 96), sizes=SIZES).model
     assert "needs precision=int8 and target=cpu" in oracle.refusal(model, "--calibrate", "on")
     assert "which verify=off forbids" in oracle.refusal(model, *CALIBRATE, "--verify", "off")
-    assert "at least two real samples, and has 0; made-up" in oracle.refusal(model, *CALIBRATE)
+    assert "at least two real samples, and has 0; random" in oracle.refusal(model, *CALIBRATE)
     (feed, _) = save_samples(tmp_path, g, 2)
     np.savez(tmp_path / "0.npz", **{x.name: feed[x.name][:, :2]})
     assert "cannot use the sample '0.npz'" in oracle.refusal(model, *CALIBRATE, "--feeds", tmp_path)

@@ -91,7 +91,7 @@ def test_stand_ins_are_zeroed_only_where_they_may_be_infinite():
 
 def test_a_mask_that_could_cancel_a_fill_is_an_assumption():
     assumptions = oracle.optimize(exports.load("gpt2.t433-eager").model).report["assumptions"]
-    assert [(entry["rule"], entry["count"]) for entry in assumptions if "only lowers" in entry["detail"]] == [
+    assert [(entry["rule"], entry["count"]) for entry in assumptions if "only lower" in entry["detail"]] == [
         ("attention", 2)
     ]
     assert not oracle.optimize(exports.load("bert.t433-eager").model).report["assumptions"]

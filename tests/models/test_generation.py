@@ -207,7 +207,7 @@ def test_a_later_step_may_share_beams_alone(tmp_path):
 def test_a_first_step_may_not_and_gets_no_hint(tmp_path):
     folder = save_steps(tmp_path / "in", Decoder("first"), Decoder("later", quirk="later_reads_cache"))
     done = oracle.command("optimize", folder, "-o", tmp_path / "out", *SHARED)
-    assert done.returncode == 1 and "'first.onnx' and 'later.onnx' cannot both keep one row" in done.stderr
+    assert done.returncode == 1 and "'first.onnx' and 'later.onnx' cannot both share" in done.stderr
     assert not (tmp_path / "out").exists()
     done = oracle.command("optimize", folder, "-o", tmp_path / "out", "--report", "-")
     assert done.returncode == 0 and "beams=shared" not in done.stdout

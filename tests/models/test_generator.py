@@ -161,7 +161,7 @@ def test_a_search_that_leaves_the_originals_loop_is_refused(tmp_path):
     graph.node.append(helper.make_node("Add", ["result", "bonus"], ["skewed"]))
     graph.output[0].name = "skewed"
     onnx.save(model, folder / "bart-decoder.onnx")
-    assert "with num_beams 4 it gives other tokens" in refusal(folder, *verifying.WITH_LIBRARY)
+    assert "with num_beams 4 it generates different tokens" in refusal(folder, *verifying.WITH_LIBRARY)
 
 
 @pytest.mark.parametrize("beams", [1, 3])

@@ -137,4 +137,4 @@ def test_the_folder_does_without_one_that_would_lack_a_steps_repair(tmp_path):
     onnx.save(later, tmp_path / "in/later.onnx")
     reports = optimize(tmp_path, *SHARED, "--precision=int8", "--force=int8", "--repair=on", *verifying.WITH_LIBRARY)
     assert reports["later.onnx"]["repair"]["repaired"]
-    assert_left_out(tmp_path, reports, "repairs")
+    assert_left_out(tmp_path, reports, "repair=on")

@@ -117,6 +117,8 @@ def test_the_rules_are_listed_for_their_targets():
     listed = {line.split()[0]: line.split()[1].split(",") for line in oracle.command("rules").stdout.splitlines()}
     assert "cpu" in listed["int8"] and "cuda" not in listed["int8"] and "cpu" not in listed["fp16"]
     assert {"cpu", "cuda"} <= set(listed["int4"])
+    assert listed["winograd"] == ["cpu", "onnx"] and listed["scores-output"] == ["webgpu"]
+    assert listed["int8-calibrated"] == listed["residual-sum"] == ["cpu"] and "onnx" not in listed["bias-gelu"]
 
 
 @integers

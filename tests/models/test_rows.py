@@ -459,7 +459,7 @@ def test_the_first_token_is_hinted_at_only_where_the_model_pools_by_it():
     [
         ("bert.t457-sdpa", ["--outputs", "nothing"], ["'nothing'", "its outputs are"]),
         ("bert.t457-sdpa", ["--outputs", ","], ["at least one name"]),
-        ("resnet.t517-sdpa", ["--tokens", "first"], ["a row for each token"]),
+        ("resnet.t517-sdpa", ["--tokens", "first"], ["a per-token output"]),
         ("vit.t457-sdpa", ["--tokens", "unpadded"], ["attention mask"]),
         ("bart-decoder.t457-sdpa", ["--tokens", "unpadded"], ["attention mask"]),  # it has only its encoder's
     ],

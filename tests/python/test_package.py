@@ -63,7 +63,7 @@ def test_inputs_that_do_not_fit_are_told(tmp_path, feed):
 
 
 def test_an_unverified_result_warns_and_a_lossy_one_raises(tmp_path, feed):
-    with pytest.warns(UserWarning, match="not verified: the check needed over") as caught:
+    with pytest.warns(UserWarning, match="not verified: verification needed over") as caught:
         onnxfuse.optimize(PLAIN, tmp_path / "out", max_verify_memory="1MiB")
     assert [warning.filename for warning in caught] == [__file__]
     with pytest.raises(onnxfuse.Error, match="not_verified"):

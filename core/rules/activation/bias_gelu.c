@@ -28,6 +28,7 @@ const Rule rule_bias_gelu = {
     .summary = "Fuses a bias into the Gelu after it",
     .stage = STAGE_RESIDUAL,
     .starts = {OP_Gelu, OP_ContribGelu, OP_FastGelu},
+    .needs = OP_BiasGelu,
     .rewrite = rewrite,
     FORMS(forms),
 };

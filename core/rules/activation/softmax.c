@@ -57,7 +57,7 @@ static const Pat pattern = OP(Div, ONE_OF(powers), VAR(SUMS));
 
 const Rule rule_softmax = {
     .name = "softmax",
-    .summary = "Fuses a Softmax that is spelled out, so that attention finds it",
+    .summary = "Fuses Exp, ReduceSum and Div into Softmax",
     .stage = STAGE_LOCAL,
     .starts = {OP_Div},
     .pattern = &pattern,

@@ -53,7 +53,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_attention = {
     .name = "attention",
-    .summary = "Fuses scaled dot-product attention with its masks, projections and cache",
+    .summary = "Fuses scaled dot-product attention with its masks, projections and KV cache",
     .stage = STAGE_ATTENTION,
     .starts = {OP_Softmax},
     .rewrite = rewrite,

@@ -67,7 +67,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_empty_keys = {
     .name = "empty-keys",
-    .summary = "Keeps an empty memory from the attention kernels that cannot take one",
+    .summary = "Guards attention kernels that fail on zero keys",
     .stage = STAGE_BRANCHES,
     .starts = {OP_Attention, OP_MultiHeadAttention},
     .is_cleanup = true,

@@ -113,7 +113,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_idle_mask = {
     .name = "idle-mask",
-    .summary = "Runs attention without its padding mask where a batch has no padding, or much",
+    .summary = "Runs attention without its mask on unpadded or heavily padded batches",
     .stage = STAGE_BRANCHES,
     .starts = {OP_MultiHeadAttention},
     .needs = OP_MultiHeadAttention,

@@ -90,9 +90,10 @@ static bool rewrite(Match *m)
 
 const Rule rule_key_bias = {
     .name = "key-bias",
-    .summary = "Drops the bias of attention's keys, which shifts all scores of a row alike",
+    .summary = "Removes attention's key bias, which Softmax cancels",
     .stage = STAGE_LEFTOVER,
     .starts = {OP_MultiHeadAttention},
     .is_cleanup = true,
+    .needs = OP_MultiHeadAttention,
     .rewrite = rewrite,
 };

@@ -135,7 +135,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_lone_query = {
     .name = "lone-query",
-    .summary = "Moves the projections of keys and values onto attention's only query",
+    .summary = "Skips the key and value projections of attention with one query token",
     .stage = STAGE_LEFTOVER,
     .starts = {OP_MultiHeadAttention},
     .needs = OP_MultiHeadAttention,

@@ -10,7 +10,7 @@ static bool rewrite(Match *m)
 {
     const Node *node = m->root;
     int64_t fails_from = m->target->provider->flash_fails_from;
-    if (!fails_from || output_of(node, MHA_SCORES) ||
+    if (output_of(node, MHA_SCORES) ||
         sym_at_most(dim_of(input_of(node, MHA_QUERY), 1), fails_from - 1))
         return false;
     if (output_of(node, MHA_PRESENT_KEY) && !input_of(node, MHA_PAST_KEY) &&
@@ -24,11 +24,17 @@ static bool rewrite(Match *m)
     return true;
 }
 
+static bool suits(const Target *target)
+{
+    return target->provider->flash_fails_from > 0;
+}
+
 const Rule rule_scores_output = {
     .name = "scores-output",
-    .summary = "Keeps attention from WebGPU's flash kernel, which is wrong on some GPUs",
+    .summary = "Avoids WebGPU's flash attention kernel, which is wrong on some GPUs",
     .stage = STAGE_BRANCHES,
     .starts = {OP_MultiHeadAttention},
     .is_cleanup = true,
+    .suits = suits,
     .rewrite = rewrite,
 };

@@ -119,9 +119,10 @@ static bool rewrite(Match *m)
 
 const Rule rule_block_conv = {
     .name = "block-conv",
-    .summary = "Computes a wide 1-D Conv over a long signal in blocks, with fewer multiplications",
+    .summary = "Computes wide 1-D Convs in blocks, with fewer multiplications",
     .stage = STAGE_CONVOLUTION,
     .starts = {OP_Conv},
+    .suits = transforms_filters,
     .rewrite = rewrite,
     FORMS(forms),
 };

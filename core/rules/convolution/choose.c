@@ -39,15 +39,15 @@ static const char *hazard_of(Match *m, const Convolution *conv)
     if (spread.hides_faults)
         return "a NaN or an infinity of its input, which the model may crop or mask further on";
     if (uses & DOWNSTREAM_LOGGED)
-        return "the rounding of loud values to quiet ones, which reach a Log";
+        return "rounding errors from large values to small ones, which reach a Log";
     if (uses & (DOWNSTREAM_ROUNDED | DOWNSTREAM_SIZES))
-        return "the rounding of loud values to quiet ones, which decide a whole number or a size";
+        return "rounding errors from large values to small ones, which decide an integer or a size";
     if (spread.moves_phases)
-        return "the rounding of loud values to quiet ones, which become a phase";
+        return "rounding errors from large values to small ones, which become a phase";
     if (spread.magnifies_silence)
-        return "the rounding of loud values to silent ones, which are normalized or compared";
+        return "rounding errors from large values to zeros, which are normalized or compared";
     if (spread.roughens_flats)
-        return "rounding unevenly over equal values, which are ranked or normalized";
+        return "rounding errors unevenly over equal values, which are ranked or normalized";
     return NULL;
 }
 
@@ -58,10 +58,15 @@ bool may_spread(const Match *m, const void *site)
     return !hazard_of(conv->account->m, conv);
 }
 
+bool transforms_filters(const Target *target)
+{
+    return target->transforms_filters;
+}
+
 bool can_reshape_convolution(const Match *m, int64_t least_opset)
 {
     /* Before opset 14 a Reshape cannot give an empty batch. */
-    return m->target->transforms_filters && m->model->opset >= least_opset &&
+    return m->model->opset >= least_opset &&
            (m->model->opset >= 14 || sym_surely_nonzero(dim_of(input_of(m->root, CONV_X), 0)));
 }
 

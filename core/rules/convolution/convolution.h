@@ -45,7 +45,10 @@ bool repeats_pixels(const Node *node);
 
 /* choose.c */
 
-/* Whether the target wants other forms of the root, and the model's opset has what they need. */
+/* The targets that these rules suit. */
+bool transforms_filters(const Target *target);
+
+/* Whether the model's opset has what the other forms of the root need. */
 bool can_reshape_convolution(const Match *m, int64_t least_opset);
 
 /* It reads them all, so it is asked last. */

@@ -220,8 +220,7 @@ static const Form forms[] = {{"rows", .emit = emit_region}};
 static bool rewrite(Match *m)
 {
     /* Min takes integers from opset 12 on. */
-    if (!is_narrow_conv(m->root) || !can_reshape_convolution(m, 12) ||
-        m->target->provider->is_standard)
+    if (!is_narrow_conv(m->root) || !can_reshape_convolution(m, 12))
         return false;
     Region region = region_from(m, entry_before(m->root));
     if (!map_pointer_get(&region.reaches, result_of(m)))
@@ -231,11 +230,17 @@ static bool rewrite(Match *m)
     return take_form_quietly(m, &region, "");
 }
 
+static bool suits(const Target *target)
+{
+    return transforms_filters(target) && !target->provider->is_standard;
+}
+
 const Rule rule_lifted_convs = {
     .name = "lifted-convs",
-    .summary = "Runs the narrow 1-D Convs of a vocoder as 2-D ones, which need no unfolding",
+    .summary = "Runs a vocoder's narrow 1-D Convs as faster 2-D Convs",
     .stage = STAGE_CONVOLUTION,
     .starts = {OP_Conv},
+    .suits = suits,
     .rewrite = rewrite,
     FORMS(forms),
 };

@@ -90,9 +90,10 @@ static bool rewrite(Match *m)
 
 const Rule rule_polyphase_conv = {
     .name = "polyphase-conv",
-    .summary = "Computes a 1-D ConvTranspose as a Conv of two taps, where tuning finds that faster",
+    .summary = "Replaces a 1-D ConvTranspose by a Conv, if tune=on finds that faster",
     .stage = STAGE_CONVOLUTION,
     .starts = {OP_ConvTranspose},
+    .suits = transforms_filters,
     .rewrite = rewrite,
     FORMS(forms),
 };

@@ -15,7 +15,7 @@ enum {
 
 typedef struct {
     unsigned shown, sensitivity;
-} Fate;
+} LaterUse;
 
 typedef struct {
     Job *job;
@@ -23,10 +23,10 @@ typedef struct {
     Memo traced;
 } Tracer;
 
-static Fate fate_of(const Tracer *tracer, const Value *value)
+static LaterUse later_use_of(const Tracer *tracer, const Value *value)
 {
-    const Fate *fate = MEMO_FIND(&tracer->traced, Fate, value);
-    return fate ? *fate : (Fate){0};
+    const LaterUse *later_use = MEMO_FIND(&tracer->traced, LaterUse, value);
+    return later_use ? *later_use : (LaterUse){0};
 }
 
 static bool is_bias(const Value *value)
@@ -113,54 +113,55 @@ static unsigned sensitivity_through(const Node *node, int input, unsigned later)
 }
 
 /* What a loop's body returns may go anywhere. */
-static Fate fate_of_returned(const Tracer *tracer, const Node *owner, int index)
+static LaterUse use_of_returned(const Tracer *tracer, const Node *owner, int index)
 {
     if (!owner)
-        return (Fate){.shown = SHOWS_ALL};
-    return owner->op == OP_If ? fate_of(tracer, output_of(owner, index))
-                              : (Fate){.sensitivity = ANY_SENSITIVITY};
+        return (LaterUse){.shown = SHOWS_ALL};
+    return owner->op == OP_If ? later_use_of(tracer, output_of(owner, index))
+                              : (LaterUse){.sensitivity = ANY_SENSITIVITY};
 }
 
-static Fate fate_through(const Tracer *tracer, const Node *node, int input)
+static LaterUse use_through(const Tracer *tracer, const Node *node, int input)
 {
     if (node->op == OP_Return)
-        return fate_of_returned(tracer, node->graph->owner, input);
+        return use_of_returned(tracer, node->graph->owner, input);
     unsigned later = 0;
     for (int i = 0; i < node->n_outputs; i++)
-        later |= fate_of(tracer, node->outputs[i]).sensitivity;
-    return (Fate){shown_through(&node->inputs[input], fate_of(tracer, output_of(node, 0)).shown),
-                  sensitivity_through(node, input, later)};
+        later |= later_use_of(tracer, node->outputs[i]).sensitivity;
+    return (LaterUse){
+        shown_through(&node->inputs[input], later_use_of(tracer, output_of(node, 0)).shown),
+        sensitivity_through(node, input, later)};
 }
 
 static void judge(Tracer *tracer, const Node *conv)
 {
-    Fate fate = fate_of(tracer, conv->outputs[0]);
+    LaterUse later_use = later_use_of(tracer, conv->outputs[0]);
     Faults faults = faults_of(tracer->job, &tracer->traced, input_of(conv, CONV_X));
     *MEMO(tracer->job, tracer->spreads, Spread, conv) = (Spread){
         .hides_faults =
-            faults == FAULTS_ANYWHERE && shown_through_weights(conv, fate.shown) != SHOWS_ALL,
-        .moves_phases = fate.sensitivity & BECOMES_PHASE,
-        .magnifies_silence = fate.sensitivity & IS_MAGNIFIED && !adds_bias(conv),
-        .roughens_flats = fate.sensitivity & BREAKS_TIES ||
-                          (fate.sensitivity & IS_MAGNIFIED_IF_FLAT && !pads_with_zeros(conv))};
+            faults == FAULTS_ANYWHERE && shown_through_weights(conv, later_use.shown) != SHOWS_ALL,
+        .moves_phases = later_use.sensitivity & BECOMES_PHASE,
+        .magnifies_silence = later_use.sensitivity & IS_MAGNIFIED && !adds_bias(conv),
+        .roughens_flats = later_use.sensitivity & BREAKS_TIES ||
+                          (later_use.sensitivity & IS_MAGNIFIED_IF_FLAT && !pads_with_zeros(conv))};
 }
 
-static void trace_fates(Tracer *tracer, const Graph *graph)
+static void trace_uses(Tracer *tracer, const Graph *graph)
 {
     for (const Node *node = graph->exit; node; node = node->previous) {
         job_tick(tracer->job);
         if (node->op == OP_Conv)
             judge(tracer, node);
         for (int i = 0; i < node->n_bodies; i++)
-            trace_fates(tracer, node->bodies[i]);
+            trace_uses(tracer, node->bodies[i]);
         for (int i = 0; i < node->n_inputs; i++) {
             const Value *input = input_of(node, i);
             if (!input || input->tensor || (input->type && !dtype_is_float(input->type)))
                 continue;
-            Fate through = fate_through(tracer, node, i);
-            Fate *fate = MEMO(tracer->job, &tracer->traced, Fate, input);
-            fate->shown |= input->graph == graph ? through.shown : 0; /* a body may not run */
-            fate->sensitivity |= through.sensitivity;
+            LaterUse through = use_through(tracer, node, i);
+            LaterUse *later_use = MEMO(tracer->job, &tracer->traced, LaterUse, input);
+            later_use->shown |= input->graph == graph ? through.shown : 0; /* a body may not run */
+            later_use->sensitivity |= through.sensitivity;
         }
     }
 }
@@ -171,7 +172,7 @@ Spread spread_at(Memo *memo, const Node *conv)
     if (!MEMO_FIND(memo, Spread, conv)) {
         Tracer tracer = {model->job, .spreads = memo};
         trace_faults(&tracer.traced, model->graph);
-        trace_fates(&tracer, model->graph);
+        trace_uses(&tracer, model->graph);
     }
     return *MEMO(model->job, memo, Spread, conv);
 }

@@ -52,9 +52,10 @@ static bool rewrite(Match *m)
 
 const Rule rule_upsampled_conv = {
     .name = "upsampled-conv",
-    .summary = "Computes a nearest Resize and the Conv after it on the small image",
+    .summary = "Merges a nearest-neighbor Resize into the Conv after it",
     .stage = STAGE_CONVOLUTION,
     .starts = {OP_Conv},
+    .suits = transforms_filters,
     .rewrite = rewrite,
     FORMS(forms),
 };

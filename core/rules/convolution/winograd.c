@@ -35,9 +35,10 @@ static bool rewrite(Match *m)
 
 const Rule rule_winograd = {
     .name = "winograd",
-    .summary = "Computes a wide 3 by 3 Conv in tiles, with up to 4 times fewer multiplications",
+    .summary = "Computes wide 3x3 Convs by Winograd's algorithm, with fewer multiplications",
     .stage = STAGE_CONVOLUTION,
     .starts = {OP_Conv},
+    .suits = transforms_filters,
     .rewrite = rewrite,
     FORMS(forms),
 };

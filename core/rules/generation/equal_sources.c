@@ -53,8 +53,7 @@ static Cost saving_of(const FirstStep *step)
 static bool rewrite(Match *m)
 {
     SourcesSite site = {.step = read_first_step(m->job, m->root->graph)};
-    if (!site.step.sites.count || static_dim(site.step.states, 0) == 1 ||
-        !target_has_rates(m->target))
+    if (!site.step.sites.count || static_dim(site.step.states, 0) == 1)
         return false;
     m->site = site.step.sites.at[0].attention;
     if (!need_steps_opset(m))
@@ -68,10 +67,11 @@ static bool rewrite(Match *m)
 
 const Rule rule_equal_sources = {
     .name = "equal-sources",
-    .summary = "Projects an encoder's states once where a batch repeats them for its beams",
+    .summary = "Projects the encoder's hidden states once for all beams",
     .stage = STAGE_ROWS,
     .starts = {OP_Return},
     .needs = OP_MultiHeadAttention,
+    .suits = target_has_rates,
     .rewrite = rewrite,
     FORMS(forms),
     .gains_unseen = true,

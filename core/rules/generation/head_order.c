@@ -148,7 +148,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_head_order = {
     .name = "head-order",
-    .summary = "Reorders grouped query heads in their weights, so that no step has to",
+    .summary = "Reorders grouped-query heads in the weights instead of at run time",
     .stage = STAGE_LEFTOVER,
     .starts = {OP_MultiHeadAttention},
     .needs = OP_MultiHeadAttention,

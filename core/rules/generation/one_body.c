@@ -206,8 +206,7 @@ static const Form forms[] = {{"aligned", .emit = emit_aligned}};
 static bool rewrite(Match *m)
 {
     Graph *branches[N_SIDES];
-    if (m->target->provider->is_standard || !target_has_rates(m->target) ||
-        !read_branches(m->root, branches) || !can_copy(m->root))
+    if (!read_branches(m->root, branches) || !can_copy(m->root))
         return false;
     Alignment alignment = align_branches(m->job, branches);
     if (!alignment.shared_bytes)
@@ -222,11 +221,17 @@ static bool rewrite(Match *m)
     return take_form(m, (FormChoice){&alignment, .tradeoff = &tradeoff});
 }
 
+static bool suits(const Target *target)
+{
+    return !target->provider->is_standard && target_has_rates(target);
+}
+
 const Rule rule_one_body = {
     .name = "one-body",
-    .summary = "Keeps one copy of the layers that both branches of a merged decoder have",
+    .summary = "Shares the layers of a merged decoder's two branches",
     .stage = STAGE_BODIES,
     .starts = {OP_If},
+    .suits = suits,
     .rewrite = rewrite,
     FORMS(forms),
     .gains_unseen = true,

@@ -145,8 +145,7 @@ static bool rewrite(Match *m)
 {
     const Node *node = m->root;
     float scale = movable_scale(node);
-    if (scale == 1 || !m->target->provider->slows_scaled_query || node->n_outputs > MHA_SCORES ||
-        !is_decoder(m))
+    if (scale == 1 || node->n_outputs > MHA_SCORES || !is_decoder(m))
         return false;
     Value **inputs = NEW_ARRAY(m->job, Value *, node->n_inputs);
     for (int i = 0; i < node->n_inputs; i++)
@@ -167,12 +166,18 @@ static bool rewrite(Match *m)
     return true;
 }
 
+static bool suits(const Target *target)
+{
+    return target->provider->slows_scaled_query;
+}
+
 const Rule rule_query_scale = {
     .name = "query-scale",
-    .summary = "Moves the scale of a decoder's attention into the weights of its queries",
+    .summary = "Folds a decoder's attention scale into its query weights",
     .stage = STAGE_LEFTOVER,
     .starts = {OP_MultiHeadAttention},
     .needs = OP_MultiHeadAttention,
     .is_cleanup = true,
+    .suits = suits,
     .rewrite = rewrite,
 };

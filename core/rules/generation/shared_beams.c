@@ -46,7 +46,7 @@ static void survey_stored(Job *job, const Value *stored, BeamSurvey *survey)
     typedef bool Seen;
     Seen *seen = MEMO(job, &survey->seen, Seen, stored);
     if (!*seen && !is_only_attended(stored))
-        survey->obstacle = "another node reads the stored cache, or counts its rows";
+        survey->obstacle = "another node reads the cross-attention KV cache, or its batch size";
     *seen = true;
 }
 
@@ -72,11 +72,11 @@ static void survey_graph(Job *job, const Graph *graph, BeamSurvey *survey)
     size_t n_before = survey->n_projecting + survey->n_reading;
     survey->n_projecting += step.sites.count;
     if (step.has_other_states)
-        survey->obstacle = "the decoder attends to the states of several encoders";
+        survey->obstacle = "the decoder attends to the hidden states of several encoders";
     for (size_t i = 0; i < step.sites.count * N_CACHES; i++) {
         const ProjectingSite *site = &step.sites.at[i / N_CACHES];
         if (!is_only_returned(site->of[i % N_CACHES].cache, site->attention))
-            survey->obstacle = "another node reads the cache that the first step makes";
+            survey->obstacle = "another node reads the KV cache that the first decode step makes";
     }
     FOR_NODES (node, graph) {
         if (!reads_stored_states(node))
@@ -113,14 +113,14 @@ static const BeamSurvey *survey_of(Match *m)
     survey->is_made = true;
     survey_graph(m->job, m->model->graph, survey);
     if (survey->is_merged && survey->n_projecting != survey->n_reading)
-        survey->obstacle = "not all attention to the encoder's states is fused in both steps";
+        survey->obstacle = "not all cross-attention is fused, both with and without the KV cache";
     if (survey->n_reading && has_size_named(m->model, STORED_ROWS))
         survey->obstacle = "an input has the dimension '" STORED_ROWS "' already";
     if (m->target->runtime < SINCE_FOLDED_MASKS)
         survey->obstacle = job_format(m->job, "the masks that it makes need ONNX Runtime %s",
                                       release_name(SINCE_FOLDED_MASKS).text);
     if (m->target->provider->has_device_memory)
-        survey->obstacle = "the provider's kernels need a row of keys for each beam";
+        survey->obstacle = "the provider's kernels need a copy of the keys for each beam";
     /* A first step by itself gets no hint: its later step may not be able to follow. */
     if (!m->target->shares_beams && !survey->obstacle && survey->n_reading)
         suggest(m, "beams=shared",
@@ -267,7 +267,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_shared_beams = {
     .name = "shared-beams",
-    .summary = "Under beams=shared, keeps one row of the encoder's cache for all beams of a source",
+    .summary = "With beams=shared, shares the cross-attention KV cache between beams",
     .stage = STAGE_ROWS,
     .starts = {OP_Return},
     .needs = OP_MultiHeadAttention,

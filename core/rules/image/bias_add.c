@@ -20,7 +20,7 @@ static const Pat pattern = OP(Add, VAR(SUM), VAR(SKIP));
 
 const Rule rule_bias_add = {
     .name = "bias-add",
-    .summary = "Fuses a bias and a residual that no norm follows into BiasAdd",
+    .summary = "Fuses a bias and a residual Add into BiasAdd",
     .stage = STAGE_LEFTOVER,
     .starts = {OP_Add},
     .pattern = &pattern,

@@ -82,7 +82,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_conv_affine = {
     .name = "conv-affine",
-    .summary = "Folds an Add or a Mul by a constant into the Conv before it",
+    .summary = "Folds a constant Add or Mul into the Conv before it",
     .stage = STAGE_LEFTOVER,
     .starts = {OP_Add, OP_Mul},
     .rewrite = rewrite,

@@ -154,7 +154,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_group_norm = {
     .name = "group-norm",
-    .summary = "Fuses a group norm, its scale and shift, and a SiLU after it into GroupNorm",
+    .summary = "Fuses group normalization and a following SiLU into GroupNorm",
     .stage = STAGE_CHANNELS_LAST,
     .starts = {OP_InstanceNormalization, OP_GroupNormalization},
     .needs = OP_GroupNorm,

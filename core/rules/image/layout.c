@@ -212,7 +212,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_layout = {
     .name = "layout",
-    .summary = "Keeps whole regions channels-last, so that the Transposes between NhwcConvs cancel",
+    .summary = "Removes the Transposes between NhwcConvs by staying channels-last",
     .stage = STAGE_LAYOUT,
     .needs = OP_NhwcConv,
     .is_cleanup = true,

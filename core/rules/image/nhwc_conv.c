@@ -19,7 +19,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_nhwc_conv = {
     .name = "nhwc-conv",
-    .summary = "Turns a 2-D Conv into NhwcConv, with its weights transposed",
+    .summary = "Replaces a 2-D Conv by the channels-last NhwcConv",
     .stage = STAGE_CHANNELS_LAST,
     .starts = {OP_Conv},
     .needs = OP_NhwcConv,

@@ -51,8 +51,7 @@ static const Pat pattern = OP(GroupNorm, AS(SUM, Add, VAR(X), VAR(SKIP)));
 
 const Rule rule_skip_group_norm = {
     .name = "skip-group-norm",
-    .summary =
-        "Fuses a residual or time embedding, and a Conv's bias, into the GroupNorm after them",
+    .summary = "Fuses a residual or time embedding into the following GroupNorm",
     .stage = STAGE_RESIDUAL,
     .starts = {OP_GroupNorm},
     .pattern = &pattern,

@@ -150,10 +150,8 @@ static NodeList shared_dequantizers(Match *m)
 
 static bool rewrite(Match *m)
 {
-    const Provider *provider = m->target->provider;
     Value *x = input_of(m->root, QUANTIZE_X);
-    if (provider->hardware != HARDWARE_CPU || provider->is_standard ||
-        !is_signed_activation(m->root) || x->tensor)
+    if (!is_signed_activation(m->root) || x->tensor)
         return false;
     NodeList dequantizers = shared_dequantizers(m);
     if (!dequantizers.count)
@@ -169,11 +167,16 @@ static bool rewrite(Match *m)
     return ready;
 }
 
+static bool suits(const Target *target)
+{
+    return target->provider->hardware == HARDWARE_CPU && !target->provider->is_standard;
+}
+
 const Rule rule_unsigned_activations = {
     .name = "unsigned-activations",
-    .summary =
-        "Makes a quantized model's int8 activations uint8, so that its layers run in integers",
+    .summary = "Converts int8 QDQ activations to uint8, so that integer kernels run",
     .stage = STAGE_LOCAL,
     .starts = {OP_QuantizeLinear},
+    .suits = suits,
     .rewrite = rewrite,
 };

@@ -125,6 +125,7 @@ const Rule rule_embed_layer_norm = {
     .starts = {OP_LayerNormalization},
     .pattern = &pattern,
     .fallbacks = 2,
+    .needs = OP_EmbedLayerNormalization,
     .rewrite = rewrite,
     FORMS(forms),
 };

@@ -90,7 +90,9 @@ static bool need_filled(Match *m, double number, const Norm *norm, TensorType ty
 {
     *parameter = as_parameter(m, constant_scalar(m, type.type, number), norm->x, type);
     return *parameter ||
-           decline(m, WHY_SHAPE, "a scale or shift of %g throughout would swell the file", number);
+           decline(m, WHY_SHAPE,
+                   "storing a scale or shift of %g for each element would enlarge the file",
+                   number);
 }
 
 static bool find_gamma(Match *m, const Standardized *found, TensorType type, Norm *norm)

@@ -4,6 +4,7 @@
  * fuses an Add into it when it loads the model, but not a Sum. */
 #include "rules/norm/residual.h"
 #include "rules/rules.h"
+#include "target/cost.h"
 
 static bool is_used(const Node *node, int output)
 {
@@ -41,10 +42,16 @@ static bool rewrite(Match *m)
                    fused_as(m, emit(m, OP_Sum, IN(input_of(add, 0), input_of(add, 1)), NO_ATTRS)));
 }
 
+static bool suits(const Target *target)
+{
+    return !kernel_pays(target, KERNEL_SKIP_LAYER_NORM);
+}
+
 const Rule rule_residual_sum = {
     .name = "residual-sum",
-    .summary = "Keeps a residual out of SkipLayerNormalization where that is slower than its parts",
+    .summary = "Stops ONNX Runtime from fusing SkipLayerNormalization where that is slower",
     .stage = STAGE_RESIDUAL,
     .starts = {OP_LayerNormalization, OP_SkipLayerNormalization},
+    .suits = suits,
     .rewrite = rewrite,
 };

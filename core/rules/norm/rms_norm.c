@@ -14,7 +14,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_rms_norm = {
     .name = "rms-norm",
-    .summary = "Fuses a root-mean-square norm and its scale",
+    .summary = "Fuses RMSNorm and its scale into one operator",
     .stage = STAGE_LOCAL,
     .starts = {OP_Sqrt, OP_Pow, OP_BatchNormalization},
     .rewrite = rewrite,

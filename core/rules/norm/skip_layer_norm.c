@@ -110,9 +110,10 @@ static bool rewrite(Match *m)
 
 const Rule rule_skip_layer_norm = {
     .name = "skip-layer-norm",
-    .summary = "Fuses a residual Add and a bias into the LayerNorm or RMSNorm after them",
+    .summary = "Fuses a residual Add and bias into the following LayerNorm or RMSNorm",
     .stage = STAGE_RESIDUAL,
     .starts = {OP_LayerNormalization, OP_SimplifiedLayerNormalization, OP_RMSNormalization},
+    .needs = OP_SkipLayerNormalization,
     .rewrite = rewrite,
     FORMS(forms),
 };

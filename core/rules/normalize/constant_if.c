@@ -16,7 +16,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_constant_if = {
     .name = "constant-if",
-    .summary = "Replaces an If whose condition is known by the branch that runs",
+    .summary = "Replaces an If with a known condition by its branch",
     .stage = STAGE_NORMALIZE,
     .starts = {OP_If},
     .is_cleanup = true,

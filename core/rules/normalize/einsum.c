@@ -163,7 +163,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_einsum = {
     .name = "einsum",
-    .summary = "Turns an Einsum with a constant weight into a MatMul",
+    .summary = "Replaces an Einsum with a constant weight by a MatMul",
     .stage = STAGE_LOCAL,
     .starts = {OP_Einsum},
     .rewrite = rewrite,

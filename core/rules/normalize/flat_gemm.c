@@ -76,7 +76,7 @@ static const Pat pattern   = OP(Reshape, ONE_OF(biased));
 
 const Rule rule_flat_gemm = {
     .name = "flat-gemm",
-    .summary = "Turns a product between two Reshapes into a MatMul on the unflattened input",
+    .summary = "Replaces a Gemm or MatMul between two Reshapes by one MatMul",
     .stage = STAGE_LOCAL,
     .starts = {OP_Reshape},
     .pattern = &pattern,

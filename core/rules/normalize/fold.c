@@ -56,7 +56,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_fold = {
     .name = "fold",
-    .summary = "Evaluates constant expressions, where that does not swell the file",
+    .summary = "Folds constants, unless that enlarges the file",
     .stage = STAGE_NORMALIZE,
     .is_cleanup = true,
     .rewrite = rewrite,

@@ -72,7 +72,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_half_transpose = {
     .name = "half-transpose",
-    .summary = "Keeps a float16 MatMul from a Transpose on which ONNX Runtime would crash",
+    .summary = "Avoids a crash of ONNX Runtime on a transposed float16 MatMul",
     .stage = STAGE_BRANCHES,
     .starts = {OP_MatMul},
     .is_cleanup = true,

@@ -24,7 +24,7 @@ static const Pat pattern = OP(Add, AS(SPLIT, Reshape, VAR(0)), VAR(BIAS));
 
 const Rule rule_head_bias = {
     .name = "head-bias",
-    .summary = "Moves a bias that is added head by head next to its product",
+    .summary = "Moves a per-head bias next to its MatMul",
     .stage = STAGE_NORMALIZE,
     .starts = {OP_Add},
     .pattern = &pattern,

@@ -126,7 +126,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_no_op = {
     .name = "no-op",
-    .summary = "Drops nodes that pass their input on unchanged",
+    .summary = "Removes nodes that return their input unchanged",
     .stage = STAGE_NORMALIZE,
     .is_cleanup = true,
     .rewrite = rewrite,

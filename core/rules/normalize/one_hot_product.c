@@ -54,7 +54,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_one_hot_product = {
     .name = "one-hot-product",
-    .summary = "Looks rows up in place of multiplying by one-hot vectors",
+    .summary = "Replaces a MatMul of one-hot vectors by a Gather",
     .stage = STAGE_LOCAL,
     .starts = {OP_MatMul},
     .rewrite = rewrite,

@@ -20,14 +20,14 @@ static bool rewrite(Match *m)
         return false;
     if (!target)
         return decline(m, WHY_SHAPE_UNKNOWN,
-                       "no constant turns %s into %s, so the target is computed at run time",
+                       "no constant turns %s into %s, so the shape is computed at run time",
                        shape_format(m->job, &x->shape), shape_format(m->job, &result->shape));
     return replace(m, result, emit_fused(m, OP_Reshape, IN(x, target), NO_ATTRS, 1)->outputs[0]);
 }
 
 const Rule rule_reshape = {
     .name = "reshape",
-    .summary = "Makes a Reshape's computed target a constant",
+    .summary = "Replaces a Reshape's computed shape input by a constant",
     .stage = STAGE_NORMALIZE,
     .starts = {OP_Reshape},
     .rewrite = rewrite,

@@ -65,7 +65,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_shape_math = {
     .name = "shape-math",
-    .summary = "Computes each run-time size once, from the earliest tensor that has it",
+    .summary = "Computes each dynamic dimension only once",
     .stage = STAGE_NORMALIZE,
     .is_cleanup = true,
     .rewrite = rewrite,

@@ -27,7 +27,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_spelling = {
     .name = "spelling",
-    .summary = "Replaces an operator by its more common synonym",
+    .summary = "Replaces CastLike by Cast, and a two-input Sum by Add",
     .stage = STAGE_NORMALIZE,
     .starts = {OP_CastLike, OP_Sum},
     .is_cleanup = true,

@@ -78,7 +78,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_split_sequence = {
     .name = "split-sequence",
-    .summary = "Turns a SplitToSequence whose parts are taken out one by one into a Split",
+    .summary = "Replaces SplitToSequence and SequenceAt by Split",
     .stage = STAGE_NORMALIZE,
     .starts = {OP_Unknown},
     .is_cleanup = true,

@@ -115,7 +115,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_tied_weights = {
     .name = "tied-weights",
-    .summary = "Stores an embedding table once where a product's weights are a copy of it",
+    .summary = "Stores tied embedding and output weights once",
     .stage = STAGE_LOCAL,
     .starts = {OP_MatMul, OP_Gemm},
     .is_cleanup = true,

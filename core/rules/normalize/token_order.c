@@ -181,7 +181,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_token_order = {
     .name = "token-order",
-    .summary = "Swaps the batch and the length in whole regions, so that their Transposes cancel",
+    .summary = "Removes Transposes that swap the batch and sequence axes",
     .stage = STAGE_LAYOUT,
     .starts = {OP_Transpose},
     .fallbacks = 1,

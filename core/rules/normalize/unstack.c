@@ -73,7 +73,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_unstack = {
     .name = "unstack",
-    .summary = "Turns a Transpose from which every part is gathered into a Split",
+    .summary = "Replaces the Transpose and Gathers of packed QKV by a Split",
     .stage = STAGE_LAYOUT,
     .starts = {OP_Transpose},
     .is_cleanup = true,

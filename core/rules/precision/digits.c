@@ -18,7 +18,7 @@ bool need_no_magnifier(Match *m, const Node *node)
     if (uses & DOWNSTREAM_ROUNDED)
         return keep(m, "its result reaches a Ceil or another rounding to whole numbers");
     return !(uses & DOWNSTREAM_LOGGED) ||
-           keep(m, "its result reaches a Log, which needs the digits of its smallest elements");
+           keep(m, "its result reaches a Log, which needs its smallest elements to be precise");
 }
 
 static bool is_convolution(const Node *node)

@@ -91,7 +91,7 @@ static bool lifts_above_one(const Node *node, int input)
            scalar_of(input_of(node, !input), &floor) && floor >= 1;
 }
 
-/* Those of the results' fates that are no concern of this input. */
+/* Those of the results' later uses that are no concern of this input. */
 static Downstream traces_ended(const Node *node, int input)
 {
     Downstream ended = multiplies(node) ? ~(Downstream)USES_PAST_PRODUCTS : 0;
@@ -139,7 +139,7 @@ static Downstream downstream_of_returned(const Match *m, const Node *owner, int 
                               : downstream_of_results(m, owner) | downstream_in_bodies(m, owner);
 }
 
-/* `later` is the fate of all that the node makes. */
+/* `later` is what later nodes do with this one's outputs. */
 static Downstream downstream_of_input(const Match *m, const Node *node, int input, Downstream later)
 {
     if (node->op == OP_Shape || node->op == OP_Size ||

@@ -20,7 +20,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_fast_gelu = {
     .name = "fast-gelu",
-    .summary = "With precision=int8, uses the tanh form of a Gelu after a quantized product",
+    .summary = "With precision=int8, uses Gelu's tanh approximation after a quantized MatMul",
     .stage = STAGE_PRECISION,
     .precision = PRECISION_INT8,
     .needs = OP_FastGelu,

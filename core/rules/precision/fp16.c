@@ -242,7 +242,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_fp16 = {
     .name = "fp16",
-    .summary = "With precision=fp16, converts products, weights and what follows them to float16",
+    .summary = "With precision=fp16, converts weights and activations to float16",
     .stage = STAGE_PRECISION,
     .precision = PRECISION_FP16,
     .rewrite = rewrite,

@@ -152,7 +152,7 @@ bool need_half_attention(Match *m)
     if (scores && scores->uses)
         return decline(m, WHY_RANGE, "its masked scores are read, and float16 cannot hold them");
     return node->op != OP_Attention || !is_causal(node) || !input_of(node, ATTENTION_KEY_LENGTHS) ||
-           decline(m, WHY_ATTRIBUTE, "its causal mask moves with each text's length");
+           decline(m, WHY_ATTRIBUTE, "its causal mask depends on each sequence's length");
 }
 
 const Node *emit_half_attention(Match *m, Value **inputs)

@@ -125,7 +125,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_int4 = {
     .name = "int4",
-    .summary = "With precision=int4, stores matrices and embedding tables in blocks of 4 or 8 bits",
+    .summary = "With precision=int4, quantizes weights blockwise to 4 or 8 bits",
     .stage = STAGE_PRECISION,
     .precision = PRECISION_INT4,
     .rewrite = rewrite,

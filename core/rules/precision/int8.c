@@ -49,7 +49,7 @@ static Value *emit_product(Match *m, const Matrix *matrix, Value *x, Value *bias
 static Value *emit_lookup(Match *m, const Matrix *matrix, Value *indices)
 {
     const Int8Weights *weights = int8_weights_of(m, matrix);
-    need_opset(m, 11, "the products that may share a quantized table");
+    need_opset(m, 11, "the MatMuls that may share a quantized table");
     Value *steps = fused_as(m, emit(m, OP_Gather, IN(int8_steps(m, matrix), indices),
                                     ATTRS(INT_ATTR("axis", !weights->axis))));
     if (!weights->axis)

@@ -136,7 +136,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_int8_conv = {
     .name = "int8-conv",
-    .summary = "With precision=int8, computes a Conv in integers, or else stores its weights so",
+    .summary = "With precision=int8, quantizes a Conv dynamically, or only its weights",
     .stage = STAGE_PRECISION,
     .precision = PRECISION_INT8,
     .starts = {OP_Conv, OP_ConvTranspose},

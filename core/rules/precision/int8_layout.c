@@ -154,7 +154,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_int8_layout = {
     .name = "int8-layout",
-    .summary = "With precision=int8, keeps the channels last from one integer Conv to the next",
+    .summary = "With precision=int8, stays channels-last between quantized Convs",
     .stage = STAGE_PRECISION,
     .precision = PRECISION_INT8,
     .needs = OP_MatMulIntegerToFloat,

@@ -145,8 +145,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_int8_recurrent = {
     .name = "int8-recurrent",
-    .summary =
-        "With precision=int8, computes an LSTM in integers, or else stores a layer's weights so",
+    .summary = "With precision=int8, quantizes an LSTM dynamically, or a recurrent layer's weights",
     .stage = STAGE_PRECISION,
     .precision = PRECISION_INT8,
     .starts = {OP_LSTM, OP_GRU, OP_RNN},

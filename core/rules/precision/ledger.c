@@ -123,7 +123,7 @@ void ledger_warn_of_unknown_names(Match *m)
         KeepRequest *request = ledger->requests.at[i];
         if (!request->met)
             model_warn(m->model,
-                       "%s=%.200s keeps nothing: take the names from the report's matrices",
+                       "%s=%.200s matches nothing: take the names from the report's matrices",
                        choice_kind_name(request->keep == KEEP_FLOAT ? CHOICE_KEEP_FLOAT
                                                                     : CHOICE_KEEP_8BIT),
                        request->name);

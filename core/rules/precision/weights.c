@@ -121,8 +121,7 @@ static bool need_plain_attention(Match *m, const Node *node)
 {
     return is_plain_attention(node) ||
            decline(m, WHY_ATTRIBUTE,
-                   "this Attention has a cache, rotary positions, a mask of lengths or "
-                   "no bias");
+                   "this Attention has a KV cache, rotary positions, a mask of lengths or no bias");
 }
 
 bool need_float(Match *m, const Value *weights)
@@ -137,10 +136,10 @@ bool need_float(Match *m, const Value *weights)
 bool need_channels(Match *m, int64_t channels)
 {
     if (channels > MAX_CHANNELS)
-        return decline(m, WHY_RANGE, "a sum of %lld terms could overflow 32 bits",
+        return decline(m, WHY_RANGE, "an inner dimension of %lld could overflow 32 bits",
                        (long long)channels);
     return channels >= BREAK_EVEN_QUANTIZED_TERMS || m->forced ||
-           decline(m, WHY_NOT_PROFITABLE, "each sum has only %lld terms", (long long)channels);
+           decline(m, WHY_NOT_PROFITABLE, "its inner dimension is only %lld", (long long)channels);
 }
 
 const Tensor *weights_unstacked(const Tensor *stack, int64_t index)

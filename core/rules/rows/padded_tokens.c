@@ -57,7 +57,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_padded_tokens = {
     .name = "padded-tokens",
-    .summary = "Leaves padded tokens that no output can see out of every row-wise operator",
+    .summary = "Skips the padding tokens that no output depends on",
     .stage = STAGE_PADDING,
     .starts = {OP_Return},
     .rewrite = rewrite,

@@ -56,8 +56,7 @@ TokenReading read_tokens(Model *model, TokenChoice choice)
                       (choice != TOKENS_UNPADDED && holds_one_token(input_of(exit, i)));
     if (!has_tokens)
         job_fail(model->job, ONNXFUSE_INVALID_OPTION,
-                 "tokens needs an output with a row for each token, and none of these is known to "
-                 "have one: %.600s",
+                 "tokens needs a per-token output, and none of these is known to be one: %.600s",
                  output_names(model));
     if (choice == TOKENS_UNPADDED)
         find_paddings(model, &reading);

@@ -39,7 +39,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_unread_tokens = {
     .name = "unread-tokens",
-    .summary = "Computes only the one token that is read, as by a classifier or under tokens=last",
+    .summary = "Computes only the token that is read, such as a classifier's first",
     .stage = STAGE_ROWS,
     .starts = {OP_Return},
     .fallbacks = UP_TO_ATTENTION,

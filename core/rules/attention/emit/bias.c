@@ -111,7 +111,8 @@ static bool need_no_shift_between_masks(Match *m, const Attention *attention)
     for (int i = 0; i < attention->n_steps; i++) {
         const Step *step = &attention->steps[i];
         if (shift && is_masking(step))
-            return decline(m, WHY_INEXACT, "'%.200s' shifts the scores between two masks",
+            return decline(m, WHY_INEXACT,
+                           "'%.200s' adds to the attention scores between two masks",
                            node_label(shift));
         shift = masked && step->kind == STEP_SHIFT ? step->node : shift;
         masked |= is_masking(step);
@@ -168,9 +169,8 @@ static void assume_fills_stay(Match *m, const Attention *attention)
          step++) {
         bool adds = step->kind == STEP_ADD || step->kind == STEP_SUBTRACT;
         if (filled && adds && step->operand->reach != REACH_MODERATE)
-            assume(m,
-                   "a mask only lowers scores, as one of 0 and 1 does; an entry that raises them "
-                   "as far as a fill lowered them gives other results");
+            assume(m, "masks only lower the attention scores, as a mask of 0s and 1s does; an "
+                      "entry that raises a masked score back up gives different results");
         filled |= step->kind == STEP_FILL && isfinite(step->number);
     }
 }

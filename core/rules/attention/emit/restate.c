@@ -102,8 +102,8 @@ static void widen_to_mask(Match *m, Attention *attention)
 bool attention_restate(Match *m, Attention *attention)
 {
     if (attention->masks_after_softmax)
-        assume(m, "no masked key outscores all kept keys of its row by more than 80, at which the "
-                  "original's weights underflow");
+        assume(m, "no masked key's score is more than 80 above all unmasked ones in its row, where "
+                  "the original's Softmax underflows");
     for (int i = 0; i < N_OPERANDS; i++)
         add_lacking_axes(m, &attention->operand[i]);
     widen_to_mask(m, attention);

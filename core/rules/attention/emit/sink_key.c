@@ -14,7 +14,8 @@ static bool need_excluding_masks(Match *m, const Attention *attention)
         bool fills = step->kind == STEP_FILL;
         if (step->kind == STEP_CLAMP || step->kind == STEP_SHIFT || (adds && filled) ||
             (fills && !excludes_key(attention, scaled_fill(attention, i))))
-            return decline(m, WHY_INEXACT, "beside a sink, '%.200s' is no bias of the scores",
+            return decline(m, WHY_INEXACT,
+                           "with an attention sink, '%.200s' is not an additive bias of the scores",
                            node_label(step->node));
         if ((adds || fills) && !need_rank(m, step->operand))
             return false;
@@ -62,7 +63,7 @@ bool add_sink_key(Match *m, Attention *attention)
         operand_is_broadcast(&attention->operand[VALUE]) ||
         !trail_origin(m, &key_trail, LAYOUT_MERGED, &key) ||
         !trail_origin(m, &value_trail, LAYOUT_MERGED, &value))
-        return decline(m, WHY_SHAPE, "its sink cannot be added to these keys and values");
+        return decline(m, WHY_SHAPE, "its attention sink cannot be added to these keys and values");
     need_opset(m, 11, "a Pad with an input of pads");
     note(m, (Note){"sink", "key", 0});
     Value *bias = emit_bias_with_sink(m, attention);

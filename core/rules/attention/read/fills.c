@@ -263,7 +263,8 @@ static bool read_aftermath(Match *m, const Weights *weights, Attention *attentio
                    step->keeps_if && step[-1].kind == STEP_ROW_SCALE) {
             after->hides_nan = true;
         } else if (after->division && (step->kind == STEP_FILL || step->kind == STEP_ROW_SCALE)) {
-            return decline(m, WHY_STRUCTURE, "'%.200s' changes weights that were normalized again",
+            return decline(m, WHY_STRUCTURE,
+                           "'%.200s' changes attention probabilities that were normalized again",
                            node_label(step->node));
         } else if (step->kind == STEP_FILL) {
             after->zeroings[after->n_zeroings++] = *step;
@@ -301,12 +302,13 @@ static bool zero_masked_keys(Match *m, const Aftermath *after, Attention *attent
                          attention->n_steps) ||
         !fills_are_among(attention->steps, attention->n_steps, after->zeroings, after->n_zeroings))
         return decline(m, WHY_INEXACT,
-                       "'%.200s' zeroes weights, and not just those of the keys that were masked",
+                       "'%.200s' zeroes attention probabilities, and not just those of the keys "
+                       "that were masked",
                        node_label(after->zeroings[0].node));
     if (may_leave_nan(after, attention)) { /* with one mask, the zeroing then changes nothing */
         attention->zeroes_dead_rows = false;
         return (count_steps(attention, STEP_FILL) == 1 && after->n_zeroings == 1) ||
-               decline(m, WHY_INEXACT, "a row with no key left may be zeros or NaN");
+               decline(m, WHY_INEXACT, "a row whose keys are all masked may be zeros or NaN");
     }
     for (int i = 0; i < attention->n_steps; i++) {
         if (attention->steps[i].kind == STEP_FILL)
@@ -327,9 +329,10 @@ static bool mask_zeroed_keys(Match *m, const Aftermath *after, Attention *attent
     if (!exact || !is_only_filled(attention) || attention->type != DT_FLOAT ||
         division->outputs[0]->type != DT_FLOAT ||
         attention->n_steps + after->n_zeroings > MAX_SCORE_STEPS)
-        return decline(m, WHY_INEXACT,
-                       "'%.200s' normalizes the weights again, and they may all be 0",
-                       node_label(division));
+        return decline(
+            m, WHY_INEXACT,
+            "'%.200s' normalizes the attention probabilities again, and they may all be 0",
+            node_label(division));
     for (int i = 0; i < after->n_zeroings; i++) {
         attention->steps[attention->n_steps] = after->zeroings[i];
         attention->steps[attention->n_steps++].number = -INFINITY;

@@ -15,7 +15,7 @@ typedef struct {
 static bool decline_product(Match *m, const Node *node)
 {
     return decline(m, WHY_STRUCTURE,
-                   "the %s '%.200s' is not a batch of matrix products that it can read",
+                   "the %s '%.200s' is not a batched MatMul that the rule understands",
                    node_type(node), node_label(node));
 }
 

@@ -74,11 +74,12 @@ static bool decline_walk(Match *m, const Node *softmax, const Node *obstacle, co
     if (!need_rank(m, input_of(softmax, 0)))
         return false;
     if (!obstacle)
-        return decline(m, WHY_STRUCTURE, "no product of two computed tensors is found %s", where);
-    decline(m, WHY_STRUCTURE, "the %.60s '%.200s' %s is none of a scale, a mask or a view",
+        return decline(m, WHY_STRUCTURE, "no MatMul of two activations is found %s", where);
+    decline(m, WHY_STRUCTURE,
+            "the %.60s '%.200s' %s is not a scale, a mask, a Reshape or a Transpose",
             node_type(obstacle), node_label(obstacle), where);
     return advise(m, "the fused operators cannot cap, quantize, drop or reweight scores; export "
-                     "without that step if it is optional");
+                     "without that operation if it is optional");
 }
 
 /* The sink is given its frame as a last step. */
@@ -91,7 +92,9 @@ static bool read_frames_and_sink(Match *m, Node *const own[3], const Sink *sink,
     for (int i = 0; i < weights->n_steps; i++)
         is_plain &= weights->steps[i].kind == STEP_CAST || weights->steps[i].kind == STEP_RESHAPE;
     if (!is_plain)
-        return decline(m, WHY_STRUCTURE, "the weights beside its sink are masked or normalized");
+        return decline(
+            m, WHY_STRUCTURE,
+            "it has an attention sink, and its probabilities are masked or normalized again");
     for (int i = 0; i < sink->n_nodes; i++)
         attention->interior[attention->n_interior++] = sink->nodes[i];
     attention->steps[attention->n_steps++] = sink->step;
@@ -99,7 +102,7 @@ static bool read_frames_and_sink(Match *m, Node *const own[3], const Sink *sink,
         return false;
     attention->sink = attention->steps[--attention->n_steps];
     return is_upright(&attention->sink) ||
-           decline(m, WHY_STRUCTURE, "its sink joins scores that are transposed");
+           decline(m, WHY_STRUCTURE, "its attention sink is concatenated to transposed scores");
 }
 
 /* False, with no reason, where there are no more than `skipped` products. */
@@ -152,14 +155,14 @@ static bool recognize(Match *m, Node *softmax, const Sink *sink, Attention *atte
     const Shape *lead = &attention->operand[VALUE].lead;
     const Sym *matrices = shape_span(m->model->symbols, lead, 0, lead->rank);
     if (!matrices || !sym_mul(matrices, attention->operand[KEY].length))
-        return decline(m, WHY_SEARCH_LIMIT, "the sizes in %s are too involved",
+        return decline(m, WHY_SEARCH_LIMIT, "the sizes in %s are too complex",
                        shape_format(m->job, lead));
     attention->heads = find_heads(attention, matrices);
     attention->batch = sym_quotient(matrices, size_of(m, attention->heads));
     return (attention->heads <= m->target->provider->max_heads &&
             attention->operand[QUERY].size <= INT32_MAX / attention->heads &&
             attention->operand[VALUE].size <= INT32_MAX / attention->heads) ||
-           decline(m, WHY_SHAPE, "%lld heads of this size are beyond the kernel",
+           decline(m, WHY_SHAPE, "%lld heads of this size are more than the kernel supports",
                    (long long)attention->heads);
 }
 

@@ -26,7 +26,7 @@ static bool rewrite_conv(Match *m)
         !quantize_filters(
             m, &(FloatFilters){layer->tensor, bias ? bias->tensor : NULL, &input, &result, means},
             &filters))
-        return decline(m, WHY_RANGE, "the samples gave it no range that integers can hold");
+        return decline(m, WHY_RANGE, "calibration gave it no range that can be quantized");
     Value *one = constant_scalar(m, DT_FLOAT, 1);
     result.bytes =
         emit_like(m, OP_QLinearConv, m->root,
@@ -114,9 +114,10 @@ static bool rewrite(Match *m)
 
 const Rule rule_int8_calibrated = {
     .name = CALIBRATED_RULE,
-    .summary = "With calibrate=on, keeps images in uint8 from one convolution to the next",
+    .summary = "With calibrate=on, quantizes convolutions statically",
     .stage = STAGE_PRECISION,
     .precision = PRECISION_INT8,
     .starts = {OP_Conv, OP_Add, OP_MaxPool, OP_Concat},
+    .needs = OP_MatMulIntegerToFloat,
     .rewrite = rewrite,
 };
