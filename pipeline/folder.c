@@ -356,17 +356,13 @@ static bool suggest_storage(const Folder *folder, JobResult *result)
         return true;
 
     Pipeline pipeline = pipeline_of(folder, model);
-    Repeats repeats;
-    char detail[200] = "if the folder is loaded from a disk, the decoder's steps can keep their "
-                       "weights once, in one file";
-    if (!repeats_count(&pipeline, &folder->contents.models, folder->output, &repeats,
+    Hint hint = {"storage=shared",
+                 .detail = "stores the weights that the models share once, in one data file; load "
+                           "the folder from a disk, not file by file from a hub"};
+    if (!repeats_count(&pipeline, &folder->contents.models, folder->output, &hint.bytes_saved,
                        folder->problem))
         return false;
-    if (repeats.repeated)
-        text_append(detail, sizeof detail, "; that saves an estimated %s of %s",
-                    text_size(repeats.repeated).text, text_size(repeats.all).text);
-    return onnxfuse_outcome_add_hint(&result->models[model].outcome,
-                                     (OptionHint){"storage=shared", detail}) ||
+    return onnxfuse_outcome_add_hint(&result->models[model].outcome, hint) ||
            FAIL_MEMORY(folder->problem);
 }
 

@@ -281,9 +281,9 @@ bool generation_finish(const Pipeline *pipeline, const Generation *generation,
 bool generation_suggest(const Program *program, const Contents *contents, JobResult *result,
                         Problem *problem)
 {
-    static const OptionHint hint = {"search=on",
-                                    "a beam search then runs inside the runtime, and never repeats "
-                                    "the encoder's states for its beams"};
+    static const Hint hint = {
+        "search=on", .detail = "adds search.onnx, which runs the whole greedy or beam search in "
+                               "one call; the gain depends on the decoding loop that it replaces"};
     size_t models[PART_COUNT];
 
     if (!find_parts(program, models) || models[PART_ENCODER] == NO_MODEL ||

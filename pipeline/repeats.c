@@ -8,7 +8,7 @@ typedef struct {
     json_t *holders; /* from a directory and a sample to the first model that has it */
     Path directory;
     json_int_t model;
-    Repeats bytes;
+    uint64_t repeated;
 } Count;
 
 static void count_tensor(void *context, uint64_t sample, uint64_t bytes)
@@ -17,11 +17,10 @@ static void count_tensor(void *context, uint64_t sample, uint64_t bytes)
     Path key = path_format("%016" PRIx64 "%s", sample, count->directory.text);
     const json_t *holder = json_object_get(count->holders, key.text);
 
-    count->bytes.all += bytes;
     if (!holder)
         json_object_set_new_nocheck(count->holders, key.text, json_integer(count->model));
     else if (json_integer_value(holder) != count->model)
-        count->bytes.repeated += bytes;
+        count->repeated += bytes;
 }
 
 /* A result that is past the limits of an input goes uncounted. */
@@ -37,7 +36,7 @@ static bool count_model(const Pipeline *pipeline, const char *path, Count *count
 }
 
 bool repeats_count(const Pipeline *pipeline, const FileList *models, const char *output,
-                   Repeats *repeats, Problem *problem)
+                   uint64_t *bytes, Problem *problem)
 {
     json_auto_t *holders = json_object();
     Count count = {.holders = holders};
@@ -46,6 +45,6 @@ bool repeats_count(const Pipeline *pipeline, const FileList *models, const char 
         if (!count_model(pipeline, PATH("%s/%s", output, models->entries[count.model].path), &count,
                          problem))
             return false;
-    *repeats = count.bytes;
+    *bytes = count.repeated;
     return true;
 }

@@ -5,13 +5,9 @@
 #include "pipeline/pipeline.h"
 #include "support/files.h"
 
-/* Bytes of large tensors. Copies are told by samples, so these are estimates. */
-typedef struct {
-    uint64_t all, repeated;
-} Repeats;
-
-/* The results are in `output`. False only where the job itself must end. */
+/* The results are in `output`. Copies are told by samples, so `bytes` is an estimate. False only
+ * where the job itself must end. */
 bool repeats_count(const Pipeline *pipeline, const FileList *models, const char *output,
-                   Repeats *repeats, Problem *problem);
+                   uint64_t *bytes, Problem *problem);
 
 #endif

@@ -56,6 +56,17 @@ static void refuse_interface_options(Model *model, const OnnxfuseOptions *option
     }
 }
 
+/* A job with calibrate=on also makes results without it, to compare with and to fall back on. */
+static void drop_calibration_hint(Outcome *outcome)
+{
+    size_t n_kept = 0;
+    for (size_t i = 0; i < outcome->hints.count; i++) {
+        if (!text_equal(outcome->hints.at[i].option, "calibrate=on"))
+            outcome->hints.at[n_kept++] = outcome->hints.at[i];
+    }
+    outcome->hints.count = n_kept;
+}
+
 /* A survey ends with the rule that makes it. */
 static void rewrite(Model *model, Report *report, OnnxfuseSurvey *survey)
 {
@@ -80,6 +91,8 @@ static void rewrite(Model *model, Report *report, OnnxfuseSurvey *survey)
     report->outcome =
         rewrite_model(model, &(RuleSet){all_rules, n_rules, &options->plan, &target, survey});
     hint_at_int8(model, &target, &report->outcome);
+    if (option_is_set(options, OPTION_CALIBRATE))
+        drop_calibration_hint(&report->outcome);
     facts_declare(model);
     zero_points_localize(model);
     if (option_is_set(options, OPTION_INPUT_TYPE))

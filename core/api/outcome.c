@@ -105,10 +105,12 @@ static void copy_lists(const Copier *copier, const Outcome *done)
         outcome->matrices[outcome->n_matrices++] = matrix_outcome(copier, done->matrices.at[i]);
 
     outcome->hints = allocate(copier, done->hints.count * sizeof *outcome->hints);
-    for (size_t i = 0; i < done->hints.count; i++)
-        outcome->hints[outcome->n_hints++] =
-            (OptionHint){copy_text(copier, done->hints.at[i].option),
-                         copy_text(copier, done->hints.at[i].detail)};
+    for (size_t i = 0; i < done->hints.count; i++) {
+        Hint hint = done->hints.at[i];
+        hint.option = copy_text(copier, hint.option);
+        hint.detail = copy_text(copier, hint.detail);
+        outcome->hints[outcome->n_hints++] = hint;
+    }
 }
 
 void report_to_outcome(const Report *report, OnnxfuseOutcome *outcome)
@@ -127,20 +129,16 @@ void report_to_outcome(const Report *report, OnnxfuseOutcome *outcome)
         fail_memory(job);
 }
 
-bool onnxfuse_outcome_add_hint(OnnxfuseOutcome *outcome, OptionHint hint)
+bool onnxfuse_outcome_add_hint(OnnxfuseOutcome *outcome, Hint hint)
 {
-    OptionHint *hints = add_piece(outcome, (outcome->n_hints + 1) * sizeof *hints);
-    char *detail = add_piece(outcome, strlen(hint.detail) + 1);
-    if (!hints || !detail)
+    Hint *hints = add_piece(outcome, (outcome->n_hints + 1) * sizeof *hints);
+    if (!hints)
         return false;
-    hint.detail = memcpy(detail, hint.detail, strlen(hint.detail) + 1);
     for (size_t i = 0; i < outcome->n_hints; i++)
         hints[i] = outcome->hints[i];
     hints[outcome->n_hints++] = hint;
     outcome->hints = hints;
-    return json_array_append_new(
-               json_object_get(outcome->report, "hints"),
-               json_pack("{ss ss}", "option", hint.option, "detail", hint.detail)) == 0;
+    return json_array_append_new(json_object_get(outcome->report, "hints"), hint_json(&hint)) == 0;
 }
 
 void onnxfuse_outcome_free(OnnxfuseOutcome *outcome)

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "request/hint.h"
+
 typedef struct {
     uint64_t nodes, bytes;
     uint64_t operators; /* a hash of how many nodes each operator has */
@@ -41,10 +43,6 @@ typedef struct {
     size_t n_outputs;
 } MatrixOutcome;
 
-typedef struct {
-    const char *option, *detail;
-} OptionHint;
-
 /* A zeroed one is empty. */
 typedef struct {
     ModelSize before, after;
@@ -56,7 +54,7 @@ typedef struct {
     RuleOutcome *rules; /* all of them, in the order in which they run */
     GroupOutcome *groups;
     MatrixOutcome *matrices;
-    OptionHint *hints;
+    Hint *hints;
     size_t n_rules, n_groups, n_matrices, n_hints;
 
     /* The report so far, and its array of warnings. They are only added to, and then printed. */
@@ -65,8 +63,8 @@ typedef struct {
     struct OutcomePiece *pieces; /* its memory */
 } OnnxfuseOutcome;
 
-/* Adds it to the report too. Its `option` must last for ever. False when out of memory. */
-bool onnxfuse_outcome_add_hint(OnnxfuseOutcome *outcome, OptionHint hint);
+/* Adds it to the report too. Its texts must last for ever. False when out of memory. */
+bool onnxfuse_outcome_add_hint(OnnxfuseOutcome *outcome, Hint hint);
 
 void onnxfuse_outcome_free(OnnxfuseOutcome *outcome);
 

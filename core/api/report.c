@@ -167,14 +167,25 @@ static json_t *assumptions_json(const Outcome *outcome)
     return array;
 }
 
+json_t *hint_json(const Hint *hint)
+{
+    json_t *object =
+        json_pack("{ss ss* ss sb}", "option", printable(hint->option).text, "alongside",
+                  hint->alongside, "detail", hint->detail, "lossy", hint->is_lossy);
+    if (hint->speedup > 0)
+        object = with(object, "estimated_speedup", json_real(round(1e3 * hint->speedup) / 1e3));
+    if (hint->speedup > 0 && hint->workload)
+        object = with(object, "workload", json_string(hint->workload));
+    if (hint->bytes_saved)
+        object = with(object, "estimated_bytes_saved", json_integer((json_int_t)hint->bytes_saved));
+    return object;
+}
+
 static json_t *hints_json(const Outcome *outcome)
 {
     json_t *array = json_array();
-    for (size_t i = 0; i < outcome->hints.count; i++) {
-        const Hint *hint = &outcome->hints.at[i];
-        array = append(array, json_pack("{ss ss}", "option", printable(hint->option).text, "detail",
-                                        hint->detail));
-    }
+    for (size_t i = 0; i < outcome->hints.count; i++)
+        array = append(array, hint_json(&outcome->hints.at[i]));
     return array;
 }
 

@@ -39,6 +39,8 @@ StoredSize matrix_stored_size(const ListedMatrix *matrix);
 /* NULL means that memory ran out. `warnings` is set to the document's array of them. */
 struct json_t *report_json(const Report *report, struct json_t **warnings);
 
+struct json_t *hint_json(const Hint *hint);
+
 void report_summary(const Report *report, char *line, size_t size);
 
 /* ports.c: the inputs and outputs that have one row for all beams of a source. */

@@ -44,13 +44,9 @@ bool advise(Match *m, const char *hint)
     return false;
 }
 
-void suggest(Match *m, const char *option, const char *format, ...)
+void suggest(Match *m, Hint hint)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    const char *detail = job_vformat(m->job, format, arguments);
-    va_end(arguments);
-    PUSH(m->job, &m->staging->outcome->hints, (Hint){option, detail});
+    PUSH(m->job, &m->staging->outcome->hints, hint);
 }
 
 void spoil(Match *m)

@@ -41,10 +41,6 @@ typedef struct {
     uint64_t count; /* of the sites that need it */
 } Assumption;
 
-typedef struct {
-    const char *option, *detail;
-} Hint;
-
 /* A weight under a lossy precision. It has been converted if any of `stored` is in use. */
 typedef struct {
     const char *name, *role; /* the role may be NULL */

@@ -12,6 +12,7 @@
 
 #include "base/memo.h"
 #include "facts/view.h"
+#include "request/hint.h"
 #include "request/plan.h"
 #include "rewrite/pattern.h"
 #include "target/target.h"
@@ -174,7 +175,7 @@ void hoist(Match *m, Graph *body);
 void assume(Match *m, const char *assumption);
 
 /* Tells the user of an option that would make the result faster. It is not staged. */
-void suggest(Match *m, const char *option, const char *format, ...) PRINTF_LIKE(3);
+void suggest(Match *m, Hint hint);
 
 /* Adds a field to the site in the report, unless it has one of that name. */
 void note(Match *m, Note note);

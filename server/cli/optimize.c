@@ -177,11 +177,25 @@ static bool check_report_path(const char *path, Problem *problem)
            FAIL_ERRNO(problem, "cannot write the report '%s'", path);
 }
 
+static void print_hint(const char *path, const Hint *hint)
+{
+    fprintf(stderr, "hint: %s%s", path, *path ? ": " : "");
+    if (hint->alongside)
+        fprintf(stderr, "--%s ", hint->alongside);
+    fprintf(stderr, "--%s%s: %s", hint->option, hint->is_lossy ? " (lossy)" : "", hint->detail);
+    if (hint->speedup > 0)
+        fprintf(stderr, "; an estimated %.1f times as fast", hint->speedup);
+    if (hint->speedup > 0 && hint->workload)
+        fprintf(stderr, " on %s", hint->workload);
+    if (hint->bytes_saved)
+        fprintf(stderr, "; an estimated %s smaller", text_size(hint->bytes_saved).text);
+    fputc('\n', stderr);
+}
+
 static void print_hints(const char *path, const OnnxfuseOutcome *outcome)
 {
     for (size_t i = 0; i < outcome->n_hints; i++)
-        fprintf(stderr, "hint: %s%s--%s: %s\n", path, *path ? ": " : "", outcome->hints[i].option,
-                outcome->hints[i].detail);
+        print_hint(path, &outcome->hints[i]);
 }
 
 static void print_profile(const char *path, const ModelResult *model)

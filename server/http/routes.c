@@ -28,9 +28,12 @@ static const Route routes[] = {
     {"GET", "/page.css", PAGE},
     {"GET", "/api.js", PAGE},
     {"GET", "/dom.js", PAGE},
+    {"GET", "/folder.js", PAGE},
     {"GET", "/form.js", PAGE},
+    {"GET", "/next.js", PAGE},
     {"GET", "/page.js", PAGE},
     {"GET", "/report.js", PAGE},
+    {"GET", "/widgets.js", PAGE},
 };
 
 /* Any one step matches "{id}"; `id` stays empty where that step is no ID. */

@@ -10,9 +10,12 @@ EMBED_TEXT(index_html, "server/web/index.html");
 EMBED_TEXT(page_css, "server/web/page.css");
 EMBED_TEXT(api_js, "server/web/api.js");
 EMBED_TEXT(dom_js, "server/web/dom.js");
+EMBED_TEXT(folder_js, "server/web/folder.js");
 EMBED_TEXT(form_js, "server/web/form.js");
+EMBED_TEXT(next_js, "server/web/next.js");
 EMBED_TEXT(page_js, "server/web/page.js");
 EMBED_TEXT(report_js, "server/web/report.js");
+EMBED_TEXT(widgets_js, "server/web/widgets.js");
 
 static const struct {
     const char *path, *type, *text;
@@ -21,9 +24,12 @@ static const struct {
     {"/page.css", "text/css; charset=utf-8", page_css},
     {"/api.js", SCRIPT, api_js},
     {"/dom.js", SCRIPT, dom_js},
+    {"/folder.js", SCRIPT, folder_js},
     {"/form.js", SCRIPT, form_js},
+    {"/next.js", SCRIPT, next_js},
     {"/page.js", SCRIPT, page_js},
     {"/report.js", SCRIPT, report_js},
+    {"/widgets.js", SCRIPT, widgets_js},
 };
 
 /* Nothing from elsewhere, nothing inline, and no string ever parsed as markup. */

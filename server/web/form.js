@@ -7,14 +7,16 @@ const RULE_OPTIONS = ["disable", "force"];
 const form = document.getElementById("submit");
 
 // Each choice holds pairs of a path and its File.
-const choiceOf = (picker, caption) => ({
+const choiceOf = (picker, caption, request) => ({
   picker: document.getElementById(picker),
   caption: document.getElementById(caption),
+  request: document.getElementById(request),
   invitation: document.getElementById(caption).textContent,
   pairs: [],
 });
-const model = choiceOf("files", "chosen");
-const samples = choiceOf("samples", "chosen-samples");
+const model = choiceOf("files", "chosen", "wanted");
+const samples = choiceOf("samples", "chosen-samples", "wanted-samples");
+const isSample = (path) => /\.npz$/i.test(path);
 
 // From each path in the upload to its File; empty without a model. The daemon takes what is in feeds/ for inputs.
 export function chosenFiles() {
@@ -27,6 +29,46 @@ function choose(choice, pairs) {
   const what = pairs.length === 1 ? pairs[0][0] : plural(pairs.length, "file");
   choice.pairs = pairs;
   choice.caption.textContent = pairs.length ? `${what}, ${size(bytes)}` : choice.invitation;
+  if (pairs.length) choice.request.textContent = "";
+}
+
+// The daemon deletes an upload when its job ends, so the page keeps what it sent: handles, not bytes.
+const sent = new Map();
+
+export const currentChoice = () => ({ model: model.pairs, samples: samples.pairs });
+
+export const rememberChoice = (id, choice) => sent.set(id, choice);
+
+// A file that has changed or moved since it was chosen cannot be read.
+const areReadable = (pairs) =>
+  Promise.all(pairs.map(([, file]) => file.slice(0, 1).arrayBuffer())).then(() => true, () => false);
+
+function ask(choice, text, options) {
+  choice.request.textContent = `${text}, then press Optimize to run with ${options.join(", ")}.`;
+  choice.picker.focus();
+}
+
+const countSamples = (job) =>
+  Math.max(
+    [...chosenFiles().keys()].filter(isSample).length,
+    ...(job.report.models ?? [job.report]).map(({ verification: { inputs = [] } }) =>
+      inputs.filter(({ label }) => isSample(label)).length));
+
+// Fills the form with the job's files and these options. False where it has to ask for files.
+export async function refill(job, options) {
+  const earlier = sent.get(job.id);
+  const isAtHand = earlier && (await areReadable([...earlier.model, ...earlier.samples]));
+  showOptions(options);
+  for (const choice of [model, samples]) choice.request.textContent = "";
+  if (!isAtHand || earlier.model !== model.pairs) {
+    for (const choice of [model, samples]) choice.picker.value = "";
+    choose(model, isAtHand ? earlier.model : []);
+    choose(samples, isAtHand ? earlier.samples : []);
+  }
+  const lacksSamples = options.includes("calibrate=on") && !job.options.includes("calibrate=on") && countSamples(job) < 2;
+  if (lacksSamples) ask(samples, "Calibration needs sample inputs. Choose four or more .npz files", options);
+  if (!isAtHand) ask(model, "The server does not keep uploads. Choose the model again", options);
+  return isAtHand && !lacksSamples;
 }
 
 async function filesIn(entry) {
@@ -46,7 +88,7 @@ async function takeDrop(event) {
   const entries = [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
   if (!entries.length) return;
   const pairs = (await Promise.all(entries.map(filesIn))).flat();
-  const arrays = pairs.filter(([path]) => /\.npz$/i.test(path));
+  const arrays = pairs.filter(([path]) => isSample(path));
   const onlyArrays = arrays.length && pairs.every(([path]) => /\.npz$|\/\.[^/]*$/i.test(path));
   if (onlyArrays) choose(samples, arrays);
   else choose(model, pairs);
@@ -89,6 +131,19 @@ export function offerRules(rules) {
       element("select", { "data-rule": name },
         Object.entries(choices).map(([value, label]) => element("option", { value }, label))));
   document.getElementById("rules").replaceChildren(...rules.map(row));
+}
+
+function showOptions(options) {
+  const valuesOf = (name) => options.filter((text) => text.startsWith(`${name}=`)).map((text) => text.slice(name.length + 1));
+  for (const control of form.querySelectorAll("[data-fallback]")) {
+    const values = valuesOf(control.name);
+    const unset = control.tagName === "SELECT" ? control.dataset.fallback : "";
+    control.value = "repeatable" in control.dataset ? values.join(", ") : (values.at(-1) ?? unset);
+  }
+  for (const select of form.querySelectorAll("[data-rule]")) {
+    const lists = (name) => valuesOf(name).join().split(/\s*,\s*/).includes(select.dataset.rule);
+    select.value = RULE_OPTIONS.find(lists) ?? "";
+  }
 }
 
 export function chosenOptions() {

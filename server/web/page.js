@@ -1,8 +1,10 @@
 // Submitting a job, following the one that the address names (#ID), and listing the recent ones.
 import * as api from "./api.js";
 import { element, size } from "./dom.js";
-import { chosenFiles, chosenOptions, offerOptions, offerRules, watchForFiles } from "./form.js";
-import { drawReport } from "./report.js";
+import { drawChain } from "./folder.js";
+import * as form from "./form.js";
+import { drawNextSteps } from "./next.js";
+import { drawModel } from "./report.js";
 
 const RECENT_JOBS = 12;
 const LIST_MILLISECONDS = 3000;
@@ -34,7 +36,7 @@ function clearView() {
   return view.signal;
 }
 
-function showStatus({ title, state, tone = "", progress, outcome, action, results = false }) {
+function showStatus({ title, state, tone = "", progress, outcome, action, hasModel = false, hasReport = false }) {
   const arriving = part("job").hidden;
   part("job").hidden = false;
   part("welcome").hidden = true;
@@ -45,7 +47,8 @@ function showStatus({ title, state, tone = "", progress, outcome, action, result
   part("progress").value = progress ?? 0;
   part("outcome").textContent = outcome;
   part("outcome").className = tone === "failed" ? tone : "muted";
-  part("model").hidden = part("json").hidden = !results;
+  part("model").hidden = !hasModel;
+  part("json").hidden = !hasReport;
   part("remove").textContent = action;
   if (arriving) part("title").focus();
 }
@@ -58,11 +61,16 @@ function showJob(job) {
     state: job.state === "running" ? `running: ${job.stage}` : job.state,
     tone: job.state,
     progress: isFinished(job) ? undefined : job.progress,
-    outcome: job.error ? `${job.error.title}: ${job.error.detail}` : job.options.join(", "),
+    outcome: job.error ? `${job.error.title}: ${job.error.detail}` : job.options.join(", ") || "Default options",
     action: isFinished(job) ? "Delete" : "Cancel",
-    results: job.state === "succeeded",
+    hasModel: job.state === "succeeded",
+    hasReport: Boolean(job.report),
   });
-  if (job.report) part("report").replaceChildren(...drawReport(job.report));
+  if (!job.report) return;
+  part("report").replaceChildren(
+    ...drawNextSteps(job, guarded((options) => runAgain(job, options))),
+    ...drawChain(job.report),
+    ...(job.report.models ?? [job.report]).map(drawModel));
 }
 
 // A job outlives a restart of the daemon, so a lost connection is waited out.
@@ -111,7 +119,7 @@ async function listJobs() {
 }
 
 async function upload() {
-  if (!chosenFiles().size) throw new Error("Drop or choose a model first.");
+  if (!form.chosenFiles().size) throw new Error("Drop or choose a model first.");
   history.pushState(null, "", location.pathname);
   const signal = clearView();
   const showUpload = ({ loaded, total }) =>
@@ -125,13 +133,21 @@ async function upload() {
   showUpload({});
   uploading = part("start").disabled = true;
   try {
-    location.replace(`#${(await api.submit(chosenFiles(), chosenOptions(), signal, showUpload)).id}`);
+    const choice = form.currentChoice();
+    const { id } = await api.submit(form.chosenFiles(), form.chosenOptions(), signal, showUpload);
+    form.rememberChoice(id, choice);
+    location.replace(`#${id}`);
   } catch (error) {
     if (!signal.aborted) clearView();
     throw error;
   } finally {
     uploading = part("start").disabled = false;
   }
+}
+
+async function runAgain(job, options) {
+  await offered;
+  if (await form.refill(job, options)) await upload();
 }
 
 async function remove() {
@@ -152,10 +168,14 @@ async function download(event) {
     .finally(() => (bar.hidden = true));
 }
 
+async function offerForm() {
+  form.offerOptions((await api.get("options")).options);
+  form.offerRules((await api.get("rules")).rules);
+}
+
 // Only the first look reports a fault: the later ones are nothing that the user asked for.
 async function start() {
-  offerOptions((await api.get("options")).options);
-  offerRules((await api.get("rules")).rules);
+  await offered;
   await listJobs();
   setInterval(() => document.hidden || listJobs().catch(() => {}), LIST_MILLISECONDS);
 }
@@ -171,6 +191,7 @@ part("model").addEventListener("click", guarded(download));
 part("json").addEventListener("click", guarded(download));
 addEventListener("hashchange", guarded(follow));
 addEventListener("beforeunload", (event) => uploading && event.preventDefault());
-watchForFiles(showProblem);
+form.watchForFiles(showProblem);
+const offered = offerForm();
 guarded(follow)();
 guarded(start)();

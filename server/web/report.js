@@ -1,32 +1,16 @@
-// A job's report, as a picture.
+// A model's report, as a picture.
 import { count, element, plural, size } from "./dom.js";
+import { VERDICTS, card, code, folded, items, muted, sentence, table, times, timings, wrappable } from "./widgets.js";
 
 const CHARTED_OPERATORS = 24;
+const TIMED_OPERATORS = 10;
+const HARMLESS_REASONS = ["not_profitable", "target"];
 const SHOWN_OUTPUTS = 8;
 const MEASURES = { relative_error: "relative error", cosine_distance: "cosine distance", kl: "KL divergence" };
-const VERDICTS = { passed: "Passed", failed: "Failed", inconclusive: "Inconclusive", skipped: "Skipped" };
 
-const code = (text) => element("code", {}, text);
-const muted = (...children) => element("p", { class: "muted" }, ...children);
-const sentence = (text) => `${text.charAt(0).toUpperCase()}${text.slice(1)}.`;
 const brief = (number) => Number(number.toPrecision(3));
 const small = (number) => number?.toExponential(1);
-const operatorName = (name) => element("span", { title: name }, name.replace(/^com\.microsoft\./, ""));
-const items = (list) => element("ul", {}, list.map((item) => element("li", {}, item)));
-
-const card = (name, ...children) =>
-  element("section", { class: `card ${name.toLowerCase()}-card` }, element("h3", {}, name), ...children);
-
-const folded = (label, ...children) => element("details", {}, element("summary", {}, label), ...children);
-
-// The columns from `firstNumber` on are aligned right.
-function table(headings, firstNumber, rows) {
-  const row = (tag, cells) =>
-    element("tr", {}, cells.map((cell, i) => element(tag, i < firstNumber ? {} : { class: "number" }, cell)));
-  return element("table", {},
-    element("thead", {}, row("th", headings)),
-    element("tbody", {}, rows.map((cells) => row("td", cells))));
-}
+const operatorName = (name) => element("span", { class: "operator", title: name }, name.replace(/^com\.microsoft\./, ""));
 
 function figure(label, value, note, tone = "") {
   return element("div", { class: "card" },
@@ -42,16 +26,16 @@ function change(before, after) {
 
 function speedFigure({ latency }) {
   if (!latency) return figure("Speed-up", "–", "not measured");
-  return figure("Speed-up", `${latency.speedup.toFixed(2)}×`,
-    `${brief(latency.before_ms)} ms → ${brief(latency.after_ms)} ms`, latency.slower ? "inconclusive" : "");
+  const speedups = timings(latency).map(({ speedup }) => speedup);
+  return figure("Speed-up", times(speedups, 2), "measured", latency.slower ? "inconclusive" : "");
 }
 
 // The worst output, in the measure that decided the verdict.
 function fidelityFigure({ outputs = [], threshold }) {
   const measure = threshold?.measure ?? "relative_error";
   const errors = outputs.map((output) => output[measure]).filter((error) => error !== undefined);
-  if (!errors.length) return figure("Fidelity", "–", "not measured");
-  return figure("Fidelity", small(Math.max(...errors)), MEASURES[measure]);
+  if (!errors.length) return figure("Largest error", "–", "not measured");
+  return figure("Largest error", small(Math.max(...errors)), MEASURES[measure]);
 }
 
 function figures({ before, after, verification }) {
@@ -79,7 +63,7 @@ function chart(operators, most, format = count) {
       format(after),
       [meter("before", before), meter("after", after)],
     ]));
-  made.className = "chart";
+  made.classList.add("chart");
   return made;
 }
 
@@ -98,15 +82,28 @@ function operatorsCard(report) {
     rest.length ? folded(`${rest.length} more`, chart(rest, most)) : null);
 }
 
+function latencyTable(latency) {
+  const rows = timings(latency).map((set) => [
+    set.inputs,
+    `${brief(set.before_ms)} ms`,
+    `${brief(set.after_ms)} ms`,
+    element("strong", { title: `Between ${times([set.speedup_low], 2)} and ${times([set.speedup_high], 2)}` },
+      times([set.speedup], 2)),
+  ]);
+  return table(["Inputs", "Before", "After", "Speed-up"], 1, rows);
+}
+
+const latencyCard = ({ verification: { latency } }) => (latency ? card("Latency", latencyTable(latency)) : null);
+
 function profileCard({ verification: { profile, latency } }) {
   const all = profile.map(({ op, before_ms: before, after_ms: after }) => ({ name: op, before, after }));
   const most = Math.max(all[0].before, all[0].after);
   const decimals = Math.min(Math.max(3 - Math.floor(Math.log10(most)), 0), 6);
   const timed = (operators) => chart(operators, most, (ms) => (ms ? ms.toFixed(decimals) : "–"));
-  const rest = all.slice(CHARTED_OPERATORS);
-  return card("Time",
-    muted(`Milliseconds by operator, in one run on the inputs “${latency.inputs}”.`),
-    timed(all.slice(0, CHARTED_OPERATORS)),
+  const rest = all.slice(TIMED_OPERATORS);
+  return card("Time by operator",
+    muted(`Milliseconds in one run on the inputs “${latency.inputs}”.`),
+    timed(all.slice(0, TIMED_OPERATORS)),
     rest.length ? folded(`${rest.length} more`, timed(rest)) : null);
 }
 
@@ -128,32 +125,31 @@ function fusionsCard({ fusions, cleanups = [] }) {
 }
 
 function declinedCard({ declined }) {
-  const entries = declined.map((entry) =>
+  const draw = (entry) =>
     element("div", { class: "declined" },
       element("p", {}, element("strong", {}, entry.rule), " ", code(entry.reason)),
       element("p", {}, sentence(entry.detail)),
       entry.hint ? muted(`Hint: ${entry.hint}.`) : null,
-      folded(plural(entry.count, "site"), items(entry.nodes.map(code)))));
-  return card("Declined", entries.length ? entries : muted("No site was declined."));
+      folded(plural(entry.count, "node"), items(entry.nodes.map(code))));
+  const harmless = declined.filter(({ reason }) => HARMLESS_REASONS.includes(reason));
+  return card("Declined",
+    declined.filter((entry) => !harmless.includes(entry)).map(draw),
+    harmless.length ? folded(`${plural(harmless.length, "rewrite")} that would gain nothing here`, harmless.map(draw)) : null,
+    declined.length ? null : muted("No rewrite was declined."));
 }
 
 function assumptionsCard({ assumptions = [], min_runtime: release }) {
   return card("Assumptions",
     assumptions.length
       ? items(assumptions.map(({ rule, detail }) => element("span", {}, element("strong", {}, rule), " ", sentence(detail))))
-      : muted("None beyond the promise."),
-    release ? muted(`It needs ONNX Runtime ${release} or later.`) : null);
+      : muted("No extra assumptions about the inputs."),
+    release ? muted(`The result needs ONNX Runtime ${release} or later.`) : null);
 }
 
-const plainOptions = (options) => (options.length ? muted("The same again: ", code(options.join(" "))) : null);
-
-function hintsCard({ hints = [] }) {
-  if (!hints.length) return null;
-  return card("Hints", items(hints.map(({ option, detail }) => element("span", {}, code(option), " ", sentence(detail)))));
-}
+const plainOptions = (options) => (options.length ? muted("To reproduce it: ", code(options.join(" "))) : null);
 
 function calibrationCard({ calibration }) {
-  if (!calibration?.calibrated) return null;
+  if (!calibration?.calibrated) return null; // a warning says why
   const { samples, held_back: held, equalized } = calibration;
   return card("Calibration",
     element("p", {}, `Samples that set the ranges: ${samples}. Held back for verification: ${held}.`),
@@ -161,8 +157,13 @@ function calibrationCard({ calibration }) {
 }
 
 function repairCard({ repair }) {
-  if (!repair?.repaired) return null;
+  if (!repair) return null;
+  const failure = muted(`Without repair, ${repair.failure}.`);
+  if (!repair.repaired) {
+    return card("Repair", element("p", { class: "failed" }, "Repair found no result that passes."), failure);
+  }
   return card("Repair",
+    failure,
     element("p", {}, `Kept in higher precision, for ${size(repair.added_bytes)} more:`),
     items(repair.kept.map(({ name }) => code(name))),
     plainOptions(repair.options));
@@ -202,12 +203,12 @@ function verificationCard({ verification }) {
   const { detail, hint, outputs = [], runtime, provider, threshold } = verification;
   const hasLogits = outputs.some((output) => "kl" in output);
   const rows = outputs.map((output) => [
-    element("code", output.status === "passed" ? {} : { class: output.status }, output.name),
+    element("code", output.status === "passed" ? {} : { class: output.status }, wrappable(output.name)),
     small(output.relative_error),
     output.cosine?.toFixed(6),
     ...(hasLogits ? [small(output.kl), output.top_agreement?.toFixed(3)] : []),
   ]);
-  const headings = ["Output", "Relative error", "Cosine", ...(hasLogits ? ["KL", "Same top"] : [])];
+  const headings = ["Output", "Relative error", "Cosine", ...(hasLogits ? ["KL", "Same top-1"] : [])];
   return card("Verification",
     element("p", {}, sentence(detail)),
     hint ? muted(`Hint: ${hint}.`) : null,
@@ -220,34 +221,13 @@ function verificationCard({ verification }) {
     inputSets(verification));
 }
 
-function modelReport(report) {
+export function drawModel(report) {
+  const stack = (...cards) => element("div", { class: "stack" }, cards.map((draw) => draw(report)));
   return element("article", {},
     report.path ? element("h2", {}, report.path) : null,
     figures(report),
     report.warnings.length ? card("Warnings", items(report.warnings)) : null,
     element("div", { class: "pair" },
-      report.verification.profile ? profileCard(report) : operatorsCard(report),
-      element("div", { class: "stack" },
-        [verificationCard, assumptionsCard, hintsCard, calibrationCard, repairCard, tuningCard, fusionsCard, declinedCard].map((draw) => draw(report)))));
+      stack(latencyCard, report.verification.profile ? profileCard : operatorsCard, declinedCard),
+      stack(verificationCard, calibrationCard, repairCard, tuningCard, fusionsCard, assumptionsCard)));
 }
-
-function linksCard({ links }) {
-  const pair = ({ output, input }) => [code(output), " → ", code(input)];
-  return card("Links", table(["From", "To", "Kind"], 3,
-    links.map(({ from, to, kind, pairs }) => [from, to, folded(`${kind}, ${plural(pairs.length, "value")}`, items(pairs.map(pair)))])));
-}
-
-function chainsCard({ chains }) {
-  const entries = chains.flatMap(({ models, verification: { status, detail } }) => [
-    element("p", {}, element("strong", { class: status }, VERDICTS[status]), ` ${models.join(" → ")}`),
-    muted(sentence(detail)),
-  ]);
-  return card("Chains", entries.length ? entries : muted("The models were not run one after another."));
-}
-
-const folderReport = (report) => element("article", {}, element("div", { class: "pair" }, linksCard(report), chainsCard(report)));
-
-export const drawReport = (report) => [
-  ...(report.links?.length ? [folderReport(report)] : []),
-  ...(report.models ?? [report]).map(modelReport),
-];

@@ -64,7 +64,12 @@ def test_no_hint_is_about_an_output_that_another_model_reads(tmp_path):
     shutil.copyfile(exports.load("bert.t457-sdpa").model, folder / "encoder.onnx")
     assert oracle.optimize(folder / "encoder.onnx").report["hints"]
     _, reports = optimize(folder)
-    assert not reports["encoder"]["hints"] and [hint["option"] for hint in reports["first"]["hints"]] == ["tokens=last"]
+    assert not reports["encoder"]["hints"]
+
+
+def test_a_decoder_with_an_encoder_gets_no_hint_that_only_long_prompts_gain_from(tmp_path):
+    _, reports = optimize(folder_of("bart", tmp_path))
+    assert "tokens=last" not in [hint["option"] for report in reports.values() for hint in report["hints"]]
 
 
 def save_pair(folder):

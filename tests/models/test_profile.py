@@ -82,9 +82,12 @@ def test_a_terminal_gets_the_top_of_the_profile_and_a_script_one_line(tmp_path):
     assert list(map(float, numbers)) == pytest.approx([entry["before_ms"], entry["after_ms"]], abs=6e-4)
 
 
+def hints_of(model, *flags):
+    return {hint["option"]: hint for hint in oracle.optimize(model, *flags).report["hints"]}
+
+
 def int8_estimate(model, *flags):
-    hints = {hint["option"]: hint["detail"] for hint in oracle.optimize(model, *flags).report["hints"]}
-    return "precision=int8" in hints and float(re.search(r"estimated (\S+) times", hints["precision=int8"])[1])
+    return hints_of(model, *flags).get("precision=int8", {}).get("estimated_speedup")
 
 
 def product(constant=True, width=1024):
@@ -100,13 +103,37 @@ def test_int8_is_hinted_at_where_large_products_have_weights():
         assert not int8_estimate(product(), *flags)
 
 
+def convolutions(activation="Relu", groups=1):
+    g = Graph()
+    y = g.input("batch 512 28 28")
+    for _ in range(4):
+        y = g.Conv(getattr(g, activation)(y), g.weight(512, 512 // groups, 1, 1), group=groups)
+    return g.case(y).model
+
+
+def test_convolutions_get_hints_at_int8_and_at_calibration():
+    exact, quantized = hints_of(convolutions()), hints_of(convolutions(), "--precision", "int8")
+    dynamic, static = exact["precision=int8"], exact["calibrate=on"]
+    assert dynamic["lossy"] and static["lossy"] and static["alongside"] == "precision=int8"
+    assert 1.25 < dynamic["estimated_speedup"] < static["estimated_speedup"] < 1.9
+    assert list(quantized) == ["calibrate=on"] and "alongside" not in quantized["calibrate=on"]
+    further = static["estimated_speedup"] / dynamic["estimated_speedup"]
+    assert quantized["calibrate=on"]["estimated_speedup"] == pytest.approx(further, abs=0.02)
+
+
+@pytest.mark.parametrize("flags", [(), ("--precision", "int8")])
+def test_calibration_is_not_hinted_at_where_images_leave_the_integers(flags):
+    assert "calibrate=on" not in hints_of(convolutions("HardSigmoid"), *flags)
+    assert not hints_of(convolutions(groups=512), *flags)
+
+
 def test_the_estimate_of_shared_storage_is_what_it_saves(tmp_path):
     (tmp_path / "in").mkdir()
     for steps in "first", "later":
         save(Decoder(steps).with_cache_names(), tmp_path / "in", f"{steps}.onnx")
     report = json.loads(oracle.command("optimize", tmp_path / "in", "-o", tmp_path / "a", "--report", "-").stdout)
     oracle.command("optimize", tmp_path / "in", "-o", tmp_path / "b", "--storage", "shared")
-    hints = {hint["option"]: hint["detail"] for model in report["models"] for hint in model["hints"]}
+    hints = {hint["option"]: hint for model in report["models"] for hint in model["hints"]}
     apart, shared = (sum(file.stat().st_size for file in (tmp_path / name).iterdir()) for name in "ab")
-    estimate = float(re.search(r"estimated (\S+) KiB", hints["storage=shared"])[1]) * 1024
+    estimate = hints["storage=shared"]["estimated_bytes_saved"]
     assert estimate == pytest.approx(apart - shared, rel=0.2)

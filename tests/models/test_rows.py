@@ -445,7 +445,8 @@ def test_a_hint_estimates_its_gain_from_the_share_of_the_time_that_it_spares():
     """Half of the tokens are supposed to be padding, and attention stays as it is."""
     model = encoder("states", width=256, layers=1).model
     hint = oracle.optimize(model).report["hints"][0]
-    assert hint["option"] == "tokens=unpadded" and 1.3 < float(hint["detail"].split("estimated ")[1].split()[0]) < 2
+    assert hint["option"] == "tokens=unpadded" and 1.3 < hint["estimated_speedup"] < 2
+    assert "half padding" in hint["workload"] and not hint["lossy"]
 
 
 def test_the_first_token_is_hinted_at_only_where_the_model_pools_by_it():

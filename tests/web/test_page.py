@@ -4,6 +4,7 @@ import json
 import os
 import re
 
+import numpy as np
 import onnx
 import pytest
 from browser import DOWN, ENTER, ESCAPE, Browser
@@ -54,11 +55,41 @@ def downloaded(tmp_path):
 def run_job(page):
     page.click("#start")
     page.wait_for_text("#state", "succeeded")
-    return page.evaluate("location.hash.slice(1)")
+    return shown_job(page)
 
 
 def unfold(page):
     page.evaluate("document.querySelectorAll('details').forEach((e) => (e.open = true))")
+
+
+def numbers(text):
+    return [float(number) for number in re.findall(r"\d+\.\d+", text)]
+
+
+def shown_job(page):
+    return page.evaluate("location.hash.slice(1)")
+
+
+def follow_hint(page, option, state="succeeded"):
+    earlier = shown_job(page)
+    page.click(f"[data-option='{option}']")
+    wait_for(lambda: shown_job(page) not in (earlier, "") and page.text("#state") == state)
+    return shown_job(page)
+
+
+def save_model(path, text, **shapes):
+    """The text's graph, with random weights of these shapes."""
+    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> ' + text)
+    for name, shape in shapes.items():
+        weights = np.random.default_rng(0).normal(0, 0.05, shape).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
+    onnx.save(model, path)
+    return path
+
+
+def linear(folder):
+    text = "g (float[batch, length, 1024] x) => (float[batch, length, 1024] y) { y = MatMul(x, w) }"
+    return save_model(folder / "linear.onnx", text, w=(1024, 1024))
 
 
 def test_a_model_goes_in_and_its_report_is_drawn(page, serve, downloaded, optimized_plain):
@@ -71,7 +102,11 @@ def test_a_model_goes_in_and_its_report_is_drawn(page, serve, downloaded, optimi
 
     speedup, _, fidelity, verdict, nodes = page.each(".figure", "e.innerText")
     assert (nodes, verdict) == (f"{before['nodes']} → {after['nodes']}", "Passed")
-    assert float(speedup.removesuffix("×")) == pytest.approx(verification["latency"]["speedup"], abs=0.006)
+    sets = verification["latency"]["sets"]
+    speedups, shown = [timed["speedup"] for timed in sets], numbers(speedup)
+    assert len(sets) > 1 and [shown[0], shown[-1]] == pytest.approx([min(speedups), max(speedups)], abs=0.006)
+    for (inputs, _, _, ratio), timed in zip(page.rows(".latency-card"), sets, strict=True):
+        assert inputs == timed["inputs"] and numbers(ratio) == pytest.approx([timed["speedup"]], abs=0.006)
     assert float(fidelity) == pytest.approx(max(out["relative_error"] for out in verification["outputs"]), rel=0.06)
     assumed = page.text(".assumptions-card")
     assert report["min_runtime"] in assumed and all(entry["detail"][1:] in assumed for entry in report["assumptions"])
@@ -93,6 +128,104 @@ def test_a_model_goes_in_and_its_report_is_drawn(page, serve, downloaded, optimi
     requested = page.evaluate("performance.getEntriesByType('resource').map((entry) => entry.name)")
     assert requested and all(url.startswith(daemon.url + "/") for url in requested)
 
+    page.resize(380, 800)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    assert set(page.each(".operator", "e.getClientRects().length")) == {1}  # no name is broken over lines
+
+
+def test_a_hint_shows_its_gain_and_runs_its_own_job_again(page, daemon, tmp_path):
+    page.open(daemon.url)
+    page.choose(linear(tmp_path))
+    page.click("#more summary")
+    wait_for(lambda: page.text("#rules"))
+    page.click("[data-rule=gelu] [value=disable]")
+    page.type("[name=dim]", "batch=1")
+    first = run_job(page)
+    (hint,) = daemon.job(first)["report"]["hints"]
+    assert numbers(page.text(".gain")) == pytest.approx([hint["estimated_speedup"]], abs=0.051)
+    assert "estimated" in page.text(".step") and page.text(".step .tag") == "Lossy"
+
+    page.choose(PLAIN)  # the form has moved on, but the job has not
+    page.click("[name=target] [value=cuda]")
+    again = daemon.job(follow_hint(page, "precision=int8"))
+    assert set(again["options"]) == {"precision=int8", "dim=batch=1", "disable=gelu"}
+    assert again["report"]["plan"]["model"] == daemon.job(first)["report"]["plan"]["model"]
+    assert not page.text(".step")
+
+
+@pytest.mark.parametrize("case", ["opened by its link", "its file has gone"])
+def test_a_hint_asks_for_a_model_that_the_page_does_not_have(page, daemon, tmp_path, case):
+    model = linear(tmp_path)
+    page.open(daemon.url)
+    page.choose(model)
+    first = run_job(page)
+    if case == "opened by its link":
+        page.open(f"{daemon.url}/#{first}")
+        page.wait_for_text(".step", "precision=int8")
+    else:
+        model = model.rename(tmp_path / "moved.onnx")
+    page.click(".step button")
+    page.wait_for_text("#wanted", "Choose the model again, then press Optimize to run with precision=int8")
+    assert daemon.jobs()[0]["id"] == first and page.evaluate("document.activeElement.id") == "files"
+    page.choose(model)
+    assert not page.text("#wanted")
+    assert daemon.job(run_job(page))["options"] == ["precision=int8"]
+
+
+def test_the_hint_at_calibration_asks_for_samples(page, serve, tmp_path):
+    text = """g (float[1, 32, 48, 48] x) => (float[1, 32, 48, 48] y) {
+        a = Relu(x)  b = Conv<pads = [1, 1, 1, 1]>(a, u)  c = Relu(b)  d = Conv(c, v)  e = Relu(d)  y = Conv(e, w) }"""
+    model = save_model(tmp_path / "conv.onnx", text, u=(128, 32, 3, 3), v=(128, 128, 1, 1), w=(32, 128, 1, 1))
+    samples = [tmp_path / f"{seed}.npz" for seed in range(2)]
+    for seed, path in enumerate(samples):
+        np.savez(path, x=np.random.default_rng(seed).normal(size=(1, 32, 48, 48)).astype(np.float32))
+    daemon = serve(ort_library=LIBRARY)
+    page.open(daemon.url)
+    page.choose(model)
+    run_job(page)
+    page.click("[data-option='calibrate=on']")
+    page.wait_for_text("#wanted-samples", "Calibration needs sample inputs")
+    page.drop(*samples)
+    page.wait_for_text("#chosen-samples", "2 files")
+    job = daemon.job(follow_hint(page, "calibrate=on"))
+    assert job["options"] == ["precision=int8", "calibrate=on"] and "calibration" in job["report"]
+
+
+def test_a_refused_result_has_its_report_a_remedy_and_a_failed_repair(page, serve, tmp_path, downloaded):
+    daemon = serve(ort_library=LIBRARY, max_repair_time="0.001")
+    page.open(daemon.url)
+    page.choose(linear(tmp_path))
+    page.click("#more summary")
+    wait_for(lambda: page.text("#rules"))
+    page.click("[name=precision] [value=int8]")
+    page.type("[name=tolerance]", "1e-9" + ENTER)
+    page.wait_for_text("#state", "failed")
+    assert not page.text("#model")
+    page.click("#json")
+    assert json.loads(downloaded("report.json"))["verification"]["status"] == "failed"
+
+    repair = daemon.job(follow_hint(page, "repair=on", "failed"))["report"]["repair"]
+    assert "no result that passes" in page.text(".repair-card") and repair["failure"] in page.text(".repair-card")
+    assert not page.text(".step")
+
+
+def test_a_folder_shows_which_model_feeds_which_and_each_hint_once(page, daemon, tmp_path):
+    parts = {name: EXPORTS / f"bart-{name}.t457-sdpa/model.onnx" for name in ("decoder", "encoder", "past")}
+    files = {f"{name}.onnx": path.read_bytes() for name, path in parts.items()}
+    (tmp_path / "bart.zip").write_bytes(make_zip({**files, "generation_config.json": b"{}"}))
+    page.open(daemon.url)
+    page.choose(tmp_path / "bart.zip")
+    report = daemon.job(run_job(page))["report"]
+    chain = [page.text(".tree" + " > ul > li" * depth + " > .model strong") for depth in (1, 2, 3)]
+    assert chain == ["encoder.onnx", "decoder.onnx", "past.onnx"]
+    assert page.each(".arrow", "e.innerText") == ["hidden states", "KV cache"]
+    assert "its own KV cache" in page.each(".model", "e.innerText")[2]
+
+    hinted = {hint["option"] for model in report["models"] for hint in model["hints"]}
+    assert sorted(page.each(".step button", "e.dataset.option")) == sorted(hinted)
+    assert hinted >= {"beams=shared", "search=on", "storage=shared"}
+    follow_hint(page, "beams=shared")
+    assert daemon.job(follow_hint(page, "storage=shared"))["options"] == ["beams=shared", "storage=shared"]
     page.resize(380, 800)
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
@@ -124,8 +257,9 @@ def test_a_folders_links_and_chains_and_a_branch_that_never_ran_are_shown(page, 
     page.open(serve(ort_library=LIBRARY).url)
     page.choose(tmp_path / "models.zip")
     run_job(page)
-    assert page.rows(".links-card") == [["a.onnx", "b.onnx", "state, 1 value"]]
-    assert "Passed a.onnx → b.onnx" in page.text(".chains-card")
+    page.click(".chain-of-models-card summary")
+    assert page.rows(".chain-of-models-card") == [["a.onnx", "b.onnx", "hidden states, 1 tensor"]]
+    assert "Passed a.onnx → b.onnx" in page.text(".verdict")
     assert "The then branch of states, which is unchanged" in page.text(".verification-card")
 
 
@@ -144,8 +278,10 @@ def test_options_reach_the_job_and_declined_sites_are_explained(page, daemon):
     assert job["options"] == wanted.split()
     assert "dim=absent pins nothing" in page.text(".warnings-card")
     assert page.each(".figure", "e.innerText")[2:4] == ["–", "Skipped"]
-    assert job["report"]["declined"]
-    for entry, shown in zip(job["report"]["declined"], page.each(".declined", "e.textContent"), strict=True):
+    declined = sorted(job["report"]["declined"], key=lambda entry: entry["reason"] in ("not_profitable", "target"))
+    assert declined
+    unfold(page)
+    for entry, shown in zip(declined, page.each(".declined", "e.textContent"), strict=True):
         assert all(text in shown for text in (entry["reason"], entry["detail"][1:], entry["hint"], *entry["nodes"]))
 
 

@@ -3,15 +3,20 @@
  * step, and not once for each beam. Masks stay as they are, so a run's masks may differ. */
 #include "rules/generation/cross_attention.h"
 #include "rules/rules.h"
+#include "target/cost.h"
 #include "target/needs.h"
 
 /* So that the release declines no step after another has been changed. */
 #define SINCE_FOLDED_MASKS MAX(SINCE_CROSS_PADDING, MAX(SINCE_BIAS_PER_BATCH, SINCE_BROADCAST_BIAS))
 
+#define HINTED_BEAMS 4
+#define HINTED_SOURCE_LENGTH 512
+
 typedef struct {
     bool is_made;
     size_t n_projecting, n_reading; /* sites */
     bool is_merged;                 /* some site is in a branch */
+    const Graph *reading_graph;
     const char *obstacle;
     Memo seen; /* the stored caches, which many sites may read */
 } BeamSurvey;
@@ -82,6 +87,7 @@ static void survey_graph(Job *job, const Graph *graph, BeamSurvey *survey)
         if (!reads_stored_states(node))
             continue;
         survey->n_reading++;
+        survey->reading_graph = graph;
         survey_stored(job, input_of(node, MHA_KEY), survey);
         survey_stored(job, input_of(node, MHA_VALUE), survey);
     }
@@ -104,6 +110,33 @@ static bool has_size_named(const Model *model, const char *name)
     return has;
 }
 
+/* A decode step reads its weights once for all beams, and the cache once for each. */
+static double sharing_speedup(const Match *m, const Graph *graph)
+{
+    UsualSizes one_token = {.batch = 1, .length = 1};
+    UsualSizes long_source = {.batch = 1, .length = HINTED_SOURCE_LENGTH};
+    double weights = graph_multiplications(graph, &one_token).all, cache = 0;
+    FOR_NODES (node, graph) {
+        if (reads_stored_states(node))
+            cache += N_CACHES * usual_count(&long_source, input_of(node, MHA_KEY));
+    }
+    Work step = {.of[UNIT_FLOAT_PRODUCT] = HINTED_BEAMS * (weights + cache),
+                 .of[UNIT_STREAMED_BYTE] = sizeof(float) * (weights + HINTED_BEAMS * cache)};
+    Work spared = {.of[UNIT_STREAMED_BYTE] = sizeof(float) * (HINTED_BEAMS - 1) * cache};
+    return estimated_speedup(m->target, work_cost(step), work_cost(spared));
+}
+
+static void suggest_sharing(Match *m, const Graph *graph)
+{
+    bool has_rates = m->target->precision == PRECISION_KEEP;
+    suggest(m,
+            (Hint){"beams=shared",
+                   .detail = "lets all beams read one copy of the cross-attention KV cache; your "
+                             "loop must pass that cache on unchanged, as Optimum does",
+                   .speedup = has_rates ? sharing_speedup(m, graph) : 0,
+                   .workload = "a decode step with 4 beams and 512 encoder tokens"});
+}
+
 /* Taken once, before any step changes: a step that shares rows needs all later ones to. */
 static const BeamSurvey *survey_of(Match *m)
 {
@@ -123,9 +156,7 @@ static const BeamSurvey *survey_of(Match *m)
         survey->obstacle = "the provider's kernels need a copy of the keys for each beam";
     /* A first step by itself gets no hint: its later step may not be able to follow. */
     if (!m->target->shares_beams && !survey->obstacle && survey->n_reading)
-        suggest(m, "beams=shared",
-                "if the caller passes the encoder's cache on as it is, as Optimum does, a beam "
-                "search reads it once a step, and not once for each beam");
+        suggest_sharing(m, survey->reading_graph);
     return survey;
 }
 

@@ -1,6 +1,8 @@
 /* Conv(x, W, bias)  =>  MatMulIntegerToFloat(the patches of x as uint8, W as int8) + bias
  * with the channels last. Where that would not gain, the Conv stays, and only W is stored in int8.
  */
+#include "rules/precision/int8_conv.h"
+
 #include "rules/convolution/convolution.h"
 #include "rules/precision/activations.h"
 #include "rules/precision/downstream.h"
@@ -31,7 +33,7 @@ static bool is_signal(const Value *x)
 
 /* A signal has loud and quiet parts. A pixel is a patch without any copy, and needs a scale of its
  * own where it has half the steps. Any other image gets one scale, and is gathered as bytes. */
-static bool scales_each_patch(const Node *conv)
+bool scales_each_patch(const Node *conv)
 {
     const Value *x = input_of(conv, CONV_X), *weights = input_of(conv, CONV_WEIGHTS);
     bool has_one_tap = static_count(weights) == static_dim(weights, 0) * static_dim(weights, 1);

@@ -1,15 +1,24 @@
 /* What `outputs` and `tokens` would save, found by supposing that the caller reads less. One token
  * is suggested only where the graph shows that its callers read no more. */
 #include "base/text.h"
+#include "rules/generation/cross_attention.h"
 #include "rules/rows/demand.h"
 #include "rules/rows/reading.h"
 #include "target/cost.h"
 
-#define WORTH_A_HINT 5 /* percent of the products' work */
+#define WORTH_A_HINT 5 /* percent of the MatMuls' work */
 #define SUPPOSED_PADDING 0.5
 
+static const Hint first_token = {
+    "tokens=first", .detail = "computes the per-token outputs for the first token only"};
+static const Hint last_token = {"tokens=last",
+                                .detail = "computes the per-token outputs for the last token only, "
+                                          "which is all that generation reads"};
+static const Hint unpadded_tokens = {
+    "tokens=unpadded", .detail = "skips the padding tokens, whose outputs become zeros"};
+
 typedef struct {
-    double one_token, unpadded; /* percent of the products' work that is done for only those */
+    double one_token, unpadded; /* percent of the MatMuls' work that is done for only those */
     double spared;              /* multiplications, at REPORTED_SIZES and SUPPOSED_PADDING */
     bool has_integers;          /* among them */
 } Saving;
@@ -27,18 +36,18 @@ static Saving saving_of(Demands *demands)
                     one.integer_work + unpadded.integer_work > 0};
 }
 
-/* The end of a hint's sentence. It is empty under a lower precision, which has other rates. */
-static const char *estimate(Match *m, Saving now, Saving then)
+/* There is no estimate under a lower precision, which has other rates. */
+static void suggest_reading(Match *m, Hint hint, Saving now, Saving then)
 {
     Cost whole = cost_plus(graph_cost(m->root->graph), -1,
                            work_cost((Work){.of[UNIT_FLOAT_PRODUCT] = now.spared}));
     double speedup = estimated_speedup(
         m->target, whole, work_cost((Work){.of[UNIT_FLOAT_PRODUCT] = then.spared - now.spared}));
-    if (speedup <= 1 || m->target->precision != PRECISION_KEEP || then.has_integers)
-        return "";
-    return job_format(m->job, "; %s runs an estimated %.1f times as fast",
-                      then.unpadded > now.unpadded ? "a batch that is half padding" : "a long text",
-                      speedup);
+    if (speedup > 1 && m->target->precision == PRECISION_KEEP && !then.has_integers)
+        hint.speedup = speedup;
+    hint.workload =
+        then.unpadded > now.unpadded ? "a batch that is half padding" : "a sequence of 128 tokens";
+    suggest(m, hint);
 }
 
 /* If the caller read `kind` of each per-token output. */
@@ -73,10 +82,12 @@ static void hint_at_outputs(Match *m, const int *axes, Saving now)
     Saving saving = names ? saving_if(m, axes, READ_NONE) : now;
     double share = saving.one_token + saving.unpadded;
     if (share - now.one_token - now.unpadded >= WORTH_A_HINT)
-        suggest(m, job_format(m->job, "outputs=%s", names),
-                "if the per-token outputs are not read, %.0f%% of the products' work can leave out "
-                "padded or unread tokens%s",
-                share, estimate(m, now, saving));
+        suggest_reading(
+            m,
+            (Hint){job_format(m->job, "outputs=%s", names),
+                   .detail =
+                       "drops the per-token outputs, and skips the tokens that only they need"},
+            now, saving);
 }
 
 static bool has_masked_output(const Match *m, const int *axes)
@@ -115,6 +126,31 @@ static bool reads_first_token(Match *m, const int *axes)
     return false;
 }
 
+/* As the encoder's hidden states are: a sequence of vectors that no output follows. */
+static bool is_other_sequence(const Match *m, const Value *input, const int *axes)
+{
+    bool is_other = rank_of(input) == 3 && dtype_is_float(input->type);
+    for (int i = 0; is_other && i < m->root->n_inputs; i++)
+        is_other =
+            axes[i] < 0 || !sym_equal(dim_of(input_of(m->root, i), axes[i]), dim_of(input, 1));
+    return is_other;
+}
+
+/* The decoder of an encoder-decoder model starts from a token or a few. */
+static bool takes_prompts(const Match *m, const int *axes)
+{
+    const Graph *graph = m->root->graph;
+    FOR_NODES (node, graph) {
+        if (reads_stored_states(node))
+            return false;
+    }
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        if (is_other_sequence(m, graph->inputs.at[i], axes))
+            return false;
+    }
+    return true;
+}
+
 void hint_at_options(Match *m)
 {
     typedef bool Hinted;
@@ -134,13 +170,10 @@ void hint_at_options(Match *m)
     hint_at_outputs(m, axes, now);
     Saving then = saving_if(m, axes, READ_POSITION);
     if (then.one_token - now.one_token >= WORTH_A_HINT &&
-        (has_cache ? knows_last_tokens(m, axes) : reads_first_token(m, axes)))
-        suggest(m, has_cache ? "tokens=last" : "tokens=first",
-                "if only the %s token is read, %.0f%% of the products' work is done for it alone%s",
-                has_cache ? "last" : "first", then.one_token, estimate(m, now, then));
+        (has_cache ? takes_prompts(m, axes) && knows_last_tokens(m, axes)
+                   : reads_first_token(m, axes)))
+        suggest_reading(m, has_cache ? last_token : first_token, now, then);
     then = saving_if(m, axes, READ_SELECTED);
     if (then.unpadded - now.unpadded >= WORTH_A_HINT && has_masked_output(m, axes))
-        suggest(m, "tokens=unpadded",
-                "if padded tokens are not read, %.0f%% of the products' work can leave them out%s",
-                then.unpadded, estimate(m, now, then));
+        suggest_reading(m, unpadded_tokens, now, then);
 }

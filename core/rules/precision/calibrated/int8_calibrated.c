@@ -6,6 +6,7 @@
 
 #include "rules/precision/calibrated/filters.h"
 #include "rules/precision/calibrated/regions.h"
+#include "rules/precision/hint.h"
 #include "rules/precision/layers.h"
 #include "rules/rules.h"
 
@@ -103,6 +104,7 @@ static bool rewrite(Match *m)
         survey_regions(m, m->context);
         return false;
     }
+    hint_at_calibration(m);
     if (!can_take_codes(m->root))
         return false;
     switch (m->root->op) {
