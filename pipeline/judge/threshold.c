@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* From the finest to the coarsest. docs/verification.md says how each limit applies. */
+/* From the finest to the coarsest. docs/internals/verification.md says how each limit applies. */
 static const Threshold thresholds[] = {
     {"float32", "keep", TYPE_FLOAT, .max_relative_error = 1e-4},
     {"float16", "fp16", TYPE_FLOAT16, .max_distance = 0.001, .max_kl = 0.005,

@@ -1,6 +1,6 @@
 /* The job system of one replica: where jobs are stored, and what it has in hand. A daemon on its
- * own is a replica that shares its records and blobs with none. docs/architecture.md has the map.
- */
+ * own is a replica that shares its records and blobs with none. docs/internals/daemon.md explains
+ * the design. */
 #ifndef SERVER_JOBS_SYSTEM_H
 #define SERVER_JOBS_SYSTEM_H
 
