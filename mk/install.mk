@@ -4,9 +4,8 @@
 # make wheel          dist/*.whl for glibc 2.28, with the libraries that it needs inside; needs micromamba
 # make deb            dist/onnxfuse_*.deb
 # make test-install   installs the wheel, the repository's git URL and the .deb, and tries each
-# make test-recipes   docs/recipes.md with pretrained models; downloads 2 GB
 
-.PHONY: install release packaging-tools wheel deb test-install test-recipes suite-python
+.PHONY: install release packaging-tools wheel deb test-install suite-python
 
 VERSION := $(shell sed -n 's/^\#define ONNXFUSE_VERSION "\(.*\)"/\1/p' core/onnxfuse.h)
 PACKAGING_VENV := .venv-packaging
@@ -85,7 +84,3 @@ test-install: wheel deb $(VENV)/.installed
 
 suite-python: $(VENV)/.installed
 	ONNXFUSE=build/asan/onnxfuse $(PYTHON) $(SERVICE_PYTEST) -n $(JOBS) tests/python
-
-test-recipes: all
-	@$(MAKE) $(SUBMAKE) $(ORT_LIBRARY) $(EXPORTERS_VENV)/.installed
-	PYTHONPATH=tests/service $(EXPORTERS_VENV)/bin/python tests/python/run_recipes.py $(ORT_LIBRARY) build/recipes

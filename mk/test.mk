@@ -11,6 +11,7 @@ test:
 	@$(MAKE) $(SUBMAKE) VARIANT=asan suite-unit
 	@$(MAKE) $(SUBMAKE) suite-service
 	@$(MAKE) $(SUBMAKE) suite-python
+	@$(MAKE) $(SUBMAKE) suite-manual
 	@ONNXFUSE_AGAIN=build/onnxfuse $(MAKE) $(SUBMAKE) VARIANT=asan suite-models
 	@$(MAKE) $(SUBMAKE) suite-runtimes
 

@@ -6,8 +6,9 @@ import shutil
 import exports
 import onnx
 import pytest
+from generator_folders import make_folder
 from oracle import command, optimize
-from test_generator import SUMMARY, make_folder
+from test_generator import SUMMARY
 from verifying import compare_in, linear
 
 BERT = exports.FOLDER / "bert.t457-sdpa/model.onnx"

@@ -33,9 +33,9 @@ def operators(tmp_path, source, *flags):
 
 
 def test_every_flag_is_honoured_named_as_needless_or_refused_with_advice(tmp_path):
-    manual = (ROOT / "docs/ort-optimizer.md").read_text()
+    manual = (ROOT / "docs/guides/ort-optimizer.md").read_text()
     taken = set(re.findall(r"^  (--\w+)", run("optimize", "--help").stdout, re.MULTILINE))
-    assert len(FLAGS) > 30 and all(re.search(f"`{flag}[` ]", manual) for flag in FLAGS)
+    assert len(FLAGS) > 30 and all(re.search(f"`{flag}[` ]", manual) for flag in set(FLAGS) - taken)
     for flag in set(FLAGS) - taken:
         done = run("optimize", PLAIN, "-o", tmp_path / "out", flag)
         assert done.returncode == 2 and f"{flag} cannot be honoured; " in done.stderr

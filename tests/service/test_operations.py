@@ -201,7 +201,7 @@ def test_the_log_has_a_line_of_json_for_each_request_and_job(serve):
 
 def test_the_manual_and_the_api_document_have_every_error_code():
     table = dict(re.findall(r'= \{"(\w+)", (\d+)', (ROOT / "support/problem.c").read_text()))
-    manual = re.findall(r"^\| (\d+) \| `(\w+)` \|", (ROOT / "docs/http.md").read_text(), re.MULTILINE)
+    manual = re.findall(r"^\| (\d+) \| `(\w+)` \|", (ROOT / "docs/reference/http.md").read_text(), re.MULTILINE)
     schemas = json.loads((ROOT / "server/http/openapi.json").read_text())["components"]["schemas"]
     assert {code: status for status, code in manual} == table
     assert schemas["Problem"]["properties"]["code"]["enum"] == list(table)

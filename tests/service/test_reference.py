@@ -30,7 +30,7 @@ def test_commands_choices_and_rules_are_completed():
 
 def test_the_api_document_and_the_manual_have_every_job_option(daemon):
     options = {option["name"]: option.get("choices") for option in daemon.get("/options").json["options"]}
-    api, manual = daemon.get("/openapi.json").json, (ROOT / "docs/http.md").read_text()
+    api, manual = daemon.get("/openapi.json").json, (ROOT / "docs/reference/options.md").read_text()
     for route in ("/optimize", "/jobs", "/webhooks/mlflow", "/webhooks/huggingface"):
         names = [parameter.get("$ref", "").split("/")[-1] for parameter in api["paths"][route]["post"]["parameters"]]
         described = {name: api["components"]["parameters"][name]["schema"].get("enum") for name in names if name}

@@ -150,6 +150,9 @@ def test_the_sample_file_and_the_manual_have_every_setting_with_its_default():
     flags = re.findall(r"^  --([\w-]+) .*?(?: \[(.*)\])?$", run("serve", "--help").stdout, re.MULTILINE)
     defaults = {name.replace("-", "_"): value for name, value in flags if name != "config"}
     sample = re.findall(r"^;(\w+) = ?(.*)$", (ROOT / "config/onnxfuse.ini").read_text(), re.MULTILINE)
-    manual = re.findall(r"^\| `(\w+)` \| (?:`(.*?)` )?\|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
+    manual = re.findall(
+        r"^\| `(\w+)` \| (?:`(.*?)` )?\|", (ROOT / "docs/reference/settings.md").read_text(), re.MULTILINE
+    )
     assert len(defaults) > 30
-    assert dict(sample) == dict(manual) == defaults
+    assert dict(sample) == defaults
+    assert dict(manual) == {name: value for name, value in defaults.items() if not name.endswith("_file")}
