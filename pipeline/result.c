@@ -34,8 +34,11 @@ static void list_verdicts(const JobResult *result, char *line, size_t size)
 {
     for (size_t i = 0; i < result->n_models; i++) {
         const ModelResult *model = &result->models[i];
-        text_append(line, size, "%s%s %s%s%s", i ? ", " : "", model->path,
-                    verdict_name(model->verdict), model->is_slower ? " (slower)" : "",
+        text_append(line, size, "%s%s %s", i ? ", " : "", model->path,
+                    verdict_name(model->verdict));
+        if (model->speedup > 0)
+            text_append(line, size, " at %.2fx", model->speedup);
+        text_append(line, size, "%s%s", model->is_slower ? " (slower)" : "",
                     model->has_misfit ? " (given inputs did not fit)" : "");
     }
 }

@@ -14,6 +14,7 @@ typedef struct {
     OnnxfuseOutcome outcome;
     bool verified; /* without that, the rest is unset */
     Verdict verdict;
+    double speedup; /* on the first set of inputs; 0 if it was not timed */
     bool is_slower, has_misfit, is_repaired;
     OperatorTime profile[SUMMARIZED_OPERATORS]; /* its top */
     size_t n_operators;

@@ -78,9 +78,10 @@ static void warn_if_slower(const Draft *draft, bool was_tuned)
 static void summarize(Draft *draft, const Searches *searches, bool has_misfit)
 {
     const Timing *latency = verification_latency(&draft->verification);
+    const Timing *fastest = verification_greater_gain(&draft->verification);
     const Timing *slowest = verification_slowdown(&draft->verification);
     OnnxfuseOutcome *outcome = &draft->outcome;
-    char ending[208] = "";
+    char ending[240] = "";
 
     if (searches->calibration.warning)
         text_append(ending, sizeof ending, "; warning: not calibrated");
@@ -95,6 +96,8 @@ static void summarize(Draft *draft, const Searches *searches, bool has_misfit)
     if (latency)
         text_append(ending, sizeof ending, ", speed-up %.2f (%.2f to %.2f)", latency->speedup,
                     latency->speedup_low, latency->speedup_high);
+    if (fastest)
+        text_append(ending, sizeof ending, ", up to %.2f on other inputs", fastest->speedup);
     if (has_misfit)
         text_append(ending, sizeof ending, "; warning: given inputs did not fit");
     if (slowest)
@@ -109,6 +112,7 @@ static bool record(const ModelRun *run, Draft *draft, const Searches *searches, 
                    ModelResult *model)
 {
     const Verification *verification = &draft->verification;
+    const Timing *latency = verification_latency(verification);
     json_auto_t *misfit = verification_misfit(verification);
     json_auto_t *additions =
         json_pack("{so s{sI} sO* sO* sO*}", "verification", verification_to_json(verification),
@@ -126,6 +130,7 @@ static bool record(const ModelRun *run, Draft *draft, const Searches *searches, 
         return FAIL_MEMORY(run->problem);
     *model = (ModelResult){.verified = true,
                            .verdict = verification->verdict,
+                           .speedup = latency ? latency->speedup : 0,
                            .is_slower = verification_slowdown(verification) != NULL,
                            .has_misfit = misfit != NULL,
                            .is_repaired = searches->repair.n_kept > 0};

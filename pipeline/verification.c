@@ -52,6 +52,20 @@ const Timing *verification_latency(const Verification *verification)
     return verification->findings->n_timings ? verification->findings->timings : NULL;
 }
 
+const Timing *verification_greater_gain(const Verification *verification)
+{
+    const Findings *findings = verification->findings;
+    const Timing *fastest = NULL;
+
+    for (size_t i = 1; i < findings->n_timings; i++) {
+        const Timing *timing = &findings->timings[i];
+        if (timing->speedup_low > findings->timings[0].speedup_high &&
+            (!fastest || timing->speedup > fastest->speedup))
+            fastest = timing;
+    }
+    return fastest;
+}
+
 const Timing *verification_slowdown(const Verification *verification)
 {
     const Findings *findings = verification->findings;

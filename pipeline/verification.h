@@ -51,6 +51,9 @@ void verification_remark(Verification *verification, const char *format, ...) PR
 /* The timing of the first set; NULL where nothing was timed. */
 const Timing *verification_latency(const Verification *verification);
 
+/* The fastest timing, where that beats the first beyond the noise; else NULL. */
+const Timing *verification_greater_gain(const Verification *verification);
+
 /* The slowest timing, where that is slower beyond the noise; else NULL. */
 const Timing *verification_slowdown(const Verification *verification);
 

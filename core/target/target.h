@@ -1,5 +1,5 @@
 /* Where a job's result will run. Every node that a rule emits passes through its one target, and
- * rules ask it what can run, never for a provider's name or a precision. cost.h says what pays. */
+ * rules ask it what can run, never for a provider's name. cost.h says what pays. */
 #ifndef TARGET_TARGET_H
 #define TARGET_TARGET_H
 

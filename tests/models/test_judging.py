@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import exports
 import numpy as np
@@ -225,7 +226,7 @@ def test_a_folder_tells_each_models_status(tmp_path):
     assert [model["verification"]["status"] for model in json.loads(done.stdout)["models"]] == ["failed", "passed"]
     assert "a.onnx: verification failed" in done.stderr and os.listdir(tmp_path) == ["in"]
     summary = command(*words).stderr
-    assert "a.onnx inconclusive" in summary and "b.onnx passed" in summary
+    assert "a.onnx inconclusive" in summary and re.search(r"b\.onnx passed at \d+\.\d\dx", summary)
 
 
 def with_rows_reversed(length, rows):

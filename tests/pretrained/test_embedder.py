@@ -42,6 +42,10 @@ def test_minilm_keeps_its_embeddings(serve, feed, precision, least_cosine, most_
     response = daemon.request("POST", f"/optimize?precision={precision}&tokens=unpadded&verify=require", original)
     assert response.status == 200, response.body
     assert "6 attention" in response.headers["Onnxfuse-Summary"] and len(response.body) < most_size * len(original)
+    report = daemon.get(f"/jobs/{response.headers['Onnxfuse-Job']}/report").json
+    single, padded = report["verification"]["latency"]["sets"]
+    is_told = f"up to {padded['speedup']:.2f} on other inputs" in response.headers["Onnxfuse-Summary"]
+    assert is_told == (padded["speedup_low"] > single["speedup_high"])
 
     embeddings = embed(response.body, feed)
     assert (embeddings * embed(original, feed)).sum(1).min() > least_cosine
