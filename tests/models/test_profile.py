@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import subprocess
 
 import exports
@@ -66,9 +65,8 @@ def test_a_long_loop_is_timed_but_its_events_are_not_kept(tmp_path):
     assert "latency" in verification and "profile" not in verification
 
 
-def test_a_terminal_gets_the_top_of_the_profile_and_a_script_one_line(tmp_path):
-    words = ["optimize", save(linear(), tmp_path), "-o", tmp_path / "out.onnx", "--report", "-", *WITH_LIBRARY]
-    assert oracle.command(*words).stderr.count("\n") == 1
+def in_terminal(words):
+    """The report, and what the terminal shows."""
     screen, terminal = os.openpty()
     report = json.loads(subprocess.check_output([oracle.ONNXFUSE, *words], stderr=terminal))
     os.close(terminal)
@@ -76,8 +74,15 @@ def test_a_terminal_gets_the_top_of_the_profile_and_a_script_one_line(tmp_path):
     with open(screen, "rb", buffering=0) as lines, contextlib.suppress(OSError):
         while more := lines.read(4096):
             shown += more
+    return report, shown.decode()
+
+
+def test_a_terminal_gets_the_top_of_the_profile_and_a_script_one_line(tmp_path):
+    words = ["optimize", save(linear(), tmp_path), "-o", tmp_path / "out.onnx", "--report", "-", *WITH_LIBRARY]
+    assert oracle.command(*words).stderr.count("\n") == 1
+    report, shown = in_terminal(words)
     (entry,) = report["verification"]["profile"]
-    *numbers, op = shown.decode().split("operator\r\n")[1].split()
+    *numbers, op = shown.split("operator\r\n")[1].split()
     assert op == "MatMul"
     assert list(map(float, numbers)) == pytest.approx([entry["before_ms"], entry["after_ms"]], abs=6e-4)
 
@@ -119,6 +124,13 @@ def test_convolutions_get_hints_at_int8_and_at_calibration():
     assert list(quantized) == ["calibrate=on"] and "alongside" not in quantized["calibrate=on"]
     further = static["estimated_speedup"] / dynamic["estimated_speedup"]
     assert quantized["calibrate=on"]["estimated_speedup"] == pytest.approx(further, abs=0.02)
+
+
+def test_a_terminal_gets_each_hint_as_flags_with_its_gain(tmp_path):
+    report, shown = in_terminal(["optimize", save(convolutions(), tmp_path), "-o", tmp_path / "out", "--report", "-"])
+    hint = report["hints"][1]
+    gain = f"an estimated {hint['estimated_speedup']:.1f} times as fast"
+    assert f"hint: --precision=int8 --calibrate=on (lossy): {hint['detail']}; {gain}" in shown
 
 
 @pytest.mark.parametrize("flags", [(), ("--precision", "int8")])
