@@ -37,9 +37,9 @@ def optimize(
 ) -> Result:
     """Optimizes a model or an export folder into `destination`, and verifies it with the installed onnxruntime.
 
-    `inputs`, for verification and calibration, are a dictionary of arrays, a .npz file, a folder of such files, or a list of these.
-    `options` are the job options, such as precision="int8", dim={"batch": 1} or disable=["gelu"]. `plan` takes
-    an earlier result's report, and reproduces that result. Raises `Error`.
+    `inputs`, for verification and calibration, are a dictionary of arrays, a .npz file, a folder of such files,
+    or a list of these. `options` are the job options, such as precision="int8", dim={"batch": 1} or disable=["gelu"].
+    `plan` takes an earlier result's report, and reproduces that result. Raises `Error`.
     """
     with tempfile.TemporaryDirectory(prefix="onnxfuse-") as folder:
         scratch = Path(folder)

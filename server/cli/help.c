@@ -2,6 +2,7 @@
 #include "server/cli/commands.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #define LABEL_WIDTH 35
 #define HELP_WIDTH 62
@@ -23,11 +24,14 @@ void help_print_overview(FILE *stream)
           stream);
 }
 
+/* A pipe gets one line for each flag, which suits grep. */
 static void print_wrapped(const char *label, const char *text)
 {
+    int width = isatty(STDOUT_FILENO) ? HELP_WIDTH : (int)strlen(text);
+
     for (; *text; label = "") {
-        int length = (int)strnlen(text, HELP_WIDTH + 1);
-        const char *space = length > HELP_WIDTH ? memrchr(text, ' ', (size_t)length) : NULL;
+        int length = (int)strnlen(text, (size_t)width + 1);
+        const char *space = length > width ? memrchr(text, ' ', (size_t)length) : NULL;
 
         length = space ? (int)(space - text) : length;
         printf("  %-*s %.*s\n", LABEL_WIDTH, label, length, text);

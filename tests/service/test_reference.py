@@ -1,5 +1,7 @@
 """--help, the man page and the completion script offer the same flags, and the documents the same options."""
 
+import contextlib
+import os
 import re
 import subprocess
 
@@ -19,6 +21,18 @@ def test_each_flag_of_the_help_is_in_the_man_page_and_is_completed(command):
     assert "--config" in flags
     assert set(re.findall(r"^\\fB(--[\w-]+)", page, re.MULTILINE)) == flags
     assert set(complete(command, "-")) == flags | {"--help"}
+
+
+def test_a_terminal_gets_the_same_help_in_lines_that_fit():
+    screen, terminal = os.openpty()
+    with subprocess.Popen([PROGRAM, "optimize", "--help"], stdout=terminal):
+        os.close(terminal)
+        shown = b""
+        with open(screen, "rb", buffering=0) as lines, contextlib.suppress(OSError):
+            while more := lines.read(4096):
+                shown += more
+    assert shown.decode().split() == run("optimize", "--help").stdout.split()
+    assert max(map(len, shown.splitlines())) <= 100
 
 
 def test_commands_choices_and_rules_are_completed():

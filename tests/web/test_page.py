@@ -189,6 +189,7 @@ def test_the_hint_at_calibration_asks_for_samples(page, serve, tmp_path):
     page.wait_for_text("#chosen-samples", "2 files")
     job = daemon.job(follow_hint(page, "calibrate=on"))
     assert job["options"] == ["precision=int8", "calibrate=on"] and "calibration" in job["report"]
+    assert job["report"]["hints"] == []
 
 
 def test_a_refused_result_has_its_report_a_remedy_and_a_failed_repair(page, serve, tmp_path, downloaded):
