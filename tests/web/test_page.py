@@ -87,9 +87,9 @@ def save_model(path, text, **shapes):
     return path
 
 
-def linear(folder):
-    text = "g (float[batch, length, 1024] x) => (float[batch, length, 1024] y) { y = MatMul(x, w) }"
-    return save_model(folder / "linear.onnx", text, w=(1024, 1024))
+def linear(folder, width=1024):
+    text = f"g (float[batch, length, {width}] x) => (float[batch, length, {width}] y) {{ y = MatMul(x, w) }}"
+    return save_model(folder / "linear.onnx", text, w=(width, width))
 
 
 def test_a_model_goes_in_and_its_report_is_drawn(page, serve, downloaded, optimized_plain):
@@ -195,7 +195,7 @@ def test_the_hint_at_calibration_asks_for_samples(page, serve, tmp_path):
 def test_a_refused_result_has_its_report_a_remedy_and_a_failed_repair(page, serve, tmp_path, downloaded):
     daemon = serve(ort_library=LIBRARY, max_repair_time="0.001")
     page.open(daemon.url)
-    page.choose(linear(tmp_path))
+    page.choose(linear(tmp_path, 64))
     page.click("#more summary")
     wait_for(lambda: page.text("#rules"))
     page.click("[name=precision] [value=int8]")
