@@ -151,7 +151,7 @@ def test_the_sample_file_and_the_manual_have_every_setting_with_its_default():
     defaults = {name.replace("-", "_"): value for name, value in flags if name != "config"}
     sample = re.findall(r"^;(\w+) = ?(.*)$", (ROOT / "config/onnxfuse.ini").read_text(), re.MULTILINE)
     manual = re.findall(
-        r"^\| `(\w+)` \| (?:`(.*?)` )?\|", (ROOT / "docs/reference/settings.md").read_text(), re.MULTILINE
+        r"^\| `(\w+)` \| (?:`(.*?)`)? \|", (ROOT / "docs/reference/settings.md").read_text(), re.MULTILINE
     )
     assert len(defaults) > 30
     assert dict(sample) == defaults
