@@ -27,6 +27,7 @@ const Provider providers[PROVIDER_COUNT] = {
         .bias_alignment = 8,
         .max_batch = 65535,
         .max_masked_keys = 12288,
+        .sharp_scores_from = 16,
         .has_device_memory = true,
         .sums_in_half_until = RELEASE(1, 30, 0),
         .max_group_channels = 512,
@@ -40,6 +41,7 @@ const Provider providers[PROVIDER_COUNT] = {
         .max_heads = INT32_MAX,
         .bias_overflows = true,
         .adds_bias_in_half = true,
+        .sharp_scores_from = 16,
     },
     {
         .id = PROVIDER_WEBGPU,
@@ -52,6 +54,7 @@ const Provider providers[PROVIDER_COUNT] = {
         .presents_need_past = true,
         .adds_bias_in_half = true,
         .flash_fails_from = 32,
+        .sharp_scores_from = 2, /* its MatMul sums in float16, which rounds 4 to 40 times more */
         .has_device_memory = true,
         .only_reshapes_bools = true,
         .overflowing = {OP_AveragePool, OP_GlobalAveragePool, OP_ReduceMean, OP_Softplus},

@@ -41,6 +41,8 @@ typedef struct {
     int64_t max_batch, max_masked_keys; /* of attention; 0 for no limit */
     int64_t flash_fails_from; /* queries; 0 for never. See rules/attention/scores_output.c. */
 
+    double sharp_scores_from; /* the usual size of scores that float16 rounds too much */
+
     bool has_device_memory;     /* but computes sizes on the host */
     bool only_reshapes_bools;   /* it has no Squeeze or Transpose for them */
     Release sums_in_half_until; /* in float16 SkipLayerNormalization and its kin */

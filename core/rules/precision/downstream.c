@@ -95,6 +95,8 @@ static bool lifts_above_one(const Node *node, int input)
 static Downstream traces_ended(const Node *node, int input)
 {
     Downstream ended = multiplies(node) ? ~(Downstream)USES_PAST_PRODUCTS : 0;
+    if (!meets_weights(node, input))
+        ended &= ~(Downstream)DOWNSTREAM_QUANTIZED;
     bool squashes = op_has(node->op, BOUNDED | ATTENDS) && node->op != OP_BatchNormalization;
     if (squashes)
         ended |= USES_OF_SCALE;
@@ -107,6 +109,8 @@ static Downstream traces_begun(const Node *node, int input)
 {
     if (is_size(node, input))
         return DOWNSTREAM_SIZES;
+    if (node->op == OP_QuantizeLinear || node->op == OP_DynamicQuantizeLinear)
+        return DOWNSTREAM_QUANTIZED;
     if (multiplies(node))
         return meets_weights(node, input) ? DOWNSTREAM_MULTIPLIED
                                           : DOWNSTREAM_MULTIPLIED | DOWNSTREAM_ATTENDED;

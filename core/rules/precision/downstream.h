@@ -13,6 +13,7 @@ enum {
     DOWNSTREAM_NORMALIZED = 1 << 3, /* a norm reads it, so the model works at any scale of it */
     DOWNSTREAM_CENTRED = 1 << 4,    /* the same, and at any offset of each channel */
     DOWNSTREAM_RECTIFIED = 1 << 5,  /* its magnitude or its square is taken */
+    DOWNSTREAM_QUANTIZED = 1 << 9,  /* the model itself rounds it to a few bits */
 
     /* These go on through products. */
     DOWNSTREAM_LOGGED = 1 << 6,  /* a Log reads it, with no norm or exponential between */

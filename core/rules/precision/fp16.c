@@ -4,11 +4,16 @@
  * from before its leader's Cast, so Casts survive only where float16 meets float32. Masks,
  * positions and angles follow no product: they stay in float32, and are cast once where they join.
  */
+#include <math.h>
+
 #include "rules/precision/digits.h"
 #include "rules/precision/downstream.h"
+#include "rules/precision/estimate.h"
 #include "rules/precision/half_attention.h"
 #include "rules/precision/narrow.h"
 #include "rules/precision/range.h"
+#include "rules/precision/sharp_scores.h"
+#include "rules/precision/weights.h"
 #include "rules/rules.h"
 
 #define MAX_OUTPUTS 31
@@ -79,6 +84,22 @@ static bool is_candidate(const Node *node)
     return gains && !makes_angles(node);
 }
 
+static bool is_matrix(const Value *value)
+{
+    return is_weight(value) && rank_of(value) > 1;
+}
+
+/* Between the layers of a quantized model float16 saves nothing, and each of its errors can move
+ * a number by a whole step. */
+static bool need_gain(Match *m, const Node *node)
+{
+    if (any_input(node, was_converted) || any_input(node, is_matrix) ||
+        !(downstream_of_node(m, node) & DOWNSTREAM_QUANTIZED))
+        return true;
+    decline(m, WHY_NOT_PROFITABLE, "it holds no matrix, and the model quantizes its result");
+    return advise(m, "it stays in float32; for float16 throughout, start from the float model");
+}
+
 static void warn_of_weight(Match *m, Value *weight)
 {
     typedef bool Warned;
@@ -143,6 +164,37 @@ static bool need_convertible(Match *m, const Node *node)
     return fits && need_spare_digits(m, node) &&
            (!masks_scores(node) ||
             decline(m, WHY_RANGE, "it may mask scores with values that are out of range"));
+}
+
+/* Of a product whose result may outgrow float16: x @ W  =>  Cast(x @ (W / c)) * c, for a power of
+ * two c. So the product keeps its speed and size, and only what follows needs float32. */
+static bool convert_scaled_down(Match *m, const Node *node)
+{
+    Value *x = input_of(node, MATMUL_X), *weights = input_of(node, MATMUL_WEIGHTS);
+    double peak = estimate_of(m, result_of(m)).peak;
+    if (node->op != OP_MatMul || !weights->tensor || range_is_outgrown(m, x) || !isfinite(peak))
+        return decline(m, WHY_RANGE, "by the weights before it, its result can reach %.2g", peak);
+    double factor = exp2(ceil(log2(peak / LARGEST_HALF)) + 1); /* with as much again to spare */
+    Value *half =
+        emit_binary(m, OP_MatMul, narrow_factor(m, x), narrow_scaled(m, weights, 1 / factor));
+    Value *result = emit_binary(m, OP_Mul, emit_cast(m, fused_as(m, half), DT_FLOAT),
+                                constant_scalar(m, DT_FLOAT, factor));
+    range_visit(m, result->producer, true);
+    return replace(m, result_of(m), result);
+}
+
+/* The projection of sharp scores needs float32 for its sums, not for its weights. The runtime casts
+ * those when it loads the model. Small ones would be folded back here. */
+static bool keep_for_scores(Match *m, Node *node, double scores)
+{
+    Value *weights = is_product(node) ? input_of(node, MATMUL_WEIGHTS) : NULL;
+    if (weights && is_weight(weights) && weights->tensor->bytes > SMALL_TENSOR_BYTES &&
+        tensor_can_derive(weights->tensor))
+        return replace_input(m, node, MATMUL_WEIGHTS,
+                             fused_as(m, emit_cast(m, narrow(m, weights), DT_FLOAT)));
+    decline(m, WHY_RANGE, "it makes attention scores whose usual size, by the weights, is %.2g",
+            scores);
+    return advise(m, "it stays in float32, since Softmax would magnify its rounding");
 }
 
 static bool replace_output(Match *m, Value *old, Value *made)
@@ -234,10 +286,16 @@ static bool rewrite(Match *m)
 {
     open_ledger(m);
     bool kept = is_kept(m, m->root);
+    double scores = sharp_scores_of_root(m);
     range_visit(m, m->root, kept || multiplies_raw_input(m, m->root));
     if (store_weights_once(m, m->root))
         return true;
-    return !kept && is_candidate(m->root) && need_convertible(m, m->root) && convert(m, m->root);
+    if (kept || !is_candidate(m->root) || !need_convertible(m, m->root) || !need_gain(m, m->root))
+        return false;
+    if (scores)
+        return keep_for_scores(m, m->root, scores);
+    return range_is_outgrown(m, result_of(m)) ? convert_scaled_down(m, m->root)
+                                              : convert(m, m->root);
 }
 
 const Rule rule_fp16 = {

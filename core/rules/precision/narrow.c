@@ -21,13 +21,10 @@ ListedMatrix *listed_weight(Match *m, Value *value)
     return *listed;
 }
 
-Value *narrow(Match *m, Value *value)
+/* The constant that stands in for `value`, with the numbers of `wide`. */
+static Value *store_in_half(Match *m, Value *value, const Tensor *wide)
 {
-    if (before_widening(value))
-        return before_widening(value);
-    if (!value->tensor || !tensor_can_derive(value->tensor))
-        return emit_cast(m, value, DT_FLOAT16);
-    const Tensor *tensor = tensor_cast(value->tensor, DT_FLOAT16);
+    const Tensor *tensor = tensor_cast(wide, DT_FLOAT16);
     ListedMatrix *listed = listed_weight(m, value);
     Value *half = constant(m, tensor);
     half->name = half->name ? half->name : value->name;
@@ -36,6 +33,21 @@ Value *narrow(Match *m, Value *value)
         ledger_store(m, listed, tensor, "");
     }
     return half;
+}
+
+Value *narrow(Match *m, Value *value)
+{
+    if (before_widening(value))
+        return before_widening(value);
+    if (!value->tensor || !tensor_can_derive(value->tensor))
+        return emit_cast(m, value, DT_FLOAT16);
+    return store_in_half(m, value, value->tensor);
+}
+
+Value *narrow_scaled(Match *m, Value *weight, double factor)
+{
+    const Tensor *scalar = constant_scalar(m, DT_FLOAT, factor)->tensor;
+    return store_in_half(m, weight, tensor_scale_rows(weight->tensor, scalar));
 }
 
 static Value *before_casts(Value *value)

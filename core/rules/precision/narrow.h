@@ -16,9 +16,12 @@ Value *before_widening(const Value *value);
 
 Value *narrow(Match *m, Value *value);
 
-/* The same for a product's operand, with a chain of scalar factors merged into one. ONNX Runtime
- * takes such a factor into the product at load, and with two in a row it can drop a value that is
- * still read. */
+/* Of a weight times a factor. */
+Value *narrow_scaled(Match *m, Value *weight, double factor);
+
+/* The same as narrow for a product's operand, with a chain of scalar factors merged into one. ONNX
+ * Runtime takes such a factor into the product at load, and with two in a row it can drop a value
+ * that is still read. */
 Value *narrow_factor(Match *m, Value *value);
 
 /* The report's entry for a weight of rank 2 or more; NULL for any other value. */

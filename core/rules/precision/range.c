@@ -1,5 +1,6 @@
 #include "rules/precision/range.h"
 
+#include "rules/precision/estimate.h"
 #include "rules/precision/raw.h"
 #include "weights/survey.h"
 
@@ -72,6 +73,11 @@ bool range_grows(const Node *node)
     return op_has(node->op, GROWS) || (node->op == OP_Mul && input == input_of(node, 1));
 }
 
+bool range_is_outgrown(Match *m, Value *value)
+{
+    return estimate_of(m, value).peak > LARGEST_HALF;
+}
+
 bool range_needs_digits(Match *m, const Node *node, int index)
 {
     const Tensor *tensor = input_of(node, index) ? input_of(node, index)->tensor : NULL;
@@ -101,7 +107,8 @@ static Range range_of_results(Match *m, const Node *node)
     const Tensor *fill = node->op == OP_ConstantOfShape ? attr_tensor(node, "value") : NULL;
     if (fill)
         return range_of_constant(m, fill);
-    Range range = range_grows(node) ? RANGE_WIDE : RANGE_FITS;
+    bool grows = range_grows(node) || range_is_outgrown(m, output_of(node, 0));
+    Range range = grows ? RANGE_WIDE : RANGE_FITS;
     for (int i = 0; i < node->n_inputs; i++) {
         Range input = range_of(m, input_of(node, i));
         InputRole role = op_input(node->op, i).role;
