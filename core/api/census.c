@@ -11,6 +11,7 @@ typedef struct {
     Job *job;
     Census census;
     Map by_name;
+    Map guard; /* nodes that do no work */
 } Counter;
 
 static void count_node(void *context, void *message, const ProtobufCFieldDescriptor *field)
@@ -20,7 +21,7 @@ static void count_node(void *context, void *message, const ProtobufCFieldDescrip
     const Onnx__Node *node = message;
     const char *name = text_or_empty(node->op_type);
     char qualified[256];
-    if (webgpu_guard_has(node))
+    if (map_pointer_get(&counter->guard, node))
         return;
     if (!domain_is_standard(node->domain)) {
         snprintf(qualified, sizeof qualified, "%s.%s", node->domain, name);
@@ -42,7 +43,9 @@ static int by_name(const void *a, const void *b)
 
 Census census_take(const Model *model, uint64_t bytes)
 {
-    Counter counter = {.job = model->job, .census.bytes = bytes};
+    Counter counter = {.job = model->job,
+                       .census.bytes = bytes,
+                       .guard = webgpu_guard_find(model->job, model->proto->graph)};
     /* An imported model has its functions inlined. */
     ProtobufCMessage *root = model->graph ? &model->proto->graph->base : &model->proto->base;
     proto_walk(root, &onnx__node__descriptor, count_node, &counter);

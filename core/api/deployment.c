@@ -115,28 +115,47 @@ static bool is_standard(const Node *node)
     return domain_is_standard(domain) || text_equal(domain, "ai.onnx.ml");
 }
 
-static const Node *find_nonstandard(const Graph *graph)
+static const Node *find_misfit(const Graph *graph, const Target *target)
 {
     const Node *found = NULL;
     FOR_NODES (node, graph) {
-        if (!is_standard(node))
+        if (target->provider->is_standard ? !is_standard(node)
+                                          : target_spoils_attention(target, node))
             return node;
         for (int i = 0; i < node->n_bodies; i++) {
-            if ((found = find_nonstandard(node->bodies[i])))
+            if ((found = find_misfit(node->bodies[i], target)))
                 return found;
         }
     }
     return NULL;
 }
 
-Release deployment_finish(Model *model, const OnnxfuseOptions *options, const Target *target)
+/* Fused operators that a model came with are not taken apart. */
+static void check_own_operators(Model *model, const Target *target)
 {
-    const Node *foreign = target->provider->is_standard ? find_nonstandard(model->graph) : NULL;
-    if (foreign)
+    const Node *misfit = find_misfit(model->graph, target);
+    if (!misfit)
+        return;
+    if (target->provider->is_standard)
         model_warn(model,
                    "the model came with operators that are not standard, and they stay; the first "
                    "is the %.60s '%.200s'",
-                   node_type(foreign), node_label(foreign));
+                   node_type(misfit), node_label(misfit));
+    else if (model->had_webgpu_guard)
+        job_fail(model->job, ONNXFUSE_INVALID_OPTION,
+                 "the model's attention is already fused for the CPU, in a form that does not suit "
+                 "target=%s; optimize its original instead",
+                 target->provider->name);
+    else
+        model_warn(model,
+                   "the model came with fused attention that target=%s refuses, or gets wrong on "
+                   "some GPUs, and it stays; the first is the %.60s '%.200s'",
+                   target->provider->name, node_type(misfit), node_label(misfit));
+}
+
+Release deployment_finish(Model *model, const OnnxfuseOptions *options, const Target *target)
+{
+    check_own_operators(model, target);
     Release release = checked_min_runtime(model, options, target->runtime);
     stamp_min_runtime(model, release);
     return release;

@@ -86,8 +86,13 @@ static void rewrite(Model *model, Report *report, OnnxfuseSurvey *survey)
         model_narrow_inputs(model);
     bool guarded = target.provider->id == PROVIDER_CPU && webgpu_guard_is_needed(model);
     model_export(model);
-    if (guarded)
+    if (guarded) {
         webgpu_guard_add(model);
+        outcome_assume(model->job, &report->outcome, &rule_attention,
+                       "the result does not run on WebGPU, whose fused attention is wrong on some "
+                       "GPUs: two tiny nodes, which this report does not count, make it fail "
+                       "there; use target=webgpu for that");
+    }
     report->min_runtime = deployment_finish(model, options, &target);
 }
 

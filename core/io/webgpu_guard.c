@@ -5,7 +5,9 @@
 #include "ir/attribute.h"
 
 /* The provider's error quotes it. */
-#define GUARD_NAME "This model is made for the CPU. For WebGPU, run onnxfuse with target=webgpu"
+#define GUARD_NAME                                                                       \
+    "This model is made for the CPU. For WebGPU, optimize its original with onnxfuse's " \
+    "target=webgpu"
 
 #define PREFIX "onnxfuse.guard."
 
@@ -22,18 +24,82 @@ static bool has_new_attention(const Graph *graph)
     return false;
 }
 
-bool webgpu_guard_has(const Onnx__Node *node)
+static bool is_operator(const Onnx__Node *node, Op op)
 {
-    return node->n_output == 1 &&
-           (text_equal(node->output[0], PREFIX "x") || text_equal(node->output[0], PREFIX "y"));
+    return text_equal(node->op_type, op_table[op].type) &&
+           text_equal(node->domain, CONTRIB_DOMAIN) && node->n_output == 1;
+}
+
+/* Attention of one value to itself, under key padding. */
+static bool may_be_guard(const Onnx__Node *node)
+{
+    return is_operator(node, OP_MultiHeadAttention) && node->n_input == MHA_PADDING + 1 &&
+           text_equal(node->input[MHA_QUERY], node->input[MHA_KEY]) &&
+           text_equal(node->input[MHA_QUERY], node->input[MHA_VALUE]);
+}
+
+typedef struct {
+    size_t n_reads;
+    const Onnx__Node *dequantizer; /* that makes it */
+} Named;
+
+typedef struct {
+    Job *job;
+    Map named;
+} Names;
+
+static Named *named(Names *names, const char *name)
+{
+    void **slot = map_text_slot(names->job, &names->named, text_or_empty(name));
+    return *slot = *slot ? *slot : NEW(names->job, Named);
+}
+
+static void note_graph(Names *names, const Onnx__Graph *graph)
+{
+    for (size_t i = 0; i < graph->n_output; i++)
+        named(names, graph->output[i]->name)->n_reads++;
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const Onnx__Node *node = graph->node[i];
+        job_tick(names->job);
+        for (size_t k = 0; k < node->n_input; k++)
+            named(names, node->input[k])->n_reads++;
+        if (is_operator(node, OP_DequantizeLinear))
+            named(names, node->output[0])->dequantizer = node;
+        for (size_t k = 0; k < node->n_attribute; k++) {
+            if (node->attribute[k]->g)
+                note_graph(names, node->attribute[k]->g);
+        }
+    }
+}
+
+Map webgpu_guard_find(Job *job, const Onnx__Graph *graph)
+{
+    enum { N_OPERANDS = 3 };
+    Names names = {.job = job};
+    Map found = {0};
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const Onnx__Node *node = graph->node[i];
+        if (!may_be_guard(node))
+            continue;
+        if (!names.named.count)
+            note_graph(&names, graph);
+        const Named *operand = named(&names, node->input[MHA_QUERY]);
+        if (named(&names, node->output[0])->n_reads || !operand->dequantizer ||
+            operand->n_reads != N_OPERANDS)
+            continue;
+        *map_pointer_slot(job, &found, node) = graph->node[i];
+        *map_pointer_slot(job, &found, operand->dequantizer) = graph->node[i];
+    }
+    return found;
 }
 
 void webgpu_guard_remove(Model *model)
 {
     Onnx__Graph *graph = model->proto->graph;
+    Map guard = webgpu_guard_find(model->job, graph);
     size_t kept = 0;
     for (size_t i = 0; i < graph->n_node; i++) {
-        if (!webgpu_guard_has(graph->node[i]))
+        if (!map_pointer_get(&guard, graph->node[i]))
             graph->node[kept++] = graph->node[i];
     }
     model->had_webgpu_guard |= kept < graph->n_node;

@@ -11,7 +11,9 @@
  * that left the guard. */
 bool webgpu_guard_is_needed(const Model *model);
 
-bool webgpu_guard_has(const Onnx__Node *node);
+/* The set of the guard's nodes, whatever their names: attention that nothing reads, of one
+ * dequantized value to itself under key padding. */
+Map webgpu_guard_find(Job *job, const Onnx__Graph *graph);
 
 /* From a model that is not imported yet. */
 void webgpu_guard_remove(Model *model);

@@ -131,6 +131,17 @@ bool target_overflows_in(const Target *target, Op op)
     return *listed != OP_None;
 }
 
+bool target_spoils_attention(const Target *target, const Node *node)
+{
+    const Provider *provider = target->provider;
+    if (!provider->flash_fails_from || !op_has(node->op, ATTENDS) || !op_table[node->op].contrib)
+        return false;
+    return !provider_has(provider, node->op) ||
+           (input_with(node, INPUT_MASK) && !provider->takes_key_padding) ||
+           (output_of(node, MHA_PRESENT_KEY) && !input_of(node, MHA_PAST_KEY) &&
+            provider->presents_need_past);
+}
+
 bool target_moves(const Target *target, DType type)
 {
     return type != DT_BOOL || !target->provider->only_reshapes_bools;

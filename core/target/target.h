@@ -87,6 +87,9 @@ bool target_runs_in_half(const Target *target, DType type);
 /* Whether the operator's float16 kernel can overflow on the way to a result that fits. */
 bool target_overflows_in(const Target *target, Op op);
 
+/* Whether this is fused attention that the provider refuses, or leaves to a faulty flash kernel. */
+bool target_spoils_attention(const Target *target, const Node *node);
+
 /* Whether a Squeeze or a Transpose of this type stays on the device. */
 bool target_moves(const Target *target, DType type);
 

@@ -34,6 +34,11 @@ class Result:
     files: dict[str, bytes]  # as written, by name
 
     @property
+    def assumptions_on_inputs(self):
+        """All but the one that accounts for the guard against WebGPU."""
+        return [entry for entry in self.report["assumptions"] if "target=webgpu" not in entry["detail"]]
+
+    @property
     def ops(self):
         return Counter(node.op_type for node in protos.nodes(self.model.graph))
 

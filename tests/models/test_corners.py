@@ -94,7 +94,7 @@ def test_a_mask_that_could_cancel_a_fill_is_an_assumption():
     assert [(entry["rule"], entry["count"]) for entry in assumptions if "only lowers" in entry["detail"]] == [
         ("attention", 2)
     ]
-    assert not oracle.optimize(exports.load("bert.t433-eager").model).report["assumptions"]
+    assert not oracle.optimize(exports.load("bert.t433-eager").model).assumptions_on_inputs
 
 
 def assert_last_is(case, position):

@@ -169,7 +169,7 @@ def test_one_of_a_stack_is_not_gathered_as_a_batch_of_one(cut):
 @pytest.mark.parametrize("masking", ["added", "filled"])
 def test_int8_assumes_nothing_of_the_mask(masking):
     result = oracle.optimize(encoder("states", masking=masking, width=64).model, "--precision", "int8")
-    assert result.fused("attention") == 2 and not result.report["assumptions"]
+    assert result.fused("attention") == 2 and not result.assumptions_on_inputs
 
 
 def test_gathering_is_for_wide_models_and_for_the_cpu():

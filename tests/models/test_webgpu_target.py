@@ -3,10 +3,12 @@
 import json
 
 import exports
+import numpy as np
 import onnx
 import oracle
 import pytest
 import runtime
+from builder import CONTRIB, Graph
 from verifying import WITH_LIBRARY, verified
 
 KEY_PADDING, PAST_KEY, PRESENT_KEY, SCORES = 4, 6, 1, 3
@@ -60,6 +62,32 @@ def test_only_fused_attention_for_the_cpu_is_guarded():
     assert is_guarded(result) and not is_guarded(oracle.optimize(result.files, "--target=cuda"))
     for flag in ("--disable=attention", "--target=cuda", "--target=onnx", "--target=webgpu"):
         assert not is_guarded(oracle.optimize(case.model, flag))
+
+
+def test_the_guard_is_known_by_what_it_is_and_the_report_tells_of_it():
+    first = oracle.optimize(exports.load("bert.t457-sdpa").model)
+    renamed = onnx.compose.add_prefix(
+        onnx.load_from_string(first.files["model.onnx"]), "other/", rename_functions=False
+    )
+    second = oracle.optimize(renamed)
+    assert is_guarded(second) and b"other/onnxfuse.guard." not in second.files["model.onnx"]
+    assert second.report["before"]["nodes"] == second.report["after"]["nodes"] == len(first.model.graph.node)
+    assert ["target=webgpu" in entry["detail"] for entry in second.report["assumptions"]] == [True]
+
+
+def test_attention_like_the_guard_stays_where_it_is_read():
+    g = Graph()
+    x = g.DequantizeLinear(g.input("1 3 8", np.uint8), np.float32(0.1))
+    y = g.MultiHeadAttention(x, x, x, None, np.ones((1, 3), np.int32), num_heads=2, domain=CONTRIB)
+    result = oracle.check(g.case(y, sizes=[{"length": 1}]))
+    assert result.ops["MultiHeadAttention"] == 1 and result.report["after"]["nodes"] == 2 and not is_guarded(result)
+
+
+def test_attention_that_came_fused_in_a_form_for_the_cpu_is_not_passed_off():
+    for_cpu = oracle.optimize(exports.load("bert.t457-sdpa").model)
+    assert "optimize its original" in oracle.refusal(for_cpu.files, "--target=webgpu")
+    (warning,) = oracle.optimize(for_cpu.model, "--target=webgpu").report["warnings"]
+    assert "MultiHeadAttention" in warning
 
 
 def test_a_folder_stays_what_its_config_tells_transformers_js(tmp_path):

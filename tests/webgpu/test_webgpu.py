@@ -9,6 +9,7 @@ import functools
 import os
 
 import exports
+import large_graphs
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -21,8 +22,7 @@ from verifying import verified
 
 # Between them: key padding, a causal mask, a cache, grouped heads, rotary and both kinds of norm.
 FEW = ["bert.t457-sdpa", "llama.t517-sdpa"]
-EVERY = [name for name in exports.NAMES if "int8" not in name]
-NAMES = EVERY if os.environ["FIXTURES"] == "all" else FEW
+NAMES = exports.NAMES if os.environ["FIXTURES"] == "all" else FEW
 HALF_TOLERANCE = runtime.TOLERANCE[np.dtype(np.float16)]
 WEBGPU = ("--target", "webgpu")
 
@@ -60,7 +60,7 @@ def long_attention():
 @pytest.mark.parametrize("name", NAMES)
 def test_a_result_is_right(name, precision):
     case = exports.load(name)
-    feeds = case.feeds if NAMES is EVERY else case.feeds[:1]
+    feeds = case.feeds[:1] if NAMES is FEW else case.feeds
     tolerance = HALF_TOLERANCE if precision == "fp16" else None
     result = assert_right(onnx.load(case.model), feeds, "--precision", precision, tolerance=tolerance)
     assert not result.ops["Softmax"]
@@ -84,6 +84,11 @@ def test_means_and_softplus_do_not_overflow_in_float16():
     y = x @ g.value(np.eye(8, dtype=np.float32))
     means = y.reduce("Mean", 2, 3), g.GlobalAveragePool(y), g.AveragePool(y, kernel_shape=[128, 8])
     case = g.case(*means, g.Softplus(y), sizes=[{"length": 1}])
+    assert assert_right(case.model, case.feeds, "--precision", "fp16", tolerance=HALF_TOLERANCE).fused("fp16")
+
+
+@pytest.mark.parametrize("case", [large_graphs.gated_layer(gain=20), large_graphs.attention(offset=1000)])
+def test_large_activations_and_scores_are_right_in_float16(case):
     assert assert_right(case.model, case.feeds, "--precision", "fp16", tolerance=HALF_TOLERANCE).fused("fp16")
 
 

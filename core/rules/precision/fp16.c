@@ -192,9 +192,8 @@ static bool keep_for_scores(Match *m, Node *node, double scores)
         tensor_can_derive(weights->tensor))
         return replace_input(m, node, MATMUL_WEIGHTS,
                              fused_as(m, emit_cast(m, narrow(m, weights), DT_FLOAT)));
-    decline(m, WHY_RANGE, "it makes attention scores whose usual size, by the weights, is %.2g",
-            scores);
-    return advise(m, "it stays in float32, since Softmax would magnify its rounding");
+    decline(m, WHY_RANGE, "it makes scores whose usual size, by the weights, is %.2g", scores);
+    return advise(m, "it stays in float32, since a Softmax would magnify its rounding");
 }
 
 static bool replace_output(Match *m, Value *old, Value *made)

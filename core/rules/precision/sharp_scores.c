@@ -6,6 +6,9 @@
 #include "rules/precision/estimate.h"
 #include "rules/precision/weights.h"
 
+/* Logits of this usual size share an offset of hundreds, where float16 has steps of 1/4 or more. */
+#define SHARP_LOGITS_FROM 16
+
 typedef double Sharpness;
 
 static int64_t head_size_of(const Node *attention)
@@ -86,11 +89,20 @@ static void mark_attention(Match *m, const Node *node)
         mark_producers(m, node, 2, scores);
 }
 
+static void mark_logits(Match *m, const Node *node)
+{
+    Value *logits = is_product(node) ? output_of(node, 0) : NULL;
+    Sharpness scores = logits && value_is_output(logits) ? estimate_of(m, logits).usual : 0;
+    if (scores >= SHARP_LOGITS_FROM)
+        *MEMO(m->job, m->memo, Sharpness, node) = scores;
+}
+
 static void mark_graph(Match *m, const Graph *graph)
 {
     FOR_NODES (node, graph) {
         job_tick(m->job);
         mark_attention(m, node);
+        mark_logits(m, node);
     }
     for (const Node *node = graph->exit; node; node = node->previous) {
         const Sharpness *scores = MEMO_FIND(m->memo, Sharpness, node);

@@ -1,8 +1,9 @@
-/* Attention whose scores are too large for float16's digits.
+/* Scores that are too large for float16's digits.
  *
  * A Softmax turns an absolute error in a score into a relative one in its weight. So where the
  * weights show that the scores are large, all that makes them computes in float32: the projections
- * of the queries and keys, the attention, and what lies between. */
+ * of the queries and keys, the attention, and what lies between. The same holds for a head whose
+ * logits go to the caller's Softmax. */
 #ifndef RULES_PRECISION_SHARP_SCORES_H
 #define RULES_PRECISION_SHARP_SCORES_H
 
