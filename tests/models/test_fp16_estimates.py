@@ -48,7 +48,7 @@ def test_scores_count_as_large_sooner_where_matmul_sums_in_float16(target, kept)
 def test_logits_with_a_large_offset_keep_their_differences():
     case = large_graphs.head(offset=30)
     result = check(case, "fp16")
-    assert matrices(result) == ["float16", "float16"]
+    assert matrices(result) == ["float16", "float16"] and types_read_by(result, "MatMul") == ["float32"]
     assert np.abs(np.subtract(*map(centred, outputs_of(case, result)))).max() < 0.01
 
 

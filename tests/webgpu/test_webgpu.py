@@ -24,6 +24,8 @@ from verifying import verified
 FEW = ["bert.t457-sdpa", "llama.t517-sdpa"]
 NAMES = exports.NAMES if os.environ["FIXTURES"] == "all" else FEW
 HALF_TOLERANCE = runtime.TOLERANCE[np.dtype(np.float16)]
+# The provider leaves sizes, positions and int64 masks to the CPU, however they are spelled.
+ON_INTEGERS = {"Add", "Cast", "Concat", "Equal", "Gather", "Mul", "Range", "Shape"}
 WEBGPU = ("--target", "webgpu")
 
 
@@ -33,13 +35,24 @@ def devices():
     return [device for device in ort.get_ep_devices() if device.ep_name == plugin.get_ep_name()][:1]
 
 
-def run(model_bytes, feeds):
+def load(model_bytes):
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.add_provider_for_devices(devices(), {})
     session = ort.InferenceSession(model_bytes, options)
     session.disable_fallback()
+    return session
+
+
+def run(model_bytes, feeds):
+    session = load(model_bytes)
     return [session.run(None, feed) for feed in feeds]
+
+
+def operators_on_the_cpu(model):
+    parts = load(model.SerializeToString()).get_provider_graph_assignment_info()
+    return [node.op_type for part in parts if part.ep_name == "CPUExecutionProvider" for node in part.get_nodes()]
 
 
 def assert_right(model, feeds, *flags, tolerance=None):
@@ -64,6 +77,15 @@ def test_a_result_is_right(name, precision):
     tolerance = HALF_TOLERANCE if precision == "fp16" else None
     result = assert_right(onnx.load(case.model), feeds, "--precision", precision, tolerance=tolerance)
     assert not result.ops["Softmax"]
+
+
+@pytest.mark.parametrize("precision", ["keep", "fp16", "int4"])
+@pytest.mark.parametrize("name", NAMES)
+def test_no_work_moves_to_the_cpu(name, precision):
+    original = onnx.load(exports.load(name).model)
+    before = operators_on_the_cpu(original)
+    after = operators_on_the_cpu(oracle.optimize(original, *WEBGPU, "--precision", precision).model)
+    assert len(after) <= len(before) and set(after) <= set(before) | ON_INTEGERS
 
 
 def test_long_attention_is_right():
