@@ -137,10 +137,10 @@ static void check_own_operators(Model *model, const Target *target)
     if (!misfit)
         return;
     if (target->provider->is_standard)
-        model_warn(model,
-                   "the model came with operators that are not standard, and they stay; the first "
-                   "is the %.60s '%.200s'",
-                   node_type(misfit), node_label(misfit));
+        model_warn(
+            model,
+            "the model has non-standard operators, which are kept; the first is the %.60s '%.200s'",
+            node_type(misfit), node_label(misfit));
     else if (model->had_webgpu_guard)
         job_fail(model->job, ONNXFUSE_INVALID_OPTION,
                  "the model's attention is already fused for the CPU, in a form that does not suit "

@@ -15,13 +15,13 @@ def embedded(g, table):
     return g.Gather(table, g.input("batch length", np.int64, below(len(table))))
 
 
-def gated_layer(gain, opset=17):
-    """One neuron points at the first token, as in T5. Its output is about 32 * gain ** 3 there."""
-    g = Graph(opset)
+def gated_layer(gain, down_gain):
+    """One neuron points at the first token, as in T5. It gives about 32 * gain ** 2 there, before `down_gain`."""
+    g = Graph()
     table = np.sign(g.random(4, WIDTH))
     gate, up, down = g.random(WIDTH, 48, scale=0.2), g.random(WIDTH, 48, scale=0.2), g.random(48, WIDTH, scale=0.2)
     gate[:, 7] = up[:, 7] = gain * table[0] / WIDTH**0.5
-    down[7, 3] = gain
+    down[7, 3] = down_gain
     stream = embedded(g, table)
     x = rms_norm(g, stream)
     stream = stream + (g.Relu(x @ gate) * (x @ up)) @ down

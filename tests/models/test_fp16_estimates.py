@@ -9,22 +9,23 @@ from lossy import centred, check, matrices, outputs_of, row_errors, types_read_b
 
 
 @pytest.mark.parametrize("target", ["cuda", "onnx", "webgpu"])
-def test_a_product_that_can_outgrow_float16_is_scaled_down(target):
-    case = large_graphs.gated_layer(gain=20)
+def test_a_matmul_that_can_outgrow_float16_is_scaled_down(target):
+    case = large_graphs.gated_layer(gain=20, down_gain=20)
     result = check(case, "fp16", "--target", target)
     assert set(matrices(result)) == set(types_read_by(result, "MatMul")) == {"float16"}
     assert "range" in result.reasons("fp16") and row_errors(*outputs_of(case, result)).max() < 0.005
     assert [matrix["bits"] for matrix in result.report["matrices"]] == [16] * 7
 
 
-def test_a_product_whose_operand_can_outgrow_float16_stays():
-    case = large_graphs.gated_layer(gain=100)
+@pytest.mark.parametrize("down_gain", [0.01, 20])
+def test_a_matmul_whose_operand_can_outgrow_float16_stays(down_gain):
+    case = large_graphs.gated_layer(50, down_gain)
     result = check(case, "fp16")
     assert types_read_by(result, "MatMul").count("float32") == 1
     assert row_errors(*outputs_of(case, result)).max() < 0.005
 
 
-@pytest.mark.parametrize("case", [large_graphs.gated_layer(5), large_graphs.attention(), large_graphs.head(1)])
+@pytest.mark.parametrize("case", [large_graphs.gated_layer(5, 5), large_graphs.attention(), large_graphs.head(1)])
 def test_ordinary_weights_keep_nothing_in_float32(case):
     result = check(case, "fp16", "--target", "webgpu")
     assert result.ops["Cast"] == 1 and not result.reasons("fp16")

@@ -109,7 +109,7 @@ def test_means_and_softplus_do_not_overflow_in_float16():
     assert assert_right(case.model, case.feeds, "--precision", "fp16", tolerance=HALF_TOLERANCE).fused("fp16")
 
 
-@pytest.mark.parametrize("case", [large_graphs.gated_layer(gain=20), large_graphs.attention(offset=1000)])
+@pytest.mark.parametrize("case", [large_graphs.gated_layer(gain=20, down_gain=20), large_graphs.attention(offset=1000)])
 def test_large_activations_and_scores_are_right_in_float16(case):
     assert assert_right(case.model, case.feeds, "--precision", "fp16", tolerance=HALF_TOLERANCE).fused("fp16")
 

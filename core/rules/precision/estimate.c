@@ -153,7 +153,7 @@ static void gather_row(Channels *y, size_t channel, const float *row, size_t len
     y->peak[channel] = lanes_largest(peak);
 }
 
-/* The product sums along `axis` of the matrix. */
+/* The MatMul sums along `axis` of the matrix. */
 static const Channels *multiplied(Match *m, const Channels *x, const Tensor *matrix, int axis)
 {
     Channels *y = find(m, axis ? FROM_COLUMNS : FROM_ROWS, (uintptr_t)x, (uintptr_t)matrix);

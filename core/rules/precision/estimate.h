@@ -1,7 +1,7 @@
 /* How large a value gets, by the weights alone.
  *
  * A norm's result has a known length, whatever its input. From there, an estimate follows the
- * channels through products with weights, biases, activations and gates. It is no bound, and it
+ * channels through MatMuls with weights, biases, activations and gates. It is no bound, and it
  * ends at attention and at the residual stream. */
 #ifndef RULES_PRECISION_ESTIMATE_H
 #define RULES_PRECISION_ESTIMATE_H

@@ -96,7 +96,7 @@ static bool need_gain(Match *m, const Node *node)
     if (any_input(node, was_converted) || any_input(node, is_matrix) ||
         !(downstream_of_node(m, node) & DOWNSTREAM_QUANTIZED))
         return true;
-    decline(m, WHY_NOT_PROFITABLE, "it holds no matrix, and the model quantizes its result");
+    decline(m, WHY_NOT_PROFITABLE, "it has no weight matrix, and the model quantizes its result");
     return advise(m, "it stays in float32; for float16 throughout, start from the float model");
 }
 
@@ -126,6 +126,9 @@ static bool need_range(Match *m, Value *input)
     if (range == RANGE_HUGE)
         return decline(m, WHY_RANGE, "'%.200s' is made from a constant that is out of range",
                        value_label(input));
+    if (range_is_outgrown(m, input))
+        return decline(m, WHY_RANGE, "judging by the weights, '%.200s' can reach %.2g",
+                       value_label(input), estimate_of(m, input).peak);
     return op_has(m->root->op, HALF_LEADS) ||
            decline(m, WHY_RANGE, "'%.200s' comes from a sum, a power, an integer or an epsilon",
                    value_label(input));
@@ -166,14 +169,15 @@ static bool need_convertible(Match *m, const Node *node)
             decline(m, WHY_RANGE, "it may mask scores with values that are out of range"));
 }
 
-/* Of a product whose result may outgrow float16: x @ W  =>  Cast(x @ (W / c)) * c, for a power of
- * two c. So the product keeps its speed and size, and only what follows needs float32. */
+/* Of a MatMul whose result may outgrow float16: x @ W  =>  Cast(x @ (W / c)) * c, for a power of
+ * two c. So the MatMul keeps its speed and size, and only what follows needs float32. */
 static bool convert_scaled_down(Match *m, const Node *node)
 {
     Value *x = input_of(node, MATMUL_X), *weights = input_of(node, MATMUL_WEIGHTS);
     double peak = estimate_of(m, result_of(m)).peak;
-    if (node->op != OP_MatMul || !weights->tensor || range_is_outgrown(m, x) || !isfinite(peak))
-        return decline(m, WHY_RANGE, "by the weights before it, its result can reach %.2g", peak);
+    if (node->op != OP_MatMul || !weights->tensor || !tensor_can_derive(weights->tensor) ||
+        !isfinite(peak))
+        return decline(m, WHY_RANGE, "judging by the weights, its result can reach %.2g", peak);
     double factor = exp2(ceil(log2(peak / LARGEST_HALF)) + 1); /* with as much again to spare */
     Value *half =
         emit_binary(m, OP_MatMul, narrow_factor(m, x), narrow_scaled(m, weights, 1 / factor));
@@ -192,7 +196,7 @@ static bool keep_for_scores(Match *m, Node *node, double scores)
         tensor_can_derive(weights->tensor))
         return replace_input(m, node, MATMUL_WEIGHTS,
                              fused_as(m, emit_cast(m, narrow(m, weights), DT_FLOAT)));
-    decline(m, WHY_RANGE, "it makes scores whose usual size, by the weights, is %.2g", scores);
+    decline(m, WHY_RANGE, "judging by the weights, it computes scores of about %.2g", scores);
     return advise(m, "it stays in float32, since a Softmax would magnify its rounding");
 }
 
@@ -299,7 +303,7 @@ static bool rewrite(Match *m)
 
 const Rule rule_fp16 = {
     .name = "fp16",
-    .summary = "With precision=fp16, converts products, weights and what follows them to float16",
+    .summary = "With precision=fp16, converts weights and activations to float16",
     .stage = STAGE_PRECISION,
     .precision = PRECISION_FP16,
     .rewrite = rewrite,

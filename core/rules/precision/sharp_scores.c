@@ -6,7 +6,8 @@
 #include "rules/precision/estimate.h"
 #include "rules/precision/weights.h"
 
-/* Logits of this usual size share an offset of hundreds, where float16 has steps of 1/4 or more. */
+/* Logits of this usual size can share an offset of hundreds, where float16 has steps of 1/4 or
+ * more. */
 #define SHARP_LOGITS_FROM 16
 
 typedef double Sharpness;
