@@ -29,11 +29,11 @@ def gated_layer(gain, down_gain):
     return g.case(rms_norm(g, stream) @ g.weight(WIDTH, WIDTH), sizes=SIZES)
 
 
-def attention(gain=1, offset=0):
+def attention(gain=1, offset=0, value_gain=1):
     """The scores are about `gain`. An offset of the keys leaves the Softmax as it was, as in Pythia."""
     g = Graph()
     x = rms_norm(g, embedded(g, g.random(16, WIDTH)))
-    q, k, v = (x @ g.weight(WIDTH, WIDTH, scale=size / WIDTH**0.5) for size in (gain, 1, 1))
+    q, k, v = (x @ g.weight(WIDTH, WIDTH, scale=size / WIDTH**0.5) for size in (gain, 1, value_gain))
     k = k * (1 + g.random(WIDTH, scale=0.1)) + g.weight(WIDTH, scale=offset) if offset else k
     q, k, v = (part.reshape(0, 0, HEADS, WIDTH // HEADS).transpose(0, 2, 1, 3) for part in (q, k, v))
     context = g.Softmax(q @ k.transpose(0, 1, 3, 2) / (WIDTH // HEADS) ** 0.5, axis=-1) @ v

@@ -46,6 +46,11 @@ def test_scores_count_as_large_sooner_where_matmul_sums_in_float16(target, kept)
     assert types_read_by(result, "MatMul").count("float32") == kept
 
 
+def test_large_values_do_not_count_among_the_scores_of_a_packed_projection():
+    result = check(large_graphs.attention(value_gain=30), "fp16")
+    assert result.fused("attention") and not result.reasons("fp16")
+
+
 def test_logits_with_a_large_offset_keep_their_differences():
     case = large_graphs.head(offset=30)
     result = check(case, "fp16")

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "rules/precision/unpacking.h"
 #include "rules/precision/weights.h"
 #include "weights/lanes.h"
 #include "weights/survey.h"
@@ -18,7 +19,15 @@ typedef struct {
 
 static const Channels normalized = {1, (float[]){1}, (float[]){1}, .is_normalized = true};
 
-typedef enum { FROM_NUMBERS, FROM_CONSTANT, FROM_SUM, FROM_GATE, FROM_ROWS, FROM_COLUMNS } Origin;
+typedef enum {
+    FROM_NUMBERS,
+    FROM_CONSTANT,
+    FROM_SUM,
+    FROM_GATE,
+    FROM_PART,
+    FROM_ROWS,
+    FROM_COLUMNS
+} Origin;
 
 /* Its count is 0 if it is new. */
 static Channels *find(Match *m, Origin origin, uintptr_t first, uintptr_t second)
@@ -62,6 +71,17 @@ static const Channels *fitted(Match *m, const Channels *channels, size_t count)
 {
     return channels->count == 1 || channels->count == count ? channels
                                                             : alike(m, summary_of(channels));
+}
+
+/* Some of `total` channels; or all, if those are not the ones that are known. */
+static const Channels *part_of(Match *m, const Channels *all, int64_t total, int64_t first,
+                               int64_t count)
+{
+    if (!all || (int64_t)all->count != total || first < 0 || count < 1 || count > total - first)
+        return all;
+    Channels *part = find(m, FROM_PART, (uintptr_t)(all->usual + first), (uintptr_t)count);
+    *part = (Channels){(size_t)count, all->usual + first, all->peak + first, false};
+    return part;
 }
 
 static size_t place_of(const Channels *channels, size_t channel)
@@ -245,6 +265,27 @@ static const Channels *of_moved(Match *m, const Node *node, int depth)
     return channels;
 }
 
+/* Of the last axis; negative if it is unknown or beyond any estimate. */
+static int64_t width_of(const Value *value)
+{
+    int64_t width = value && rank_of(value) > 0 ? static_dim(value, -1) : -1;
+    return width <= MAX_CHANNELS ? width : -1;
+}
+
+static const Channels *of_split(Match *m, const Value *part, int depth)
+{
+    const Node *split = part->producer;
+    Value *whole = input_of(split, 0);
+    const Channels *channels = channels_of(m, whole, depth);
+    int64_t first = 0;
+    for (int i = 0; split->outputs[i] != part; i++) {
+        if (width_of(split->outputs[i]) < 0)
+            return channels;
+        first += width_of(split->outputs[i]);
+    }
+    return part_of(m, channels, width_of(whole), first, width_of(part));
+}
+
 static const Channels *of_result(Match *m, const Value *value, int depth)
 {
     const Node *node = value->producer;
@@ -258,6 +299,7 @@ static const Channels *of_result(Match *m, const Value *value, int depth)
     case OP_Sub:
     case OP_Mul: return of_pair(m, node, depth);
     case OP_Div: return of_quotient(m, node, depth);
+    case OP_Split: return of_split(m, value, depth);
     case OP_BiasGelu:
     case OP_FastGelu:
         return with_bias(m, channels_of(m, input_of(node, GELU_X), depth),
@@ -300,10 +342,20 @@ Estimate estimate_of(Match *m, Value *value)
 
 Estimate estimate_of_heads(Match *m, const Node *attention, int input)
 {
-    if (attention->op == OP_ContribAttention)
-        return summary_of(of_product(m, attention, 0));
-    Value *own = input_of(attention, input);
-    const Channels *heads = channels_of(m, own ? own : input_of(attention, 0), 0); /* or packed */
-    bool has_bias = attention->op == OP_MultiHeadAttention;
-    return summary_of(with_bias(m, heads, has_bias ? input_of(attention, MHA_BIAS) : NULL));
+    Ints widths;
+    if (attention->op == OP_ContribAttention) {
+        const Channels *all = of_product(m, attention, 0);
+        if (!all || !attention_widths(attention, &widths))
+            return (Estimate){0};
+        int64_t total = width_of(input_of(attention, PACKED_WEIGHTS));
+        return summary_of(part_of(m, all, total, input * widths.at[0], widths.at[input]));
+    }
+    Value *own = input_of(attention, input), *packed = input_of(attention, 0);
+    Value *bias = attention->op == OP_MultiHeadAttention ? input_of(attention, MHA_BIAS) : NULL;
+    const Channels *heads = channels_of(m, own ? own : packed, 0);
+    if (!bias)
+        return summary_of(heads);
+    const Channels *own_bias =
+        part_of(m, channels_of(m, bias, 0), width_of(bias), input * width_of(own), width_of(own));
+    return summary_of(combined(m, FROM_SUM, heads, own_bias));
 }

@@ -17,7 +17,7 @@ typedef struct {
 /* Ask in graph order: a value that lies far behind any that was asked for has no estimate. */
 Estimate estimate_of(Match *m, Value *value);
 
-/* Of the queries or keys at this input of fused attention, with any projection and bias that it
+/* Of fused attention's queries (input 0) or keys (input 1), with any projection and bias that it
  * applies itself. */
 Estimate estimate_of_heads(Match *m, const Node *attention, int input);
 
