@@ -41,6 +41,8 @@ typedef struct {
     int64_t max_batch, max_masked_keys; /* of attention; 0 for no limit */
     int64_t flash_fails_from; /* queries; 0 for never. See rules/attention/scores_output.c. */
 
+    double sharp_scores_from; /* the usual size of scores that float16 rounds too much */
+
     bool has_device_memory;     /* but computes sizes on the host */
     bool only_reshapes_bools;   /* it has no Squeeze or Transpose for them */
     Release sums_in_half_until; /* in float16 SkipLayerNormalization and its kin */
@@ -84,6 +86,9 @@ bool target_runs_in_half(const Target *target, DType type);
 
 /* Whether the operator's float16 kernel can overflow on the way to a result that fits. */
 bool target_overflows_in(const Target *target, Op op);
+
+/* Whether this is fused attention that the provider refuses, or leaves to a faulty flash kernel. */
+bool target_spoils_attention(const Target *target, const Node *node);
 
 /* Whether a Squeeze or a Transpose of this type stays on the device. */
 bool target_moves(const Target *target, DType type);

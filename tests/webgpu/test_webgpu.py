@@ -9,6 +9,7 @@ import functools
 import os
 
 import exports
+import large_graphs
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -21,9 +22,10 @@ from verifying import verified
 
 # Between them: key padding, a causal mask, a cache, grouped heads, rotary and both kinds of norm.
 FEW = ["bert.t457-sdpa", "llama.t517-sdpa"]
-EVERY = [name for name in exports.NAMES if "int8" not in name]
-NAMES = EVERY if os.environ["FIXTURES"] == "all" else FEW
+NAMES = exports.NAMES if os.environ["FIXTURES"] == "all" else FEW
 HALF_TOLERANCE = runtime.TOLERANCE[np.dtype(np.float16)]
+# The provider leaves sizes, positions and int64 masks to the CPU, however they are spelled.
+ON_INTEGERS = {"Add", "Cast", "Concat", "Equal", "Gather", "Mul", "Range", "Shape"}
 WEBGPU = ("--target", "webgpu")
 
 
@@ -33,13 +35,24 @@ def devices():
     return [device for device in ort.get_ep_devices() if device.ep_name == plugin.get_ep_name()][:1]
 
 
-def run(model_bytes, feeds):
+def load(model_bytes):
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.add_provider_for_devices(devices(), {})
     session = ort.InferenceSession(model_bytes, options)
     session.disable_fallback()
+    return session
+
+
+def run(model_bytes, feeds):
+    session = load(model_bytes)
     return [session.run(None, feed) for feed in feeds]
+
+
+def operators_on_the_cpu(model):
+    parts = load(model.SerializeToString()).get_provider_graph_assignment_info()
+    return [node.op_type for part in parts if part.ep_name == "CPUExecutionProvider" for node in part.get_nodes()]
 
 
 def assert_right(model, feeds, *flags, tolerance=None):
@@ -60,10 +73,19 @@ def long_attention():
 @pytest.mark.parametrize("name", NAMES)
 def test_a_result_is_right(name, precision):
     case = exports.load(name)
-    feeds = case.feeds if NAMES is EVERY else case.feeds[:1]
+    feeds = case.feeds[:1] if NAMES is FEW else case.feeds
     tolerance = HALF_TOLERANCE if precision == "fp16" else None
     result = assert_right(onnx.load(case.model), feeds, "--precision", precision, tolerance=tolerance)
     assert not result.ops["Softmax"]
+
+
+@pytest.mark.parametrize("precision", ["keep", "fp16", "int4"])
+@pytest.mark.parametrize("name", NAMES)
+def test_no_work_moves_to_the_cpu(name, precision):
+    original = onnx.load(exports.load(name).model)
+    before = operators_on_the_cpu(original)
+    after = operators_on_the_cpu(oracle.optimize(original, *WEBGPU, "--precision", precision).model)
+    assert len(after) <= len(before) and set(after) <= set(before) | ON_INTEGERS
 
 
 def test_long_attention_is_right():
@@ -84,6 +106,11 @@ def test_means_and_softplus_do_not_overflow_in_float16():
     y = x @ g.value(np.eye(8, dtype=np.float32))
     means = y.reduce("Mean", 2, 3), g.GlobalAveragePool(y), g.AveragePool(y, kernel_shape=[128, 8])
     case = g.case(*means, g.Softplus(y), sizes=[{"length": 1}])
+    assert assert_right(case.model, case.feeds, "--precision", "fp16", tolerance=HALF_TOLERANCE).fused("fp16")
+
+
+@pytest.mark.parametrize("case", [large_graphs.gated_layer(gain=20, down_gain=20), large_graphs.attention(offset=1000)])
+def test_large_activations_and_scores_are_right_in_float16(case):
     assert assert_right(case.model, case.feeds, "--precision", "fp16", tolerance=HALF_TOLERANCE).fused("fp16")
 
 

@@ -13,11 +13,12 @@ enum {
     DOWNSTREAM_NORMALIZED = 1 << 3, /* a norm reads it, so the model works at any scale of it */
     DOWNSTREAM_CENTRED = 1 << 4,    /* the same, and at any offset of each channel */
     DOWNSTREAM_RECTIFIED = 1 << 5,  /* its magnitude or its square is taken */
+    DOWNSTREAM_QUANTIZED = 1 << 6,  /* the model itself rounds it to a few bits */
 
     /* These go on through products. */
-    DOWNSTREAM_LOGGED = 1 << 6,  /* a Log reads it, with no norm or exponential between */
-    DOWNSTREAM_ROUNDED = 1 << 7, /* it is rounded to whole numbers, with only floats between */
-    DOWNSTREAM_SIZES = 1 << 8    /* its elements decide a size or an offset */
+    DOWNSTREAM_LOGGED = 1 << 7,  /* a Log reads it, with no norm or exponential between */
+    DOWNSTREAM_ROUNDED = 1 << 8, /* it is rounded to whole numbers, with only floats between */
+    DOWNSTREAM_SIZES = 1 << 9    /* its elements decide a size or an offset */
 };
 
 /* The first call traces the whole model, and so does one for a value that was made since. */
