@@ -236,6 +236,7 @@ Outcome rewrite_model(Model *model, const RuleSet *rule_set)
     count_work_after(model, rule_set->target, &outcome.work);
     run_branches(driver);
     run_bodies(driver);
+    groups_warn_of_unknown(&driver->staging, model, driver->plan);
     groups_list(&driver->staging, model, rule_set->target, driver->staging.round);
     driver->staging.outcome = NULL;
     return outcome;

@@ -162,6 +162,26 @@ static SiteGroup describe_group(Job *job, const Target *target, const Group *gro
     return listed;
 }
 
+void groups_warn_of_unknown(const Staging *staging, Model *model, const Plan *plan)
+{
+    Map met = {0};
+    for (size_t i = 0; i < staging->groups.count; i++) {
+        const Group *group = staging->groups.at[i];
+        const Choice *choice = plan_find(plan, CHOICE_FORM, group->rule->name, group->key);
+        if (choice)
+            *map_pointer_slot(model->job, &met, choice) = model;
+    }
+    for (size_t i = 0; i < plan->count; i++) {
+        const Choice *choice = &plan->at[i];
+        if (choice->kind == CHOICE_FORM && !plan_has(plan, CHOICE_DISABLE, choice->subject) &&
+            !map_pointer_get(&met, plan_find(plan, CHOICE_FORM, choice->subject, choice->group)))
+            model_warn(model,
+                       "form=%s:%.60s:%.200s changes nothing: the model has no such group; take "
+                       "the groups from its report",
+                       choice->subject, choice->form, choice->group);
+    }
+}
+
 void groups_list(Staging *staging, const Model *model, const Target *target, uint64_t since_sweep)
 {
     for (size_t i = 0; i < staging->left.count; i++) {

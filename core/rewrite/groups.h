@@ -32,6 +32,9 @@ Group *group_of_site(Match *m, const FormChoice *choice);
 /* It counts for the group unless a later sweep passes it over, or its root goes. */
 void group_leave_site(Match *m, Group *group);
 
+/* For each form of the Plan whose group no site was in. */
+void groups_warn_of_unknown(const Staging *staging, Model *model, const Plan *plan);
+
 /* Lists the groups in the Outcome. */
 void groups_list(Staging *staging, const Model *model, const Target *target, uint64_t since_sweep);
 

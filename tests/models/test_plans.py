@@ -6,6 +6,8 @@ import shutil
 import exports
 import onnx
 import pytest
+from builder import Graph
+from convolution_graphs import square
 from oracle import command, optimize
 from test_generator import SUMMARY, make_folder
 from verifying import compare_in, linear
@@ -159,3 +161,14 @@ def test_each_model_of_a_folder_follows_its_own_plan(flag, refusal, tmp_path):
 
     del report["models"][1]
     assert "encoder.onnx: the plan is for another model" in refusal(tmp_path / "in", flag(report))
+
+
+def test_a_form_for_a_group_that_the_model_lacks_is_warned_of():
+    g = Graph()
+    model = g.model(square(g, g.input("1 8 6 6")))
+    known = "winograd:tiles-2:Conv float32[1 8 6 6] float32[8 8 3 3] dilation=1 blocked=0 outputs=288"
+    unknown = known.replace("6 6", "7 7")
+    result = optimize(model, f"--form={known}", f"--form={unknown}")
+    assert [site["form"] for site in result.sites("winograd")] == ["tiles-2"]
+    (warning,) = result.report["warnings"]
+    assert f"form={unknown} changes nothing" in warning
