@@ -285,6 +285,61 @@ def test_a_blank_image_stays_blank_through_instance_norms(padding, expected):
     assert forms(forced(g, x)) == expected
 
 
+def no_data(value):
+    """A fill that has the value at a few positions of its last row."""
+
+    def fill(rng, shape):
+        values = rng.normal(size=shape) * 2
+        values[-1, 0, ..., [0, shape[-1] // 3, -1]] = value
+        return values
+
+    return fill
+
+
+@pytest.mark.parametrize(
+    ("opset", "taps", "dilation", "bias", "dtype", "value"),
+    [
+        (11, 3, 1, True, np.float32, -9999),
+        (13, 7, 3, False, np.float32, 1e30),
+        (18, 11, 5, True, np.int16, -32768),
+        (18, 16, 1, True, np.float32, 1e20),
+    ],
+)
+def test_no_block_lends_an_outliers_rounding_to_its_neighbours(opset, taps, dilation, bias, dtype, value):
+    g = Graph(opset)
+    x = g.input(SIGNAL, dtype, no_data(value)).cast(np.float32)
+    weights = g.random(16, 16, taps, scale=0.05)
+    weights[:, 0] += np.sign(weights[:, 0]) * 0.05  # so that the outlier saturates all of its own outputs
+    y = g.Conv(x, weights, *[g.weight(16)] * bias, dilations=[dilation], pads=[taps // 2 * dilation] * 2)
+    y = g.Conv(y, np.eye(16, dtype=np.float32)[..., None] + g.random(16, 16, 1, scale=0.01))
+    result = forced(g, g.Tanh(y), rules="block-conv", sizes=[SIZES[0], {"batch": 1, "length": 300}])
+    assert result.fused("block-conv") == 1
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_feared"),
+    [
+        (None, lambda g, y: g.Tanh(y), True),
+        (None, lambda g, y: g.LayerNormalization(y, g.weight(40)), True),
+        (None, lambda g, y: y * g.Sigmoid(y), False),
+        (None, lambda g, y: g.Tanh(g.InstanceNormalization(y, g.weight(16), g.weight(16))), False),
+        (lambda g, x: g.Tanh(x), lambda g, y: g.Tanh(y), False),
+        (lambda g, x: g.Clip(x, -6, 6), lambda g, y: g.Tanh(y), False),
+        (lambda g, x: g.Clip(x, -6), lambda g, y: g.Tanh(y), True),
+        (lambda g, x: x / g.Sqrt((x * x).reduce("Mean", 2) + 1e-5), lambda g, y: g.Tanh(y), False),
+    ],
+)
+def test_outliers_count_only_where_they_can_come_and_be_evened_out(before, after, is_feared):
+    g = Graph()
+    signal, image = (before(g, x) if before else x for x in map(g.input, ("batch 16 40", "batch 16 9 40")))
+    outputs = [
+        after(g, layer(g, y, 16, 16, *[1] * n)) for n, y in ((1, line(g, signal, 16, 7)), (2, square(g, image, 16)))
+    ]
+    result = forced(g, *outputs, rules="winograd,block-conv", target="onnx")
+    assert (result.fused("block-conv"), result.ops["NonZero"]) == (1, is_feared)
+    assert result.reasons("winograd") == ["inexact"] * is_feared
+
+
 def test_no_tile_spreads_an_infinite_weight():
     g = Graph()
     weights = g.random(8, 8, 3, 3, scale=0.02)

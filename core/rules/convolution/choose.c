@@ -48,6 +48,9 @@ static const char *hazard_of(Match *m, const Convolution *conv)
         return "the rounding of loud values to silent ones, which are normalized or compared";
     if (spread.roughens_flats)
         return "rounding unevenly over equal values, which are ranked or normalized";
+    if (spread.fears_outliers && conv->kind != KIND_LINE) /* which has lone blocks for them */
+        return "the rounding of a huge input, such as -9999 for no data, to its neighbours, "
+               "which the model bounds or normalizes further on";
     return NULL;
 }
 
@@ -85,9 +88,9 @@ bool take_form_quietly(Match *m, const void *site, const char *variant)
 
 static bool take_quietly(Match *m, const Convolution *conv)
 {
-    const char *variant =
-        job_format(m->job, "dilation=%lld blocked=%d ", (long long)conv->along[0].dilation,
-                   conv->comes_blocked + conv->stays_blocked);
+    const char *variant = job_format(
+        m->job, "dilation=%lld blocked=%d %s", (long long)conv->along[0].dilation,
+        conv->comes_blocked + conv->stays_blocked, conv->fears_outliers ? "outliers " : "");
     return take_form_quietly(m, conv, variant);
 }
 
@@ -108,6 +111,7 @@ bool rewrite_convolution(Match *m, ConvolutionKind kind)
         return false;
     Account account = {m, .allowance = growth_allowance(m)};
     conv.account = &account;
+    conv.fears_outliers = conv.kind == KIND_LINE && spread_at(m->job_memo, m->root).fears_outliers;
     if (!take_quietly(m, &conv))
         return account.overdrawn && decline_growth(m, &conv);
     const char *hazard = kind == KIND_UPSAMPLED ? NULL : hazard_of(m, &conv);

@@ -24,6 +24,7 @@ typedef struct {
     FixedWindow along[2];              /* KIND_LINE has only the first */
     int axis;                          /* of x, along which a KIND_LINE runs */
     bool comes_blocked, stays_blocked; /* the runtime would not reorder its x; its result */
+    bool fears_outliers;               /* of a KIND_LINE, as in its Spread; set by choose.c */
     struct Account *account;           /* kept by choose.c */
 } Convolution;
 

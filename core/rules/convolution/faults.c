@@ -26,8 +26,7 @@ Faults faults_of(Job *job, Memo *traced, const Value *value)
     return MEMO(job, traced, Traced, value)->faults = faults_of_tensor(value->tensor);
 }
 
-/* Whether the value is the same at all positions of a result with this rank. */
-static bool has_one_position(const Value *value, int rank)
+bool has_one_position(const Value *value, int rank)
 {
     bool one = rank_of(value) >= 0 && rank > 2;
     for (int from_end = 1; one && from_end <= MIN(rank - 2, rank_of(value)); from_end++)
@@ -50,7 +49,7 @@ static Faults worst_operand(Memo *traced, const Node *node)
     return worst;
 }
 
-static bool normalizes_planes(const Node *node)
+bool normalizes_planes(const Node *node)
 {
     return node->op == OP_InstanceNormalization || node->op == OP_GroupNormalization;
 }
@@ -76,7 +75,7 @@ static bool centres_planes(const Node *node)
            has_one_position(mean->outputs[0], rank_of(x));
 }
 
-static bool has_pole_by_position(const Node *node)
+bool has_pole_by_position(const Node *node)
 {
     if (!has_pole(node))
         return false;

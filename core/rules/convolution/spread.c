@@ -10,7 +10,8 @@ enum {
     IS_MAGNIFIED = 1 << 2, /* where the value is near 0 */
     BREAKS_TIES = 1 << 3,
     IS_MAGNIFIED_IF_FLAT = 1 << 4, /* where a channel is the same at all positions */
-    ANY_SENSITIVITY = BECOMES_PHASE | IS_MAGNIFIED | BREAKS_TIES
+    IS_EVENED_OUT = 1 << 5,        /* so that a huge value ends up no larger than the others */
+    ANY_SENSITIVITY = BECOMES_PHASE | IS_MAGNIFIED | BREAKS_TIES | IS_EVENED_OUT
 };
 
 typedef struct {
@@ -87,11 +88,29 @@ static bool pads_with_zeros(const Node *node)
     return node->op == OP_Conv && fixed_window(node, 0, &window) && (window.before || window.after);
 }
 
+/* As the Sigmoid in x * Sigmoid(x), which keeps a huge x huge. */
+static bool gates_own_operand(const Node *node)
+{
+    const Node *user = output_of(node, 0) ? sole_user(node->outputs[0]) : NULL;
+    return user && user->op == OP_Mul && op_has(node->op, ELEMENTWISE) &&
+           (input_of(user, 0) == input_of(node, 0) || input_of(user, 1) == input_of(node, 0));
+}
+
+static bool evens_out(const Node *node, int input)
+{
+    if (op_has(node->op, BOUNDED))
+        return !normalizes_planes(node) && !gates_own_operand(node);
+    return magnifies(node, input) || op_has(node->op, ATTENDS | EXPONENTIAL) ||
+           op_table[node->op].work == WORK_OF_STEPS || node->op == OP_Clip || node->op == OP_Min;
+}
+
 static unsigned sensitivity_begun(const Node *node, int input)
 {
     return (node->op == OP_Sin || node->op == OP_Cos ? BECOMES_ANGLE : 0) |
            (node->op == OP_Atan ? BECOMES_PHASE : 0) | (magnifies(node, input) ? IS_MAGNIFIED : 0) |
-           (ranks(node) ? BREAKS_TIES : 0) | (normalizes_channels(node) ? IS_MAGNIFIED_IF_FLAT : 0);
+           (ranks(node) ? BREAKS_TIES : 0) |
+           (normalizes_channels(node) ? IS_MAGNIFIED_IF_FLAT : 0) |
+           (evens_out(node, input) ? IS_EVENED_OUT : 0);
 }
 
 static unsigned sensitivity_through(const Node *node, int input, unsigned later)
@@ -102,6 +121,8 @@ static unsigned sensitivity_through(const Node *node, int input, unsigned later)
         return ANY_SENSITIVITY;
     if (op_has(node->op, MULTIPLIES))
         later &= ~(unsigned)BECOMES_ANGLE;
+    if (normalizes_planes(node)) /* it shrinks the error with the outlier */
+        later &= ~(unsigned)IS_EVENED_OUT;
     if (pads_with_zeros(node))
         later &= ~(unsigned)IS_MAGNIFIED_IF_FLAT;
     if (later & IS_MAGNIFIED && (op_has(node->op, CENTRES | EXPONENTIAL) || adds_bias(node) ||
@@ -135,14 +156,16 @@ static Fate fate_through(const Tracer *tracer, const Node *node, int input)
 static void judge(Tracer *tracer, const Node *conv)
 {
     Fate fate = fate_of(tracer, conv->outputs[0]);
-    Faults faults = faults_of(tracer->job, &tracer->traced, input_of(conv, CONV_X));
+    const Value *x = input_of(conv, CONV_X);
+    bool hides = shown_through_weights(conv, fate.shown) != SHOWS_ALL;
     *MEMO(tracer->job, tracer->spreads, Spread, conv) = (Spread){
-        .hides_faults =
-            faults == FAULTS_ANYWHERE && shown_through_weights(conv, fate.shown) != SHOWS_ALL,
+        .hides_faults = hides && faults_of(tracer->job, &tracer->traced, x) == FAULTS_ANYWHERE,
         .moves_phases = fate.sensitivity & BECOMES_PHASE,
         .magnifies_silence = fate.sensitivity & IS_MAGNIFIED && !adds_bias(conv),
         .roughens_flats = fate.sensitivity & BREAKS_TIES ||
-                          (fate.sensitivity & IS_MAGNIFIED_IF_FLAT && !pads_with_zeros(conv))};
+                          (fate.sensitivity & IS_MAGNIFIED_IF_FLAT && !pads_with_zeros(conv)),
+        .fears_outliers = (hides || fate.sensitivity & IS_EVENED_OUT) &&
+                          may_hold_outliers(tracer->job, &tracer->traced, x)};
 }
 
 static void trace_fates(Tracer *tracer, const Graph *graph)
@@ -171,6 +194,7 @@ Spread spread_at(Memo *memo, const Node *conv)
     if (!MEMO_FIND(memo, Spread, conv)) {
         Tracer tracer = {model->job, .spreads = memo};
         trace_faults(&tracer.traced, model->graph);
+        trace_outliers(&tracer.traced, model->graph);
         trace_fates(&tracer, model->graph);
     }
     return *MEMO(model->job, memo, Spread, conv);

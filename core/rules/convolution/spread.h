@@ -1,7 +1,8 @@
 /* Whether anything would show if a Conv's neighbouring outputs shared their rounding and NaNs.
  *
  * A fault is a NaN, an infinity or a huge fill. It may stand in any float input, and a pole or a
- * mask may make one. An overflow is not followed. */
+ * mask may make one. An overflow is not followed. An outlier is a finite value that is far larger
+ * than its neighbours. It may come from the same places, or from an integer wider than a byte. */
 #ifndef RULES_CONVOLUTION_SPREAD_H
 #define RULES_CONVOLUTION_SPREAD_H
 
@@ -13,6 +14,7 @@ typedef struct {
     bool moves_phases;      /* its result is summed up to an angle, or becomes one by an Atan */
     bool magnifies_silence; /* with no bias between, it is normalized by position, or compared */
     bool roughens_flats;    /* equal outputs would differ, and that breaks a tie or is normalized */
+    bool fears_outliers;    /* its input may have one that is later hidden, bounded or normalized */
 } Spread;
 
 /* The first call traces the whole model, and so does one for a Conv that was made since. */
@@ -28,6 +30,19 @@ typedef enum {
 
 void trace_faults(Memo *traced, const Graph *graph);
 Faults faults_of(Job *job, Memo *traced, const Value *value);
+
+/* Whether the value is the same at all positions of a result with this rank. */
+bool has_one_position(const Value *value, int rank);
+
+bool has_pole_by_position(const Node *node);
+
+/* Whether it is an instance or a group norm. */
+bool normalizes_planes(const Node *node);
+
+/* outliers.c: likewise. */
+
+void trace_outliers(Memo *traced, const Graph *graph);
+bool may_hold_outliers(Job *job, Memo *traced, const Value *value);
 
 /* exposure.c: from the outputs back. */
 
