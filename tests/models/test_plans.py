@@ -8,8 +8,9 @@ import onnx
 import pytest
 from builder import Graph
 from convolution_graphs import square
+from generator_folders import make_folder
 from oracle import command, optimize
-from test_generator import SUMMARY, make_folder
+from test_generator import SUMMARY
 from verifying import compare_in, linear
 
 BERT = exports.FOLDER / "bert.t457-sdpa/model.onnx"
