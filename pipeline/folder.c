@@ -2,6 +2,7 @@
 
 #include "pipeline/bits.h"
 #include "pipeline/chains.h"
+#include "pipeline/companions.h"
 #include "pipeline/contents.h"
 #include "pipeline/generation.h"
 #include "pipeline/links.h"
@@ -13,14 +14,9 @@
 #include "pipeline/shared_beams.h"
 #include "support/permissions.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-enum { COPY_STEP = 16 << 20 };
 enum {
     MODELS_PER_CHAIN = 8
 }; /* on the progress bar, the models take this many times the chains' share */
@@ -384,49 +380,16 @@ static bool add_search(Folder *folder, JobResult *result)
     return ok;
 }
 
-static bool copy_content(Folder *folder, const char *path, int from, int to)
-{
-    for (ssize_t copied; (copied = sendfile(to, from, NULL, COPY_STEP)) != 0;) {
-        if (copied < 0)
-            return FAIL_ERRNO(folder->problem, "cannot copy '%s'", path);
-        folder->done += (uint64_t)copied;
-        if (!progress_report(&folder->pipeline->progress, "write",
-                             progress_fraction(folder->done, folder->total), folder->problem))
-            return false;
-    }
-    return true;
-}
-
-static bool copy_companion(Folder *folder, const char *path)
-{
-    int from = open(PATH("%s/%s", folder->input, path), O_RDONLY | O_CLOEXEC);
-    if (from < 0)
-        return FAIL_ERRNO(folder->problem, "cannot read '%s'", path);
-
-    int to = files_create(PATH("%s/%s", folder->output, path));
-    bool ok = to >= 0 && copy_content(folder, path, from, to);
-    if (to < 0 && errno == EEXIST)
-        problem_set(folder->problem, PROBLEM_INVALID_PATH,
-                    "no model uses '%s', but a result needs that name; remove the file", path);
-    else if (to < 0 || (close(to) != 0 && ok))
-        ok = FAIL_ERRNO(folder->problem, "cannot write '%s'", path);
-    close(from);
-    return ok;
-}
-
 static bool write_results(Folder *folder, JobResult *result)
 {
-    const FileList *files = &folder->contents.files;
+    uint64_t companions = companions_size(&folder->contents);
 
     result->links = links_to_json(&folder->program);
     result->chains = json_array();
     folder->total = folder->contents.models.total_size + share_of_chains(folder);
     folder->total +=
         folder->merges ? folder->contents.models.entries[folder->merged.first].size : 0;
-    for (size_t i = 0; i < files->count; i++)
-        folder->total += contents_is_companion(&folder->contents, &files->entries[i])
-                             ? files->entries[i].size
-                             : 0;
+    folder->total += companions;
 
     for (size_t i = 0; i < folder->contents.models.count; i++)
         if (!optimize_like(folder, i, original_of(folder, i).text,
@@ -436,11 +399,9 @@ static bool write_results(Folder *folder, JobResult *result)
         !add_search(folder, result) || !suggest_storage(folder, result) ||
         (folder->merges && !add_merged_decoder(folder, result)))
         return false;
-    for (size_t i = 0; i < files->count; i++)
-        if (contents_is_companion(&folder->contents, &files->entries[i]) &&
-            !copy_companion(folder, files->entries[i].path))
-            return false;
-    return true;
+    Progress progress = advance(folder, companions);
+    return companions_copy(&folder->contents, folder->input, folder->output, &progress,
+                           folder->problem);
 }
 
 static void free_folder(Folder *folder)

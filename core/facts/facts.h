@@ -62,6 +62,10 @@ const char *shape_format(Job *job, const Shape *shape);
 #define SHAPE(...) \
     ((Shape){(int)(sizeof((const Sym *[]){__VA_ARGS__}) / sizeof(const Sym *)), {__VA_ARGS__}})
 
+/* Whether it is an input that the graph only reduces, so that a run does not show whether its sizes
+ * are those that their names claim. */
+bool has_unchecked_sizes(const Value *value);
+
 /* One element of a small integer or bool tensor; NULL if it is not known. */
 const Sym *content_of(const Value *value, int index);
 

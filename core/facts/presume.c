@@ -25,6 +25,19 @@ static bool is_cache(const Value *value, int distance)
     return false;
 }
 
+/* A speech decoder sums the mask of the sound to get each row's length. Exporters name that mask's
+ * length as they do that of the encoder's states, which are fewer. */
+bool has_unchecked_sizes(const Value *value)
+{
+    bool is_reduced = false;
+    FOR_USES (use, value) {
+        if (value->producer || (!op_has(use->user->op, REDUCES) && use->user->op != OP_Shape))
+            return false;
+        is_reduced |= op_has(use->user->op, REDUCES);
+    }
+    return is_reduced;
+}
+
 Presumptions presumptions_of(const Graph *graph)
 {
     Presumption *of_input = NEW_ARRAY(graph->model->job, Presumption, graph->inputs.count);

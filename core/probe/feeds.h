@@ -2,14 +2,18 @@
  *
  *   containers.c  optionals, sequences and maps, as the tensors in them
  *   roles.c       what each input's elements mean to the graph
+ *   ways.c        what the nodes on their way make of them
+ *   landmarks.c   the values at which the graph does something else
  *   signals.c     which inputs are images or sound
  *   switches.c    which inputs choose a branch, and their settings
  *   ties.c        which input dimensions go together
  *   demands.c     what the operators need of the sizes
  *   margins.c     the sizes beyond which the graph does something else
+ *   variables.c   which sizes are free, and what each counts
  *   sizes.c       numbers for the sizes
  *   caches.c      which outputs go back in as inputs
  *   elements.c    the elements of one input; scenes.c has those of images and sound
+ *   feeder.c      one set of inputs
  *   feeds.c       the scenarios
  *
  * Unlike a rule, this may guess: a wrong guess only makes the original refuse a feed. */
@@ -84,6 +88,8 @@ void feed_input_list_words(FeedInput *feed_input);
 
 /* roles.c: sets the role, tables, landmarks and signal anew. */
 void feed_input_trace(FeedInput *feed_input);
+
+/* landmarks.c */
 void feed_input_add_landmark(FeedInput *feed_input, Number number);
 
 /* signals.c */
@@ -123,12 +129,14 @@ typedef struct {
 
 typedef struct Sizes Sizes;
 
-/* sizes.c */
+/* variables.c */
 Sizes *sizes_new(Model *model, const FeedInputs *feed_inputs);
-bool sizes_have_cache(const Sizes *sizes);
 void sizes_fix(Sizes *sizes, const Sym *dim, int64_t size); /* whatever is wished */
+bool sizes_have_cache(const Sizes *sizes);
 bool sizes_have_tokens(const Sizes *sizes);
 bool sizes_have_only_batches(const Sizes *sizes);
+
+/* sizes.c */
 size_t sizes_choose(Sizes *sizes, WantedSizes wanted); /* returns how many demands are broken */
 bool sizes_meet(Sizes *sizes, const Demand *demand);
 int64_t sizes_value(Sizes *sizes, const Sym *sym); /* -1 if the choice does not settle it */
@@ -161,15 +169,6 @@ typedef struct {
     bool has_leftover; /* landmarks for another round */
     bool has_ids;      /* some input of the model indexes a table */
 } Filler;
-
-/* feeds.c: as onnxfuse_make_step_feed. */
-typedef struct {
-    const OnnxfuseTensor *given;
-    size_t n_given;
-    bool is_later;
-} StepRequest;
-
-void offer_step(Job *job, const StepRequest *step, OnnxfuseTryFeed try_feed, void *context);
 
 /* From 0 up to 1. */
 static inline double filler_uniform(Filler *filler)

@@ -1,12 +1,9 @@
 /* An input's role is told by the first operators that do more than move its elements. */
 #include <math.h>
 
-#include "base/text.h"
-#include "probe/feeds.h"
+#include "probe/ways.h"
 
-#define MAX_DISTANCE 24
 #define MOST_FACTORS 4
-#define MOST_LANDMARKS 256
 #define LEAST_FILL 1000 /* a mask times this much is added to scores */
 
 typedef struct {
@@ -16,24 +13,6 @@ typedef struct {
     bool is_truth;  /* it is read as true or false */
     bool is_number; /* it is read in a way in which no mask is */
 } Trace;
-
-/* What has become of the input's elements on their way. */
-typedef enum {
-    FORM_PLAIN,   /* scale * element + offset */
-    FORM_JOINED,  /* added to another tensor, as masks are to each other */
-    FORM_GATED,   /* multiplied with one */
-    FORM_COUNTED, /* summed */
-    FORM_OTHER,   /* integer arithmetic, which only a length or a size survives */
-    FORM_LOST
-} Form;
-
-typedef struct {
-    Form form;
-    double scale, offset;
-    bool is_guarded;
-    int64_t column; /* the one place of the input's last axis that they come from; else -1 */
-    int distance;
-} Way;
 
 static void follow(Trace *trace, const Value *value, Way way);
 
@@ -53,65 +32,12 @@ static void suggest_table(Trace *trace, Role role, const Sym *rows, Way way)
              (Table){rows, way.scale, way.offset, way.is_guarded, way.column});
 }
 
-void feed_input_add_landmark(FeedInput *feed_input, Number number)
-{
-    Numbers *landmarks = &feed_input->landmarks;
-    if (!(fabsl(number) <= INT32_MAX) || landmarks->count == MOST_LANDMARKS)
-        return;
-    for (size_t i = 0; i < landmarks->count; i++) {
-        if (landmarks->at[i] == number)
-            return;
-    }
-    PUSH(feed_input->value->graph->model->job, landmarks, number);
-}
-
-static bool holds_floats(const Trace *trace)
-{
-    return dtype_is_float(trace->feed_input->value->type);
-}
-
-static bool moves(const Node *node, int operand)
-{
-    if (node->op == OP_Unknown)
-        return text_equal(node_type(node), "ConcatFromSequence");
-    return op_input(node->op, operand).role == INPUT_DATA &&
-           (op_has(node->op, MOVES) || node->op == OP_Cast || node->op == OP_CastLike);
-}
-
-static bool compares(const Node *node)
-{
-    return node->op == OP_Equal || node->op == OP_Less || node->op == OP_LessOrEqual ||
-           node->op == OP_Greater || node->op == OP_GreaterOrEqual;
-}
-
-/* The constant on the other side of a node with two operands, before any move. */
-static const Tensor *constant_beside(const Node *node, int operand)
-{
-    const Value *other = operand > 1 ? NULL : input_of(node, !operand);
-    for (int i = 0; i < MAX_DISTANCE && other && other->producer; i++) {
-        Op op = other->producer->op;
-        bool same = op_has(op, RESHAPES) || op == OP_Expand || op == OP_Cast || op == OP_CastLike;
-        other = same ? input_of(other->producer, 0) : NULL;
-    }
-    return other && other->tensor && other->tensor->count && dtype_is_numeric(other->type)
-               ? other->tensor
-               : NULL;
-}
-
-static bool scalar_beside(const Node *node, int operand, double *number)
-{
-    const Tensor *constant = constant_beside(node, operand);
-    if (!constant || constant->count != 1)
-        return false;
-    *number = (double)tensor_number(constant, 0);
-    return true;
-}
-
 /* Whether the node compares this operand with each of 0, 1, 2 and so on; and with how many. */
 static bool compares_with_ramp(const Node *node, int operand, const Sym **count)
 {
-    const Value *ramp = compares(node) ? input_of(node, !operand) : NULL;
-    for (int i = 0; i < MAX_DISTANCE && ramp && ramp->producer && moves(ramp->producer, 0); i++)
+    const Value *ramp = is_comparison(node) ? input_of(node, !operand) : NULL;
+    for (int i = 0; i < MAX_DISTANCE && ramp && ramp->producer && moves_operand(ramp->producer, 0);
+         i++)
         ramp = input_of(ramp->producer, 0);
     if (!ramp || (!made_by(ramp, OP_Range) &&
                   !(ramp->tensor && ramp->tensor->count > 1 && dtype_is_numeric(ramp->type) &&
@@ -154,64 +80,17 @@ static void read_as_index(Trace *trace, const Node *user, int operand, Way way)
         suggest_table(trace, ROLE_INDEX, axis < 0 ? NULL : dim_of(rows, axis), way);
 }
 
-static void add_landmark(Trace *trace, Way way, Number number)
-{
-    Number element = (number - way.offset) / way.scale;
-    if (holds_floats(trace) && static_count(trace->feed_input->value) != 1)
-        return;
-    feed_input_add_landmark(trace->feed_input, holds_floats(trace) ? element : floorl(element));
-    feed_input_add_landmark(trace->feed_input, holds_floats(trace) ? element : ceill(element));
-}
-
-/* The constant, and of an inequality its neighbour that gives the other answer. */
-static void mark_comparison(Trace *trace, const Node *user, int operand, Way way)
-{
-    const Tensor *constant = constant_beside(user, operand);
-    bool changes_above = (user->op == OP_Greater || user->op == OP_LessOrEqual) == (operand == 0);
-    for (uint64_t i = 0; constant && i < MIN(constant->count, MOST_LANDMARKS); i++) {
-        Number number = tensor_number(constant, i);
-        Number step = !holds_floats(trace) ? 1 : number != 0 ? fabsl(number) / 4 : 0.5;
-        add_landmark(trace, way, number);
-        if (user->op != OP_Equal)
-            add_landmark(trace, way, changes_above ? number + step : number - step);
-    }
-}
-
-/* These leave the elements that lie within bounds as they are. */
-static bool bounds(const Node *node, int operand)
-{
-    return node->op == OP_Min || node->op == OP_Max || node->op == OP_Abs ||
-           node->op == OP_BitwiseAnd ||
-           ((node->op == OP_Clip || node->op == OP_Mod) && operand == 0);
-}
-
-static void mark_bounds(Trace *trace, const Node *user, Way way)
-{
-    Number bound;
-    for (int i = 0; i < user->n_inputs; i++) {
-        if (!input_of(user, i) || !scalar_of(input_of(user, i), &bound))
-            continue;
-        bool is_floor = user->op == OP_Max || (user->op == OP_Clip && i == CLIP_MIN);
-        add_landmark(trace, way, bound);
-        add_landmark(trace, way, is_floor ? bound - 1 : bound + 1);
-        add_landmark(trace, way, is_floor ? bound - 7 : 3 * bound + 2);
-        if (user->op == OP_Mod)
-            add_landmark(trace, way, 2 * bound);
-    }
-    if (user->op == OP_Abs)
-        add_landmark(trace, way, -2);
-}
-
 /* Whether all elements but 0, or all but 1, give the same. */
 static bool reads_as_truth(const Trace *trace, const Node *node, int operand, Way way)
 {
     double number;
     if (node->op == OP_Cast)
         return attr_int(node, "to", 0) == DT_BOOL;
-    if (!compares(node))
+    if (!is_comparison(node))
         return node->op == OP_And || node->op == OP_Or || node->op == OP_Xor ||
                node->op == OP_Not || (node->op == OP_Where && operand == WHERE_CONDITION);
-    if (!scalar_beside(node, operand, &number) || (holds_floats(trace) && node->op != OP_Equal))
+    if (!scalar_beside(node, operand, &number) ||
+        (holds_floats(trace->feed_input) && node->op != OP_Equal))
         return false;
     number = (number - way.offset) / way.scale;
     bool changes_above = (node->op == OP_Greater || node->op == OP_LessOrEqual) == (operand == 0);
@@ -252,7 +131,8 @@ static bool reads_as_size(const Node *user, int operand)
 static bool scales(const Trace *trace, const Node *user, int operand)
 {
     const Value *input = trace->feed_input->value;
-    return holds_floats(trace) && static_count(input) > 0 && static_count(input) <= MOST_FACTORS &&
+    return holds_floats(trace->feed_input) && static_count(input) > 0 &&
+           static_count(input) <= MOST_FACTORS &&
            (user->op == OP_Mul || (user->op == OP_Div && operand == DIV_DIVISOR)) &&
            input_of(user, !operand) && static_count(input_of(user, !operand)) < 0;
 }
@@ -271,10 +151,10 @@ static void read_plainly(Trace *trace, const Node *user, int operand, Way way)
         read_as_index(trace, user, operand, way);
     else if (user->op == OP_Equal && compares_with_ramp(user, operand, &rows))
         suggest_table(trace, ROLE_INDEX, rows, way);
-    else if (compares(user))
-        mark_comparison(trace, user, operand, way);
-    else if (bounds(user, operand) && !holds_floats(trace))
-        mark_bounds(trace, user, way);
+    else if (is_comparison(user))
+        mark_comparison(trace->feed_input, user, operand, way);
+    else if (bounds_operand(user, operand) && !holds_floats(trace->feed_input))
+        mark_bounds(trace->feed_input, user, way);
     else if (is_outer_product(trace, user))
         suggest(trace, ROLE_POSITION);
     else if (scales(trace, user, operand))
@@ -295,70 +175,13 @@ static void read_counts(Trace *trace, const Node *user, int operand)
 static void read_as_extent(Trace *trace, const Node *user, int operand, Way way)
 {
     const Sym *count = NULL;
-    if (!holds_floats(trace) && has_one_for_each_row(trace->feed_input->value) &&
+    if (!holds_floats(trace->feed_input) && has_one_for_each_row(trace->feed_input->value) &&
         reads_as_length(user, operand, &count))
         suggest_table(trace, ROLE_LENGTH, way.form == FORM_PLAIN && way.scale == 1 ? count : NULL,
                       way);
-    else if (reads_as_size(user, operand) && (way.form == FORM_PLAIN || !holds_floats(trace)))
+    else if (reads_as_size(user, operand) &&
+             (way.form == FORM_PLAIN || !holds_floats(trace->feed_input)))
         suggest(trace, ROLE_SIZE);
-}
-
-/* The largest of a list of offsets leaves the fewest rows. */
-static bool shift_beside(const Node *node, int operand, double *shift)
-{
-    const Tensor *constant = constant_beside(node, operand);
-    if (!constant || constant->count > MOST_LANDMARKS ||
-        (constant->count > 1 && !dtype_is_integer(constant->type)))
-        return false;
-    *shift = -INFINITY;
-    for (uint64_t i = 0; i < constant->count; i++)
-        *shift = fmax(*shift, (double)tensor_number(constant, i));
-    return true;
-}
-
-/* False unless the node's result is still scale * element + offset. */
-static bool step_linearly(const Node *node, int operand, Way *way)
-{
-    double number, factor = 1, shift = 0;
-    if ((node->op == OP_Add || node->op == OP_Sub) && shift_beside(node, operand, &number)) {
-        factor = node->op == OP_Sub && operand == 1 ? -1 : 1;
-        shift = node->op == OP_Sub && operand == 0 ? -number : number;
-    } else if (node->op == OP_Mul && scalar_beside(node, operand, &number)) {
-        factor = number;
-    } else if (node->op == OP_Div && operand == 0 && scalar_beside(node, operand, &number)) {
-        factor = number != 0 ? 1 / number : 0;
-    } else if (node->op == OP_Neg) {
-        factor = -1;
-    } else {
-        return false;
-    }
-    way->scale *= factor;
-    way->offset = way->offset * factor + shift;
-    return isnormal(way->scale) && fabs(way->offset) <= INT32_MAX;
-}
-
-static bool sums(const Node *node, int operand)
-{
-    return (node->op == OP_ReduceSum || node->op == OP_CumSum) && operand == 0;
-}
-
-/* Whether a comparison decides where the operand is replaced: by a Where, or by a product with 0.
- */
-static bool is_filtered(const Node *node, int operand)
-{
-    const Value *test = NULL;
-    if (node->op == OP_Where && operand != WHERE_CONDITION)
-        test = input_of(node, WHERE_CONDITION);
-    else if (node->op == OP_Mul && operand < 2 && made_by(input_of(node, !operand), OP_Cast))
-        test = input_of(node, !operand);
-    for (int i = 0; i < MAX_DISTANCE && test && test->producer; i++) {
-        const Node *maker = test->producer;
-        if (compares(maker))
-            return true;
-        bool hands_on = moves(maker, 0) || maker->op == OP_Not || maker->op == OP_And;
-        test = hands_on ? input_of(maker, 0) : NULL;
-    }
-    return false;
 }
 
 /* Whether this is the sum in Where(index < 0, index + rows, index), which no usual index takes. */
@@ -391,34 +214,10 @@ static int64_t column_in(const Value *input, const Node *user, int output)
     return column;
 }
 
-/* What the node makes of the elements. */
-static Way step(const Trace *trace, const Node *user, int operand, Way way)
-{
-    bool joins = operand < 2 && !constant_beside(user, operand) &&
-                 (user->op == OP_Add || user->op == OP_Mul);
-    bool computes =
-        (op_has(user->op, ELEMENTWISE | REDUCES) && !compares(user)) || sums(user, operand);
-    bool guards = bounds(user, operand) || (!holds_floats(trace) && is_filtered(user, operand));
-    way.distance++;
-    way.is_guarded |= guards;
-    if (moves(user, operand) || guards || user->op == OP_Not || user->op == OP_Floor ||
-        step_linearly(user, operand, &way))
-        return way;
-    if (joins && way.form <= FORM_GATED)
-        way.form = user->op == OP_Mul ? FORM_GATED : MAX(way.form, FORM_JOINED);
-    else if (holds_floats(trace) || !computes)
-        way.form = FORM_LOST;
-    else if (way.form == FORM_COUNTED || (way.form == FORM_PLAIN && sums(user, operand)))
-        way.form = FORM_COUNTED;
-    else
-        way.form = FORM_OTHER;
-    return way;
-}
-
 /* A mask is also summed, measured, searched for its last token, added to scores and handed on. */
 static bool suits_a_mask(const Node *user, int operand)
 {
-    return sums(user, operand) || user->op == OP_Softmax ||
+    return sums_operand(user, operand) || user->op == OP_Softmax ||
            op_input(user->op, operand).role == INPUT_SCORE_BIAS || user->op == OP_Shape ||
            user->op == OP_Size || user->op == OP_ArgMax || user->op == OP_ArgMin ||
            user->op == OP_ReduceMax || user->op == OP_ReduceMin || user->op == OP_NonZero ||
@@ -460,7 +259,7 @@ static void read_use(Trace *trace, const Use *use, Way way)
         return;
     }
     bool is_truth = way.form <= FORM_GATED && reads_as_truth(trace, user, operand, way);
-    Way next = step(trace, user, operand, way);
+    Way next = way_through(trace->feed_input, user, operand, way);
     if (way.form == FORM_COUNTED && !has_one_for_each_row(trace->feed_input->value))
         read_counts(trace, user, operand);
     else if (way.form != FORM_GATED || has_one_for_each_row(trace->feed_input->value))

@@ -16,23 +16,10 @@ static bool is_alive(const Holder *holder)
     return holder && !(holder->value->producer && holder->value->producer->removed);
 }
 
-/* A speech decoder sums the mask of the sound to get each row's length. Exporters name that mask's
- * length as they do that of the encoder's states, which are fewer. */
-static bool is_only_summed(const Value *value)
-{
-    bool is_summed = false;
-    FOR_USES (use, value) {
-        if (value->producer || (use->user->op != OP_ReduceSum && use->user->op != OP_Shape))
-            return false;
-        is_summed |= use->user->op == OP_ReduceSum;
-    }
-    return is_summed;
-}
-
 static bool gives_way(const Holder *holder, const Value *value)
 {
     return !is_alive(holder) || (holder->value != value && !value->producer &&
-                                 is_only_summed(holder->value) && !is_only_summed(value));
+                                 has_unchecked_sizes(holder->value) && !has_unchecked_sizes(value));
 }
 
 void offer_sizes(Match *m, Value *value)
