@@ -125,13 +125,13 @@ OnnxfuseStatus onnxfuse_write_probe(const OnnxfuseJob *job, size_t *count, Onnxf
 
 typedef struct {
     const char *node, *side;    /* the If or Loop, and "then", "else" or "loop" */
-    bool is_changed;            /* the original has no branch that computes the same */
+    bool is_changed;            /* the other model has no branch that computes the same */
     const char *const *weights; /* that no run has read */
     size_t n_weights;
 } OnnxfuseBranch;
 
 typedef struct {
-    const char *original;
+    const char *other;   /* the model that the job's is compared with */
     const bool *reached; /* in the order of the probe's output */
     size_t count;
     void (*visit)(void *context, const OnnxfuseBranch *branch);

@@ -297,11 +297,14 @@ bool has_rare_values(const FeedInput *feed_input)
     }
 }
 
-/* A default may be a weight, so the model stays itself only near it. */
+/* A default may be a weight, so the model stays itself only near it. A 0 gets both signs. */
 static void fill_near_default(Filler *filler, const Tensor *fallback, const OnnxfuseTensor *tensor,
                               int64_t count)
 {
     const void *elements = tensor_bytes(fallback);
+    bool has_signs = filler->values == VALUES_OUTLANDISH;
+    filler->has_leftover |= has_signs && count == 1 && !filler->round &&
+                            dtype_is_float(tensor->type) && tensor_number(fallback, 0) == 0;
     for (int64_t i = 0; i < count; i++) {
         Number number = number_load(fallback->type, elements, (size_t)i % fallback->count);
         if (!dtype_is_float(tensor->type))
@@ -309,7 +312,7 @@ static void fill_near_default(Filler *filler, const Tensor *fallback, const Onnx
         else if (number != 0)
             number *= 0.9 + 0.2 * filler_uniform(filler);
         else
-            number = 0.1 * filler_uniform(filler);
+            number = (has_signs && (i + filler->round) % 2 ? -0.1 : 0.1) * filler_uniform(filler);
         store(tensor, i, number);
     }
 }

@@ -6,6 +6,7 @@
 #include "io/io.h"
 #include "probe/outlets.h"
 #include "probing.h"
+#include "request/options.h"
 
 enum { MOST_BRANCHES = 1024, FEWEST_WEIGHTS = 16, MAX_DISTANCE = 16 };
 enum { AXES_AS_INPUT = 13 }; /* the opset from which ReduceSum takes them so */
@@ -52,12 +53,19 @@ static bool holds_branch(const Graph *graph)
     return false;
 }
 
+static bool is_ruled_out(const Graph *branch)
+{
+    const Graph *taken = branch->owner->op == OP_If ? taken_branch(branch->owner) : NULL;
+    return taken && taken != branch;
+}
+
 /* Each comes before those inside it. */
 static void list_branches(const Graph *graph, Branches *branches)
 {
     FOR_NODES (node, graph) {
         for (int i = 0; i < node->n_bodies && has_branches(node); i++) {
-            if (branches->count == MOST_BRANCHES || !computes(node->bodies[i]))
+            if (branches->count == MOST_BRANCHES || is_ruled_out(node->bodies[i]) ||
+                !computes(node->bodies[i]))
                 continue;
             PUSH(graph->model->job, branches, node->bodies[i]);
             list_branches(node->bodies[i], branches);
@@ -70,8 +78,12 @@ static Model *load_branches(Job *job, const char *path, Branches *branches)
     Model *model = model_load(job, path);
     if (model_obstacle(model))
         return model;
+    for (const Pin *pin = job->request.options ? job->request.options->pins : NULL; pin;
+         pin = pin->next)
+        facts_pin(model, pin->name, pin->size);
     model_import(model);
     if (model->n_nodes_of[OP_If] || model->n_nodes_of[OP_Loop]) {
+        graph_prune(model->graph);
         facts_rebuild(model);
         list_branches(model->graph, branches);
     }
@@ -294,8 +306,8 @@ static uint64_t hash_branch(const Graph *branch)
 
 typedef struct {
     const OnnxfuseReach *request;
-    Branches branches, originals;
-    Map original_hashes;
+    Branches branches, others;
+    Map other_hashes;
 } Survey;
 
 static bool is_reached(const Survey *survey, const Graph *graph)
@@ -342,7 +354,7 @@ static void tell_branch(const Survey *survey, const Graph *branch)
     Names weights = {0};
     list_weights(survey, branch, &(Map){0}, &weights);
     OnnxfuseBranch told = {node_label(branch->owner), side_of(branch),
-                           !map_get(&survey->original_hashes, &hash, sizeof hash), weights.at,
+                           !map_get(&survey->other_hashes, &hash, sizeof hash), weights.at,
                            weights.count};
     survey->request->visit(survey->request->context, &told);
 }
@@ -351,10 +363,10 @@ static void tell_unreached(Job *job, void *context)
 {
     Survey survey = {.request = context};
     load_branches(job, job->request.input, &survey.branches);
-    load_branches(job, survey.request->original, &survey.originals);
-    for (size_t i = 0; i < survey.originals.count; i++) {
-        uint64_t hash = hash_branch(survey.originals.at[i]);
-        *map_slot(job, &survey.original_hashes, &hash, sizeof hash) = job;
+    load_branches(job, survey.request->other, &survey.others);
+    for (size_t i = 0; i < survey.others.count; i++) {
+        uint64_t hash = hash_branch(survey.others.at[i]);
+        *map_slot(job, &survey.other_hashes, &hash, sizeof hash) = job;
     }
     for (size_t i = 0; i < survey.branches.count; i++) {
         const Graph *branch = survey.branches.at[i];

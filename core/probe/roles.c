@@ -80,6 +80,21 @@ static void read_as_index(Trace *trace, const Node *user, int operand, Way way)
         suggest_table(trace, ROLE_INDEX, axis < 0 ? NULL : dim_of(rows, axis), way);
 }
 
+/* Inputs whose sum is an index share the table out, so that the sum reaches its end and no further.
+ */
+static void read_as_digit(Trace *trace, const Node *user, int operand, Way way)
+{
+    Digit digit = way.digit;
+    Way share = way;
+    share.offset += way.scale * digit.spare;
+    share.scale *= digit.parts;
+    read_as_index(trace, user, operand, share);
+    if (digit.radix > 1 && digit.radix <= INT32_MAX)
+        suggest_table(
+            trace, ROLE_INDEX, sym_int(symbols_of(user), (int64_t)digit.radix),
+            (Way){.scale = digit.parts, .is_guarded = way.is_guarded, .column = way.column});
+}
+
 /* Whether all elements but 0, or all but 1, give the same. */
 static bool reads_as_truth(const Trace *trace, const Node *node, int operand, Way way)
 {
@@ -153,7 +168,7 @@ static void read_plainly(Trace *trace, const Node *user, int operand, Way way)
         suggest_table(trace, ROLE_INDEX, rows, way);
     else if (is_comparison(user))
         mark_comparison(trace->feed_input, user, operand, way);
-    else if (bounds_operand(user, operand) && !holds_floats(trace->feed_input))
+    else if (bounds_operand(user, operand))
         mark_bounds(trace->feed_input, user, way);
     else if (is_outer_product(trace, user))
         suggest(trace, ROLE_POSITION);
@@ -266,6 +281,8 @@ static void read_use(Trace *trace, const Use *use, Way way)
         read_as_extent(trace, user, operand, way);
     if (way.form == FORM_PLAIN)
         read_plainly(trace, user, operand, way);
+    else if (way.digit.parts && op_input(user->op, operand).role == INPUT_INDEX)
+        read_as_digit(trace, user, operand, way);
     if (way.form <= FORM_GATED && reads_as_mask(user, operand, way))
         suggest(trace, ROLE_MASK);
     trace->is_truth |= is_truth;

@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 
+#define MAX_ADDEND_DISTANCE 6
+
 bool moves_operand(const Node *node, int operand)
 {
     if (node->op == OP_Unknown)
@@ -105,6 +107,37 @@ static bool is_filtered(const Node *node, int operand)
     return false;
 }
 
+/* The least factor of the inputs whose sum the value is; 0 unless it is such a sum. */
+static double least_factor(const Value *value, int distance)
+{
+    const Node *node = value->producer;
+    Way way = {.scale = 1};
+    if (!node || distance == MAX_ADDEND_DISTANCE)
+        return !node && !value->tensor && dtype_is_integer(value->type);
+    if (moves_operand(node, 0))
+        return least_factor(input_of(node, 0), distance + 1);
+    for (int i = 0; i < MIN(node->n_inputs, 2); i++) {
+        if (step_linearly(node, i, &way))
+            return fmax(way.scale, 0) * least_factor(input_of(node, i), distance + 1);
+    }
+    return node->op == OP_Add ? fmin(least_factor(input_of(node, 0), distance + 1),
+                                     least_factor(input_of(node, 1), distance + 1))
+                              : 0;
+}
+
+static Digit digit_after_join(const Node *join, int operand, Way way)
+{
+    bool is_sum = join->op == OP_Add && (way.form == FORM_PLAIN || way.digit.parts);
+    double other = is_sum ? least_factor(input_of(join, !operand), 0) / way.scale : 0;
+    Digit digit = way.digit;
+    if (!(other > 0))
+        return (Digit){0};
+    digit.parts = MAX(digit.parts, 1) * (other == 1 ? 2 : 1);
+    digit.spare = fmax(digit.spare, 1 - other);
+    digit.radix = other > 1 && !(digit.radix > 0 && digit.radix < other) ? other : digit.radix;
+    return digit;
+}
+
 Way way_through(const FeedInput *feed_input, const Node *user, int operand, Way way)
 {
     bool joins = operand < 2 && !constant_beside(user, operand) &&
@@ -118,6 +151,8 @@ Way way_through(const FeedInput *feed_input, const Node *user, int operand, Way 
     if (moves_operand(user, operand) || guards || user->op == OP_Not || user->op == OP_Floor ||
         step_linearly(user, operand, &way))
         return way;
+    way.digit =
+        joins && !holds_floats(feed_input) ? digit_after_join(user, operand, way) : (Digit){0};
     if (joins && way.form <= FORM_GATED)
         way.form = user->op == OP_Mul ? FORM_GATED : MAX(way.form, FORM_JOINED);
     else if (holds_floats(feed_input) || !computes)

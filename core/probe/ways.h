@@ -17,11 +17,19 @@ typedef enum {
     FORM_LOST
 } Form;
 
+/* An input's part in a sum of integer inputs, such as 10 * a + b, in units of its elements. */
+typedef struct {
+    int parts;    /* the inputs that weigh as much; 0 where the value is no such sum */
+    double spare; /* what the lighter ones may add */
+    double radix; /* what the next heavier one weighs; 0 if there is none */
+} Digit;
+
 typedef struct {
     Form form;
     double scale, offset;
     bool is_guarded;
     int64_t column; /* the one place of the input's last axis that they come from; else -1 */
+    Digit digit;
     int distance;
 } Way;
 

@@ -56,21 +56,23 @@ static Findings *send_child(const Check *check, Task task, const char *const mod
 
     for (size_t i = 0; task != TASK_PROBE && i < 2; i++)
         readable_add_model(&readable, copies.models[i].text);
-    if (copies.branches)
-        readable_add_model(&readable, copies.probe.text);
+    for (size_t i = 0; i < 2; i++)
+        if (copies.branches[i])
+            readable_add_model(&readable, copies.probes[i].text);
     uint64_t model_bytes = readable.bytes;
     if (strcmp(copies.models[0].text, baseline->original) != 0)
         readable_add_model(&readable, baseline->original);
 
     json_auto_t *request = json_pack(
-        "{si so so s[oo] so so sO sO* sb sb sb so sI}", "task", (int)task, "library",
+        "{si so so s[oo] so so sO sO* sb sb sb s[oo] s[II]}", "task", (int)task, "library",
         path_to_json(baseline->settings->ort_library), "original", path_to_json(baseline->original),
         "models", path_to_json(copies.models[0].text), path_to_json(copies.models[1].text),
         "options", onnxfuse_options_spell(check->options, NULL), "given",
         readable_add_sets(&readable, baseline->original, baseline->samples), "readable", paths,
         "only", baseline->sets, "timed", check->timed && !baseline->stands_in, "brief",
-        check->times_briefly, "seeded", copies.seeded, "probe", path_to_json(copies.probe.text),
-        "branches", (json_int_t)copies.branches);
+        check->times_briefly, "seeded", copies.seeded, "probes",
+        path_to_json(copies.probes[0].text), path_to_json(copies.probes[1].text), "branches",
+        (json_int_t)copies.branches[0], (json_int_t)copies.branches[1]);
     return check_send(check, request, model_bytes, problem);
 }
 

@@ -169,7 +169,8 @@ static void run_feeds(Child *child)
                          (json_int_t)ran));
     comparison->made = true;
     comparison->supplements = ran > 0;
-    if ((!ran || comparison->reach.missing || json_array_size(comparison->only) > ran) &&
+    if ((!ran || comparison_misses_branches(comparison) ||
+         json_array_size(comparison->only) > ran) &&
         onnxfuse_make_feeds(&child->job, try_feed, comparison, &error) && !ran)
         comparison_refuse(comparison, "generated", error.detail);
 }
@@ -177,13 +178,17 @@ static void run_feeds(Child *child)
 static void open_copies(Child *child)
 {
     const json_t *request = child->request;
-    json_int_t branches = json_integer_value(json_object_get(request, "branches"));
+    const json_t *probes = json_object_get(request, "probes");
+    const json_t *branches = json_object_get(request, "branches");
 
     if (json_is_true(json_object_get(request, "seeded")))
         child->comparison.seeded = json_object_get(request, "models");
-    if (branches > 0)
-        reach_open(&child->comparison.reach, &child->runtime,
-                   path_from_json(json_object_get(request, "probe")).text, (size_t)branches);
+    for (size_t model = 0; model < MODEL_COUNT; model++) {
+        json_int_t count = json_integer_value(json_array_get(branches, model));
+        if (count > 0)
+            reach_open(&child->comparison.reach[model], &child->runtime,
+                       path_from_json(json_array_get(probes, model)).text, (size_t)count);
+    }
 }
 
 static void tell_unreached(const Child *child)
@@ -191,7 +196,7 @@ static void tell_unreached(const Child *child)
     const json_t *models = json_object_get(child->request, "models");
 
     reply_with(json_pack("{so}", "unreached",
-                         reach_findings(&child->comparison.reach,
+                         reach_findings(child->comparison.reach, child->job.options,
                                         path_from_json(json_array_get(models, ORIGINAL)).text,
                                         path_from_json(json_array_get(models, RESULT)).text)));
 }

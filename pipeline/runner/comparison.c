@@ -18,7 +18,8 @@
 #define LONGEST_USEFUL_SET 5.0
 /* Of an error where a query may have no key: a fill of -10000 rounds its scores to a thousandth. */
 #define BLIND_SHARE 0.1
-#define RANDOM_FROM 0.01 /* the relative error between two runs of the original */
+#define LARGEST_CODE 1e5F /* beyond it, a float is often whole by chance */
+#define RANDOM_FROM 0.01  /* the relative error between two runs of the original */
 
 OrtSession *comparison_load(Runtime *runtime, const json_t *models, int model, bool stands_in)
 {
@@ -60,12 +61,16 @@ static bool is_affordable(const Comparison *comparison, const OnnxfuseFeed *feed
 
 static bool reaches_further(Comparison *comparison, const OnnxfuseFeed *feed)
 {
-    Values inputs = {0};
-    bool does = comparison->reach.missing &&
-                runtime_take_feed(comparison->runtime, feed, comparison->narrow, &inputs) &&
-                reach_is_new(&comparison->reach, comparison->runtime, &inputs);
+    bool does = false;
 
-    values_free(comparison->runtime, &inputs);
+    for (int model = 0; !does && model < MODEL_COUNT; model++) {
+        Values inputs = {0};
+        does = comparison->reach[model].missing &&
+               runtime_take_feed(comparison->runtime, feed, comparison->narrow && model == RESULT,
+                                 &inputs) &&
+               reach_is_new(&comparison->reach[model], comparison->runtime, &inputs);
+        values_free(comparison->runtime, &inputs);
+    }
     return does;
 }
 
@@ -99,15 +104,19 @@ static void carry_cache(Comparison *comparison, const OnnxfuseFeed *feed, size_t
     }
 }
 
-/* Moves each float by an ulp, but for round ones and huge ones: those of masks. A lone one
- * may be a setting that the graph tests. */
+/* Moves each float by an ulp, but for round ones and huge ones, which masks have, and for codes
+ * such as -9999. A lone one may be a setting that the graph tests. */
 static void nudge(const OnnxfuseTensor *tensor, uint32_t *bits)
 {
     const uint32_t low_bits = 0xFFF, magnitude = 0x7FFFFFFF, huge = 0x70000000;
     size_t count = tensor->type == TYPE_FLOAT ? tensor->bytes / sizeof *bits : 0;
 
-    for (size_t i = 0; count > 1 && i < count; i++)
-        bits[i] ^= (bits[i] & low_bits) && (bits[i] & magnitude) < huge;
+    for (size_t i = 0; count > 1 && i < count; i++) {
+        float number;
+        memcpy(&number, &bits[i], sizeof number);
+        bool is_code = number == truncf(number) && fabsf(number) <= LARGEST_CODE;
+        bits[i] ^= (bits[i] & low_bits) && (bits[i] & magnitude) < huge && !is_code;
+    }
 }
 
 static bool take_feed(Comparison *comparison, const OnnxfuseFeed *feed, Values inputs[MODEL_COUNT])
@@ -257,8 +266,9 @@ static const char *run_both(Comparison *comparison, const OnnxfuseFeed *feed, js
     if (comparison->task != TASK_RACE)
         gather(comparison, feed, label);
     note_pace(comparison, feed, kept_seconds(&set), clock() - cpu_start);
-    if (reach_is_new(&comparison->reach, comparison->runtime, &inputs[RESULT]))
-        reach_accept(&comparison->reach, comparison->runtime);
+    for (int model = 0; model < MODEL_COUNT; model++)
+        if (reach_is_new(&comparison->reach[model], comparison->runtime, &inputs[model]))
+            reach_accept(&comparison->reach[model], comparison->runtime);
     if (!comparison->handed)
         keep_set(comparison, set, inputs);
     return NULL;

@@ -39,7 +39,7 @@ typedef struct {
     Values outputs[MODEL_COUNT]; /* once paired, of the same names */
     Difference *differences;     /* one for each output */
     Cut *cuts;                   /* likewise */
-    Reach reach;
+    Reach reach[MODEL_COUNT];
     const json_t *seeded; /* the request's models, where they draw random numbers */
 
     json_t *ran;     /* {"label", "shapes"} of each feed that the original ran */
@@ -60,6 +60,11 @@ typedef struct {
 static inline bool comparison_is_optimized(const Comparison *comparison, int model)
 {
     return model == ORIGINAL ? comparison->task == TASK_RACE : comparison->task != TASK_NOISE;
+}
+
+static inline bool comparison_misses_branches(const Comparison *comparison)
+{
+    return comparison->reach[ORIGINAL].missing || comparison->reach[RESULT].missing;
 }
 
 /* Loads one of the request's two `models`. `stands_in`: the CPU does, for a GPU. */

@@ -60,14 +60,39 @@ static void list_branch(void *list, const OnnxfuseBranch *branch)
                                           "weights", weights));
 }
 
-json_t *reach_findings(const Reach *reach, const char *original, const char *result)
+static void list_dropped_branch(void *list, const OnnxfuseBranch *branch)
 {
-    json_t *list = json_array();
-    OnnxfuseReach request = {original, reach->reached, reach->count, list_branch, list};
+    if (branch->is_changed)
+        list_branch(list, branch);
+}
+
+static void tell_missing(const Reach *reach, const OnnxfuseJob *job, OnnxfuseReach request)
+{
     OnnxfuseError error;
 
-    if (reach->missing &&
-        onnxfuse_tell_unreached(&(OnnxfuseJob){.input = result}, &request, &error))
-        reply_last(OBSTACLE, "the result's branches cannot be read: %s", error.detail);
+    request.reached = reach->reached;
+    request.count = reach->count;
+    if (reach->missing && onnxfuse_tell_unreached(job, &request, &error))
+        reply_last(OBSTACLE, "a model's branches cannot be read: %s", error.detail);
+}
+
+static bool has_changed(const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (json_is_true(json_object_get(json_array_get(list, i), "changed")))
+            return true;
+    return false;
+}
+
+json_t *reach_findings(const Reach reach[2], const OnnxfuseOptions *options, const char *original,
+                       const char *result)
+{
+    json_t *list = json_array();
+
+    tell_missing(&reach[1], &(OnnxfuseJob){.input = result, .options = options},
+                 (OnnxfuseReach){original, .visit = list_branch, .context = list});
+    if (!has_changed(list))
+        tell_missing(&reach[0], &(OnnxfuseJob){.input = original, .options = options},
+                     (OnnxfuseReach){result, .visit = list_dropped_branch, .context = list});
     return list;
 }

@@ -1,7 +1,8 @@
-/* Which of the result's branches the sets of inputs have taken, as its probe tells. */
+/* Which of a model's branches the sets of inputs have taken, as its probe tells. */
 #ifndef PIPELINE_RUNNER_REACH_H
 #define PIPELINE_RUNNER_REACH_H
 
+#include "onnxfuse.h"
 #include "pipeline/runner/array.h"
 
 #include <jansson.h>
@@ -17,13 +18,16 @@ typedef struct {
 /* Where the probe does not load, no branch counts as reached. */
 void reach_open(Reach *reach, Runtime *runtime, const char *probe, size_t count);
 
-/* Whether the result's inputs take a branch that no set has yet. */
+/* Whether the inputs take a branch that no set has yet. */
 bool reach_is_new(Reach *reach, Runtime *runtime, const Values *inputs);
 
 /* Counts the branches of the inputs that were last asked about as reached. */
 void reach_accept(Reach *reach, Runtime *runtime);
 
-/* {"node", "branch", "changed", "weights"} for each outermost branch that is still missing. */
-json_t *reach_findings(const Reach *reach, const char *original, const char *result);
+/* {"node", "branch", "changed", "weights"} for each outermost branch of the result that is still
+ * missing. If none of those was changed, also for each such branch of the original that the result
+ * lacks. `reach` has the original's first. */
+json_t *reach_findings(const Reach reach[2], const OnnxfuseOptions *options, const char *original,
+                       const char *result);
 
 #endif

@@ -5,7 +5,8 @@ import onnx
 import pytest
 from builder import CONTRIB, Graph, ints
 from onnx import TensorProto, helper, numpy_helper
-from verifying import compare_in, finished, shapes
+from oracle import optimize
+from verifying import WITH_LIBRARY, compare_in, finished, shapes
 
 I = np.int64  # noqa: E741
 
@@ -314,9 +315,44 @@ def the_keys_of_a_map(g, error):
     return row * np.array([1, 1 + error], np.float32)
 
 
+def floats_beyond_a_threshold(g, error):
+    x = g.input("batch 16")
+    return g.Where(g.Less(x * 0.5, -10.0), x * (1 + error), g.Tanh(x))
+
+
+def floats_beyond_a_clip(g, error):
+    x = g.input("batch 16")
+    return g.Relu(x) if error else g.Clip(x, 0.0, 6.0)
+
+
+def a_float_that_stands_for_no_data(g, error):
+    x = g.input("batch 16")
+    return g.Where(g.Equal(x, -9999.0), error, x)
+
+
+def the_last_row_for_three_digits(g, error):
+    high, middle, low = (g.input("batch length", I) for _ in range(3))
+    return g.Gather(table(g, 3000, error, -1), high * I(300) + middle * I(20) + low)
+
+
+def the_sum_of_two_ids(g, error):
+    return g.Gather(table(g, 99, error, -1), g.input("batch length", I) + g.input("batch length", I))
+
+
+def a_negative_for_a_default_of_0(g, error):
+    x, shift = g.input("batch 8"), with_default(g, "", np.array(0, np.float32))
+    return x + (g.Abs(shift) if error else shift)
+
+
 @pytest.mark.parametrize(
     "build",
     [
+        floats_beyond_a_threshold,
+        floats_beyond_a_clip,
+        a_float_that_stands_for_no_data,
+        the_last_row_for_three_digits,
+        the_sum_of_two_ids,
+        a_negative_for_a_default_of_0,
         ids_through_gather_nd,
         the_longer_of_two_coordinates,
         one_hot_of_a_float_depth,
@@ -497,6 +533,27 @@ def test_no_change_that_never_ran_passes(compare, build, opset):
     same, changed = compare(model(0), model(0)), compare(model(0), model(1))
     assert (same["status"], changed["status"]) == ("passed", "inconclusive")
     assert [branch["changed"] for branch in same["unreached"] + changed["unreached"]] == [False, True]
+
+
+@pytest.mark.parametrize("keeps_the_if", [False, True])
+def test_a_far_branch_that_the_result_dropped_is_missed(compare, keeps_the_if):
+    def model(then):
+        g = Graph()
+        x = g.input("batch 16")
+        return finished(g, either(g, is_far(g, x), then(x), lambda body: body.Tanh(x)) if then else g.Tanh(x))
+
+    verification = compare(model(branch), model(keeps_the_if and (lambda x: lambda body: body.Identity(x))))
+    assert verification["status"] == "inconclusive"
+    assert [(entry["branch"], entry["changed"]) for entry in verification["unreached"]] == [("then", True)]
+
+
+@pytest.mark.parametrize("option", ["--dim=length=3", "--outputs=y1"])
+def test_a_branch_that_an_option_rules_out_is_not_missed(option):
+    g = Graph()
+    x = g.input("batch length 16")
+    model = finished(g, either(g, g.Greater(x.size(1), I(10**6)), branch(x), branch(x)), g.Tanh(x))
+    result = optimize(model, option, *WITH_LIBRARY)
+    assert "If" not in result.ops and result.report["verification"]["status"] == "passed"
 
 
 def test_made_inputs_follow_the_users_into_the_branches_that_those_miss(compare, tmp_path):
