@@ -10,6 +10,7 @@
 #include "io/io.h"
 #include "io/webgpu_guard.h"
 #include "rewrite/driver.h"
+#include "rules/attention/idle_mask.h"
 #include "rules/precision/hint.h"
 #include "rules/rows/reading.h"
 #include "rules/rules.h"
@@ -76,6 +77,9 @@ static void rewrite(Model *model, Report *report, OnnxfuseSurvey *survey)
     Target target = deployment_prepare(model, options);
     if (option_is_set(options, OPTION_TOKENS) && options->excerpt == 0)
         keep_tokens(model, &target, (TokenChoice)options->chosen[OPTION_TOKENS]);
+    /* Fewer outputs may need fewer tokens, which only shows where attention does. */
+    if (option_is_set(options, OPTION_OUTPUTS) || option_is_set(options, OPTION_TOKENS))
+        unbranch_attention(model, &target);
     int n_rules = survey ? RULE_INDEX_int8_calibrated + 1 : RULE_COUNT;
     report->outcome =
         rewrite_model(model, &(RuleSet){all_rules, n_rules, &options->plan, &target, survey});

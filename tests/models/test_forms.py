@@ -308,6 +308,37 @@ def test_layers_share_the_test_for_padding(name):
     assert first.input == second.input
 
 
+def spared_products(*results):
+    return sum(site["products"] for result in results for site in result.sites("padded-tokens"))
+
+
+def test_a_second_run_that_is_told_what_is_read_spares_as_much_as_a_first():
+    case, forced = exports.load("bert.t457-sdpa"), ("--force", "idle-mask,padded-tokens")
+    option = "--tokens", "unpadded"
+    first, direct = oracle.optimize(case.model, *forced), oracle.optimize(case.model, *forced, *option)
+    second = oracle.optimize(first.model, *forced, *option)
+    assert first.ops["If"] and 0 < spared_products(first) < spared_products(direct) == spared_products(first, second)
+    oracle.assert_same_outputs(direct.model, second.model, case.feeds, None)
+
+
+@pytest.mark.parametrize("mask", ["padding_selected", "padding_added"])
+@pytest.mark.parametrize("altered", [None, "Less", "MultiHeadAttention", "Scan"])
+def test_only_the_very_branches_of_idle_mask_are_undone(mask, altered):
+    g = Graph()
+    model = oracle.optimize(g.case(wide_layer(g, mask)).model).model
+    (choice,) = (node for node in model.graph.node if node.op_type == "If")
+    inner = protos.nodes(onnx.helper.get_node_attr_value(choice, "then_branch"))
+    node = next((node for node in inner if node.op_type == altered), None)
+    if altered == "Less":
+        node.op_type = "Greater"
+    elif altered == "MultiHeadAttention":
+        next(attribute for attribute in node.attribute if attribute.name == "scale").f *= 2
+    elif altered:
+        node.input[1], node.input[2] = node.input[2], node.input[1]
+    result = oracle.optimize(model, "--disable", "idle-mask", "--outputs", model.graph.output[0].name)
+    assert ("If" in result.ops) == bool(altered)
+
+
 def test_onnx_infers_the_types_after_a_branch():
     """ONNX Runtime's quantize_dynamic stops at a product that has none."""
     result = oracle.optimize(exports.FOLDER / "bert.t457-sdpa/model.onnx", "--force", "idle-mask")

@@ -3,6 +3,8 @@
  * The CPU provider's tiled kernel takes no mask, and a single text or a batch of equal ones has no
  * padding. All layers share the condition. A batch with much padding gets that kernel too, by
  * per_text.h. */
+#include "rules/attention/idle_mask.h"
+
 #include "rewrite/branches.h"
 #include "rewrite/forms.h"
 #include "rules/attention/emit/kernels.h"
@@ -46,38 +48,62 @@ static Value *emit_does_anything(Match *m, const Node *node)
                 NO_ATTRS);
 }
 
-static void emit_masked(Match *m, const void *node, Value *results[])
+typedef struct {
+    const Node *node;
+    bool for_any_padding;
+} Branching;
+
+static void emit_masked(Match *m, const void *context, Value *results[])
 {
-    results[0] = emit_shortened(m, node, MHA_PAST_KEY);
+    const Branching *branching = context;
+    results[0] = emit_shortened(m, branching->node, MHA_PAST_KEY);
 }
 
-static void emit_unmasked(Match *m, const void *node, Value *results[])
+static void emit_unmasked(Match *m, const void *context, Value *results[])
 {
-    results[0] = emit_shortened(m, node, MHA_PADDING);
+    const Branching *branching = context;
+    results[0] = emit_shortened(m, branching->node, MHA_PADDING);
 }
 
-static void emit_text_by_text(Match *m, const void *node, Value *results[])
+static void emit_text_by_text(Match *m, const void *context, Value *results[])
 {
-    results[0] = emit_per_text(m, node, mask_of(node));
+    const Branching *branching = context;
+    results[0] = emit_per_text(m, branching->node, mask_of(branching->node));
 }
 
 /* Each layer makes this choice itself, so that a run without padding pays nothing for it. */
-static void emit_padded(Match *m, const void *node, Value *results[])
+static void emit_padded(Match *m, const void *context, Value *results[])
 {
-    Value *mask = mask_of(node);
-    if (can_run_per_text(node, mask))
-        emit_if(m, emit_suits_per_text(m, mask),
-                (Branches){emit_text_by_text, emit_masked, node, 1}, results);
+    const Branching *branching = context;
+    Value *mask = mask_of(branching->node);
+    if (can_run_per_text(branching->node, mask))
+        emit_if(m, emit_suits_per_text(m, mask, branching->for_any_padding),
+                (Branches){emit_text_by_text, emit_masked, branching, 1}, results);
     else
-        emit_masked(m, node, results);
+        emit_masked(m, branching, results);
+}
+
+bool can_branch_on_mask(const Node *node)
+{
+    return takes_tiled_kernel(node) && has_mask_of_keys(node) && attends_to_itself(node);
+}
+
+Value *emit_mask_branches(Match *m, const Node *node, bool for_any_padding)
+{
+    Value *result;
+    emit_if(m, emit_does_anything(m, node),
+            (Branches){emit_padded, emit_unmasked, &(Branching){node, for_any_padding}, 1},
+            &result);
+    return result;
 }
 
 static bool emit_branches(Match *m, const void *node)
 {
-    Value *result;
-    emit_if(m, emit_does_anything(m, node), (Branches){emit_padded, emit_unmasked, node, 1},
-            &result);
-    return replace(m, result_of(m), fused_as(m, result));
+    /* A few hidden keys in the mean text do not repay a step of the Scan and its copies. But
+     * the two kernels round differently, which quantizing the next product's rows magnifies: a
+     * text must get the same one in any batch. */
+    bool for_any_padding = m->forced || m->target->multiplies_bytes;
+    return replace(m, result_of(m), fused_as(m, emit_mask_branches(m, node, for_any_padding)));
 }
 
 static const Form forms[] = {{"branched", .emit = emit_branches}};
@@ -101,8 +127,7 @@ static bool rewrite(Match *m)
 {
     const Node *node = m->root;
     /* Only in the main graph, so that no branch is split again. */
-    if (node->graph->owner || !target_has_rates(m->target) || !takes_tiled_kernel(node) ||
-        !has_mask_of_keys(node) || !attends_to_itself(node))
+    if (node->graph->owner || !target_has_rates(m->target) || !can_branch_on_mask(node))
         return false;
     Tradeoff tradeoff = {.whole = layer_cost(m),
                          .overhead = work_cost((Work){.of[UNIT_BRANCH] = 1}),

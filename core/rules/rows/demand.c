@@ -170,6 +170,26 @@ static Demand through_mask(Demands *demands, const Use *use)
                             (Reader){inverted ? READER_ZERO : READER_NONZERO, .mask = mask});
 }
 
+/* GatherND at the places where a [batch, length] mask is not zero, as an earlier run packs tokens.
+ */
+static Demand through_packing(Demands *demands, const Use *use)
+{
+    const Node *user = use->user;
+    const Node *stacked = use == &user->inputs[GATHER_DATA] && !attr_int(user, "batch_dims", 0)
+                              ? made_by(input_of(user, GATHER_INDICES), OP_Unsqueeze)
+                              : NULL;
+    const Node *pairs = stacked ? made_by(input_of(stacked, 0), OP_Transpose) : NULL;
+    const Node *places = pairs ? made_by(input_of(pairs, 0), OP_NonZero) : NULL;
+    Value *mask = places ? input_of(places, 0) : NULL;
+    int perm[MAX_RANK];
+    if (!mask || rank_of(mask) != 2 || !spans_tokens(mask, use->value) ||
+        !transpose_perm(pairs, perm) || perm[0] != 1 || static_dim(stacked->outputs[0], -1) != 2 ||
+        !follows_inputs(source_of(demands, mask)))
+        return DEMAND_ALL;
+    return demand_of_reader(demands, dim_of(mask, 0), dim_of(mask, 1),
+                            (Reader){READER_NONZERO, .mask = mask});
+}
+
 static Demand on_keys(Demands *demands, const Attending *site, const Tokens *keys)
 {
     if (!site->masks_keys)
@@ -220,7 +240,7 @@ static Demand through_use(Demands *demands, const Use *use)
     if (site)
         return through_attention(demands, site, use);
     if (wanted.kind == READ_ALL)
-        return through_mask(demands, use);
+        return user->op == OP_GatherND ? through_packing(demands, use) : through_mask(demands, use);
     return moved(wanted, axis_source(user, input, wanted.axis), batch_source(user, input, &wanted));
 }
 

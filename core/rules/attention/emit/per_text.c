@@ -16,9 +16,11 @@ bool can_run_per_text(const Node *attention, const Value *mask)
 {
     const Value *keys = input_of(attention, MHA_KEY);
     bool excludes = attr_float(attention, "mask_filter_value", -1e4F) <= EXCLUDING_BIAS;
+    bool spans_keys =
+        sym_equal(dim_of(mask, 0), dim_of(keys, 0)) && sym_equal(dim_of(mask, -1), dim_of(keys, 1));
+    /* The kernel takes no key padding of another shape. */
     return attention->graph->model->opset >= op_table[OP_Scan].since &&
-           (excludes || !is_padding(mask)) && sym_equal(dim_of(mask, 0), dim_of(keys, 0)) &&
-           sym_equal(dim_of(mask, -1), dim_of(keys, 1));
+           (is_padding(mask) ? excludes : spans_keys);
 }
 
 static Value *emit_rows_of_bias(Match *m, Value *bias)
@@ -52,14 +54,11 @@ static Value *emit_flaws(Match *m, Value *mask, Value *hidden, Value *ones)
     return emit_binary(m, OP_Add, blind, emit_total(m, OP_ReduceL1, rest));
 }
 
-Value *emit_suits_per_text(Match *m, Value *mask)
+Value *emit_suits_per_text(Match *m, Value *mask, bool for_any_padding)
 {
     Value *hidden = emit_hidden_keys(m, mask), *ones = emit_cast(m, hidden, DT_FLOAT);
     Value *unfit = emit_cast(m, emit_flaws(m, mask, hidden, ones), DT_BOOL);
-    /* A few hidden keys in the mean text do not repay a step of the Scan and its copies. But
-     * the two kernels round differently, which quantizing the next product's rows magnifies: a
-     * text must get the same one in any batch. */
-    if (!m->forced && !m->target->multiplies_bytes) {
+    if (!for_any_padding) {
         Value *mean = emit_total(m, OP_ReduceMean, emit_by_text(m, OP_ReduceSum, ones));
         Value *too_few =
             emit_binary(m, OP_Less, mean, constant_scalar(m, DT_FLOAT, BREAK_EVEN_HIDDEN_KEYS));

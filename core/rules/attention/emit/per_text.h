@@ -10,8 +10,9 @@
 /* `mask` is the node's key padding of [B, T], or what its bias repeats: [B, 1, 1, T]. */
 bool can_run_per_text(const Node *attention, const Value *mask);
 
-/* One bool: whether the Scan gives the node's result on this mask, and is faster. */
-Value *emit_suits_per_text(Match *m, Value *mask);
+/* One bool: whether the Scan gives the node's result on this mask, and is faster. With
+ * `for_any_padding` it need not be. */
+Value *emit_suits_per_text(Match *m, Value *mask, bool for_any_padding);
 
 Value *emit_per_text(Match *m, const Node *attention, Value *mask);
 
