@@ -1,6 +1,6 @@
 /* Which branches a run takes, and what lies in those that no run took. A probe is the model cut
  * down to the conditions of its Ifs, so it costs little to run. A Loop's body counts as a branch
- * where it may be skipped, or holds one. */
+ * where it may be skipped, or holds one; a Scan's where it holds one. */
 #include "base/text.h"
 #include "facts/facts.h"
 #include "io/io.h"
@@ -9,6 +9,7 @@
 #include "request/options.h"
 
 enum { MOST_BRANCHES = 1024, FEWEST_WEIGHTS = 16, MAX_DISTANCE = 16 };
+enum { UNBATCHED_SCAN = 9 }; /* the opset from which a Scan has no batch axis */
 enum { AXES_AS_INPUT = 13 }; /* the opset from which ReduceSum takes them so */
 
 typedef VEC(Graph *) Branches;
@@ -33,9 +34,19 @@ static bool computes(const Graph *graph)
 
 static bool holds_branch(const Graph *graph);
 
+/* Whether one more output of its body would come out as a row for each turn. */
+static bool stacks_plainly(const Node *scan)
+{
+    return scan->n_bodies == 1 && scan->bodies[0]->exit->n_inputs == scan->n_outputs &&
+           scan->graph->model->opset >= UNBATCHED_SCAN && !attr_find(scan, "scan_output_axes") &&
+           !attr_find(scan, "scan_output_directions");
+}
+
 /* To ask about a Loop is to run it, so one that surely runs and has no branch is left out. */
 static bool has_branches(const Node *node)
 {
+    if (node->op == OP_Scan)
+        return stacks_plainly(node) && holds_branch(node->bodies[0]);
     if (node->op != OP_Loop || node->n_bodies != 1 ||
         node->bodies[0]->exit->n_inputs != node->n_outputs + 1)
         return node->op == OP_If;
@@ -136,7 +147,7 @@ static void add_flags(Graph *graph, const Branches *branches, size_t *serial)
         node_widen(node, 1);
         Value *flags = node_add_output(node, node->n_outputs++, NULL);
         PUSH(model->job, &terms,
-             node->op == OP_Loop ? sum_of_turns(graph->exit, flags, branches->count) : flags);
+             node->op == OP_If ? flags : sum_of_turns(graph->exit, flags, branches->count));
     }
     Value *sum = node_insert(graph->exit, OP_Sum, terms.at, terms.count);
     const char *name = job_format(model->job, "reached:%zu", (*serial)++);
@@ -293,7 +304,7 @@ static uint64_t hash_body(const Graph *top, const Graph *graph)
 
 static const char *side_of(const Graph *branch)
 {
-    return branch->owner->op == OP_Loop                        ? "loop"
+    return branch->owner->op != OP_If                          ? "loop"
            : branch == attr_body(branch->owner, "then_branch") ? "then"
                                                                : "else";
 }

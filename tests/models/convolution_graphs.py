@@ -74,11 +74,16 @@ def random_signal_layer(g, dice, x):
     return layer(g, x, 16, 16 // group, taps, bias=dice.random() < 0.7, **attributes)
 
 
+def with_pauses(rng, shape):
+    """Next to a pause, a Conv without a bias needs lone blocks."""
+    return rng.normal(size=shape) * (np.arange(shape[-1]) % 50 < 20)
+
+
 def random_model(g, dice):
     """The result of a few such layers, with whatever might hide a part of it between them."""
     is_image = dice.random() < 0.5
     images, signals = ["batch 8 height width", "batch 8 height+1 9"], ["batch 16 length", "batch 16 length+130"]
-    x = g.input(dice.choice(images if is_image else signals))
+    x = g.input(dice.choice(images if is_image else signals), fill=None if is_image else with_pauses)
     for _ in range(dice.choice([1, 2, 3])):
         x = (random_image_layer if is_image else random_signal_layer)(g, dice, x)
         x = dice.choice([g.Relu, g.Tanh, g.Identity, lambda y: y * g.Sigmoid(y), lambda y: g.Max(y, -1)])(x)

@@ -150,6 +150,7 @@ def test_other_transposed_convs_stay(attributes):
         (IMAGE, square, "winograd"),
         (IMAGE, lambda g, x: square(g, upsample(g, x)), "upsampled-conv"),
         (SIGNAL, lambda g, x: line(g, x, 16, 7), "block-conv"),
+        (SIGNAL, lambda g, x: g.Tanh(layer(g, line(g, x, 16, 7), 16, 16, 1)), "block-conv"),
         (SIGNAL, lambda g, x: line(g, x, 16, 7), "lifted-convs"),
         (SIGNAL, lambda g, x: stretch(g, x, 16, 4), "polyphase-conv"),
     ],

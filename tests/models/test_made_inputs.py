@@ -509,6 +509,13 @@ def twice(g, x, starts, turn):
     return g.Loop(I(2), starts, x, body=body.returning(body.Identity(goes_on), turn(body, state)))
 
 
+def a_branch_in_a_scan(g, x, error):
+    body = g.body()
+    row = body.input("16")
+    turn = either(body, is_far(body, row), branch(row, 1 + error), branch(row))
+    return g.Scan(x, body=body.returning(turn), num_scan_inputs=1)
+
+
 def a_branch_in_a_loop(g, x, error):
     def turn(body, state):
         return either(body, is_far(body, state), branch(state, 1 + error), branch(state))
@@ -523,7 +530,13 @@ def a_loop_that_never_starts(g, x, error):
 @pytest.mark.parametrize("opset", [11, 17])
 @pytest.mark.parametrize(
     "build",
-    [a_copy_of_the_other_branch, a_node_that_only_the_branch_reads, a_branch_in_a_loop, a_loop_that_never_starts],
+    [
+        a_copy_of_the_other_branch,
+        a_node_that_only_the_branch_reads,
+        a_branch_in_a_loop,
+        a_branch_in_a_scan,
+        a_loop_that_never_starts,
+    ],
 )
 def test_no_change_that_never_ran_passes(compare, build, opset):
     def model(error):

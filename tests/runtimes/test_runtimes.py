@@ -242,10 +242,12 @@ def test_the_forms_of_convolutions_are_right(guest, opset):
     doubled = [convs.square(g, convs.upsample(g, x)) for x in (image, -image)]
     outputs = convs.square(g, image), doubled[0], doubled[1].slice(2, 0, -1), convs.line(g, signal, 16, 7, 2)
     stretched = convs.stretch(g, signal, 16, 4, pads=[2, 2])
-    case = g.case(*outputs, stretched, convs.residual_blocks(g, signal, 16, [(19, 1), (21, 1)]))
+    paused = convs.line(g, g.input("batch 16 length+70", fill=convs.with_pauses), 16, 5, bias=False)
+    bounded = g.Tanh(convs.layer(g, paused, 8, 16, 1))
+    case = g.case(*outputs, stretched, bounded, convs.residual_blocks(g, signal, 16, [(19, 1), (21, 1)]))
     case.model.ir_version = 8
     result = oracle.optimize(case.model, *convs.FORCED)
-    assert [result.fused(rule) for rule in oracle.FAST_CONVS] == [2, 1, 1, 1, 1]
+    assert [result.fused(rule) for rule in oracle.FAST_CONVS] == [2, 1, 2, 1, 1]
     assert_right(guest, result.model, case.feeds, runtime.run(case.model, case.feeds), None)
 
 
