@@ -4,8 +4,7 @@
 #include "rules/convolution/blocks.h"
 #include "weights/survey.h"
 
-/* A block's largest input may be this many times a window's. That costs about 5e-6 of the window's.
- */
+/* Of a block's largest input over a window's. The error is then about 5e-6 of the latter. */
 #define LARGEST_CONTRAST 128
 
 static Value *emit_reduced(Match *m, Op reduction, Value *value, int axis)
