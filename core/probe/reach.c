@@ -1,13 +1,15 @@
 /* Which branches a run takes, and what lies in those that no run took. A probe is the model cut
  * down to the conditions of its Ifs, so it costs little to run. A Loop's body counts as a branch
- * where it may be skipped, or holds one. */
+ * where it may be skipped, or holds one; a Scan's where it holds one. */
 #include "base/text.h"
 #include "facts/facts.h"
 #include "io/io.h"
 #include "probe/outlets.h"
 #include "probing.h"
+#include "request/options.h"
 
 enum { MOST_BRANCHES = 1024, FEWEST_WEIGHTS = 16, MAX_DISTANCE = 16 };
+enum { UNBATCHED_SCAN = 9 }; /* the opset from which a Scan has no batch axis */
 enum { AXES_AS_INPUT = 13 }; /* the opset from which ReduceSum takes them so */
 
 typedef VEC(Graph *) Branches;
@@ -32,9 +34,19 @@ static bool computes(const Graph *graph)
 
 static bool holds_branch(const Graph *graph);
 
+/* Whether one more output of its body would come out as a row for each turn. */
+static bool stacks_plainly(const Node *scan)
+{
+    return scan->n_bodies == 1 && scan->bodies[0]->exit->n_inputs == scan->n_outputs &&
+           scan->graph->model->opset >= UNBATCHED_SCAN && !attr_find(scan, "scan_output_axes") &&
+           !attr_find(scan, "scan_output_directions");
+}
+
 /* To ask about a Loop is to run it, so one that surely runs and has no branch is left out. */
 static bool has_branches(const Node *node)
 {
+    if (node->op == OP_Scan)
+        return stacks_plainly(node) && holds_branch(node->bodies[0]);
     if (node->op != OP_Loop || node->n_bodies != 1 ||
         node->bodies[0]->exit->n_inputs != node->n_outputs + 1)
         return node->op == OP_If;
@@ -52,12 +64,19 @@ static bool holds_branch(const Graph *graph)
     return false;
 }
 
+static bool is_ruled_out(const Graph *branch)
+{
+    const Graph *taken = branch->owner->op == OP_If ? taken_branch(branch->owner) : NULL;
+    return taken && taken != branch;
+}
+
 /* Each comes before those inside it. */
 static void list_branches(const Graph *graph, Branches *branches)
 {
     FOR_NODES (node, graph) {
         for (int i = 0; i < node->n_bodies && has_branches(node); i++) {
-            if (branches->count == MOST_BRANCHES || !computes(node->bodies[i]))
+            if (branches->count == MOST_BRANCHES || is_ruled_out(node->bodies[i]) ||
+                !computes(node->bodies[i]))
                 continue;
             PUSH(graph->model->job, branches, node->bodies[i]);
             list_branches(node->bodies[i], branches);
@@ -70,8 +89,12 @@ static Model *load_branches(Job *job, const char *path, Branches *branches)
     Model *model = model_load(job, path);
     if (model_obstacle(model))
         return model;
+    for (const Pin *pin = job->request.options ? job->request.options->pins : NULL; pin;
+         pin = pin->next)
+        facts_pin(model, pin->name, pin->size);
     model_import(model);
     if (model->n_nodes_of[OP_If] || model->n_nodes_of[OP_Loop]) {
+        graph_prune(model->graph);
         facts_rebuild(model);
         list_branches(model->graph, branches);
     }
@@ -124,7 +147,7 @@ static void add_flags(Graph *graph, const Branches *branches, size_t *serial)
         node_widen(node, 1);
         Value *flags = node_add_output(node, node->n_outputs++, NULL);
         PUSH(model->job, &terms,
-             node->op == OP_Loop ? sum_of_turns(graph->exit, flags, branches->count) : flags);
+             node->op == OP_If ? flags : sum_of_turns(graph->exit, flags, branches->count));
     }
     Value *sum = node_insert(graph->exit, OP_Sum, terms.at, terms.count);
     const char *name = job_format(model->job, "reached:%zu", (*serial)++);
@@ -281,7 +304,7 @@ static uint64_t hash_body(const Graph *top, const Graph *graph)
 
 static const char *side_of(const Graph *branch)
 {
-    return branch->owner->op == OP_Loop                        ? "loop"
+    return branch->owner->op != OP_If                          ? "loop"
            : branch == attr_body(branch->owner, "then_branch") ? "then"
                                                                : "else";
 }
@@ -294,8 +317,8 @@ static uint64_t hash_branch(const Graph *branch)
 
 typedef struct {
     const OnnxfuseReach *request;
-    Branches branches, originals;
-    Map original_hashes;
+    Branches branches, others;
+    Map other_hashes;
 } Survey;
 
 static bool is_reached(const Survey *survey, const Graph *graph)
@@ -342,7 +365,7 @@ static void tell_branch(const Survey *survey, const Graph *branch)
     Names weights = {0};
     list_weights(survey, branch, &(Map){0}, &weights);
     OnnxfuseBranch told = {node_label(branch->owner), side_of(branch),
-                           !map_get(&survey->original_hashes, &hash, sizeof hash), weights.at,
+                           !map_get(&survey->other_hashes, &hash, sizeof hash), weights.at,
                            weights.count};
     survey->request->visit(survey->request->context, &told);
 }
@@ -351,10 +374,10 @@ static void tell_unreached(Job *job, void *context)
 {
     Survey survey = {.request = context};
     load_branches(job, job->request.input, &survey.branches);
-    load_branches(job, survey.request->original, &survey.originals);
-    for (size_t i = 0; i < survey.originals.count; i++) {
-        uint64_t hash = hash_branch(survey.originals.at[i]);
-        *map_slot(job, &survey.original_hashes, &hash, sizeof hash) = job;
+    load_branches(job, survey.request->other, &survey.others);
+    for (size_t i = 0; i < survey.others.count; i++) {
+        uint64_t hash = hash_branch(survey.others.at[i]);
+        *map_slot(job, &survey.other_hashes, &hash, sizeof hash) = job;
     }
     for (size_t i = 0; i < survey.branches.count; i++) {
         const Graph *branch = survey.branches.at[i];
