@@ -1,5 +1,5 @@
-# make bench-generation [ARGS='whisper-tiny ...']   BART, Whisper and T5 through Optimum, beside CTranslate2. It exports
-#                                                   7 GB into SEQ2SEQ and keeps them, and needs 14 GB of memory.
+# make bench-generation [ARGS='whisper-tiny ...']   BART, Whisper and T5 under each option for generation. It exports
+#                                                   5 GB into SEQ2SEQ and keeps them, and needs 14 GB of memory.
 
 .PHONY: bench-generation
 

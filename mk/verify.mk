@@ -14,7 +14,7 @@ $(ORT_LIBRARY): requirements.txt
 	@cd $(@D)/package/onnxruntime && cp LICENSE ThirdPartyNotices.txt ../.. && cp capi/libonnxruntime.so.* ../../$(@F)
 	@rm -rf $(@D)/package
 
-# make bench-verification [ARGS="CASE..."]   the figures of docs/verification.md, on pretrained models.
+# make bench-verification [ARGS="CASE..."]   the time and the verdict of verification, on pretrained models.
 .PHONY: bench-verification
 
 bench-verification: all $(ORT_LIBRARY) $(EXPORTERS_VENV)/.installed

@@ -1,9 +1,9 @@
-"""Fetch or export the models that convolutions.py measures, each with one input.
+"""Fetch or export the models that convolutions.py and headline.py measure, each with one input.
 
 usage: convolution_models.py FOLDER [NAME...]
 
 Each goes to FOLDER/NAME/model.onnx and feed.npz, unless that is there already. The UNet, which has random weights and
-takes 3.4 GB, is made only when it is named.
+takes 3.4 GB, is made only when it is named. The VAE decoder and Kokoro get other inputs too, as calibration/*.npz.
 """
 
 import shutil
@@ -18,6 +18,7 @@ import numpy as np
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from sklearn.datasets import load_sample_images
 
 Feed = dict[str, np.ndarray]
 
@@ -29,6 +30,12 @@ def noise(*shape: int) -> np.ndarray:
     return RANDOM.standard_normal(shape, np.float32)
 
 
+def keep_for_calibration(feeds: list[Feed], folder: Path) -> None:
+    (folder / "calibration").mkdir(exist_ok=True)
+    for index, feed in enumerate(feeds):
+        np.savez(folder / "calibration" / f"{index}.npz", allow_pickle=False, **feed)
+
+
 def piper(voice: str, folder: Path) -> Feed:
     """Without noise, so that two runs give the same speech."""
     shutil.copyfile(hf_hub_download(VOICES, voice), folder / "model.onnx")
@@ -37,10 +44,15 @@ def piper(voice: str, folder: Path) -> Feed:
     return {"input": ids, "input_lengths": np.array([61]), "scales": np.array([0, 1, 0], np.float32)}
 
 
-def kokoro(folder: Path) -> Feed:
-    shutil.copyfile(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), folder / "model.onnx")
+def phonemes() -> Feed:
     ids = np.array([[0, *RANDOM.integers(43, 69, 16), 0]])
     return {"input_ids": ids, "style": noise(1, 256) / 10, "speed": np.ones(1, np.float32)}
+
+
+def kokoro(folder: Path) -> Feed:
+    shutil.copyfile(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), folder / "model.onnx")
+    keep_for_calibration([phonemes() for _ in range(4)], folder)
+    return phonemes()
 
 
 def export(module: torch.nn.Module, x: np.ndarray, axes: dict[int, str], folder: Path) -> Feed:
@@ -52,11 +64,21 @@ def export(module: torch.nn.Module, x: np.ndarray, axes: dict[int, str], folder:
     return {"x": x}
 
 
+def crops() -> list[np.ndarray]:
+    """Five squares of 256 pixels from two photographs, in -1 to 1. The first overlaps no other."""
+    pagoda, flower = (photo.transpose(2, 0, 1)[None] / np.float32(127.5) - 1 for photo in load_sample_images().images)
+    corners = [(pagoda, 80, 60), (flower, 80, 190), (pagoda, 170, 380), (flower, 0, 0), (pagoda, 0, 330)]
+    return [np.ascontiguousarray(photo[..., y : y + 256, x : x + 256]) for photo, y, x in corners]
+
+
+@torch.no_grad()
 def autoencoder(decodes: bool, folder: Path) -> Feed:
-    vae = diffusers.AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse")
+    vae, inputs = diffusers.AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse"), crops()
+    if decodes:
+        inputs = [vae.encode(torch.from_numpy(crop)).latent_dist.mean.numpy() for crop in inputs]
+        keep_for_calibration([{"x": latent} for latent in inputs[1:]], folder)
     parts = (vae.post_quant_conv, vae.decoder) if decodes else (vae.encoder, vae.quant_conv)
-    x = noise(1, 4, 32, 32) if decodes else noise(1, 3, 256, 256)
-    return export(torch.nn.Sequential(*parts), x, {0: "batch", 2: "height", 3: "width"}, folder)
+    return export(torch.nn.Sequential(*parts), inputs[0], {0: "batch", 2: "height", 3: "width"}, folder)
 
 
 def resnet(folder: Path) -> Feed:
@@ -81,9 +103,13 @@ MODELS: dict[str, Callable[[Path], Feed]] = {
     "sd15-unet": unet,
 }
 
+
+def main(root: Path, names: list[str]) -> None:
+    for name in names:
+        if not (root / name / "feed.npz").exists():
+            (root / name).mkdir(parents=True, exist_ok=True)
+            np.savez(root / name / "feed.npz", allow_pickle=False, **MODELS[name](root / name))
+
+
 if __name__ == "__main__":
-    for name in sys.argv[2:] or [name for name in MODELS if name != "sd15-unet"]:
-        home = Path(sys.argv[1], name)
-        if not (home / "feed.npz").exists():
-            home.mkdir(parents=True, exist_ok=True)
-            np.savez(home / "feed.npz", allow_pickle=False, **MODELS[name](home))
+    main(Path(sys.argv[1]), sys.argv[2:] or [name for name in MODELS if name != "sd15-unet"])

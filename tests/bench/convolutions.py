@@ -1,9 +1,9 @@
-"""How fast the results of vision and speech models run, beside the original in OpenVINO.
+"""How fast the results of vision and speech models run on one thread and on two, and what memory they take.
 
 usage: convolutions.py ONNXFUSE FOLDER [NAME...]
 
-It measures each FOLDER/NAME that has a model.onnx and a feed.npz. A figure is the original's time in ONNX Runtime over
-the other's: CPU time on one thread, and the clock's on two. Each model runs alone, in a new process, so that its peak
+It measures each FOLDER/NAME that has a model.onnx and a feed.npz. A figure is the original's time over the
+result's: CPU time on one thread, and the clock's on two. Each model runs alone, in a new process, so that its peak
 memory is its own. The error is that of the first output, as a share of its largest value.
 """
 
@@ -14,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,9 +23,7 @@ from timing import Feed, load, processor
 
 SECONDS_PER_MODEL = 1.5
 MIN_RUNS = 2
-COLUMNS = "Model", "One thread", "Two", "OpenVINO, one", "Growth, MiB", "Peak memory, MiB", "Error"
-
-Runner = Callable[[Feed], np.ndarray]
+COLUMNS = "Model", "One thread", "Two", "Growth, MiB", "Peak memory, MiB", "Error"
 
 
 @dataclass
@@ -36,39 +33,19 @@ class Measured:
     output: np.ndarray
 
 
-def in_onnx_runtime(model: Path, threads: int) -> Runner:
-    session = load(model, threads)
-    return lambda feed: session.run(None, feed)[0]
-
-
-def in_openvino(model: Path, threads: int) -> Runner:
-    import openvino
-
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    compiled = openvino.Core().compile_model(model, "CPU", settings)
-    return lambda feed: compiled(feed)[0]
-
-
-def fastest_run(runtime: Callable[[Path, int], Runner], model: Path, feed: Feed, threads: int) -> Measured:
-    run, now = runtime(model, threads), time.process_time if threads == 1 else time.perf_counter
+def fastest_run(model: Path, feed: Feed, threads: int) -> Measured:
+    session, now = load(model, threads), time.process_time if threads == 1 else time.perf_counter
     times: list[float] = []
     while len(times) < MIN_RUNS or sum(times) < SECONDS_PER_MODEL:
         start = now()
-        output = run(feed)
+        output = session.run(None, feed)[0]
         times.append(now() - start)
     return Measured(min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10, output)
 
 
-def alone(runtime: Callable[[Path, int], Runner], model: Path, feed: Feed, threads: int) -> Measured:
+def alone(model: Path, feed: Feed, threads: int) -> Measured:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(fastest_run, runtime, model, feed, threads).result()
-
-
-def speed_in_openvino(model: Path, feed: Feed, original: Measured) -> str:
-    try:
-        return f"{original.seconds / alone(in_openvino, model, feed, 1).seconds:.2f}"
-    except RuntimeError:
-        return "fails"
+        return process.submit(fastest_run, model, feed, threads).result()
 
 
 def measure(program: str, folder: Path, scratch: Path) -> list[str]:
@@ -76,13 +53,12 @@ def measure(program: str, folder: Path, scratch: Path) -> list[str]:
     subprocess.run([program, "optimize", model, "-o", result, "--report", report], check=True, capture_output=True)
     feed = dict(np.load(folder / "feed.npz"))
     before, after, before_on_two, after_on_two = (
-        alone(in_onnx_runtime, path, feed, threads) for threads in (1, 2) for path in (model, result)
+        alone(path, feed, threads) for threads in (1, 2) for path in (model, result)
     )
     return [
         folder.name,
         f"{before.seconds / after.seconds:.2f}",
         f"{before_on_two.seconds / after_on_two.seconds:.2f}",
-        speed_in_openvino(model, feed, before),
         str(json.loads(report.read_text())["growth"] >> 20),
         f"{before.peak_mib} to {after.peak_mib}",
         f"{np.abs(after.output - before.output).max() / np.abs(before.output).max():.0e}",

@@ -1,4 +1,4 @@
-"""How fast BART, Whisper and T5 generate through Optimum, before and after onnxfuse, beside CTranslate2.
+"""How fast BART, Whisper and T5 generate through Optimum, before and after onnxfuse, under each of its options.
 
 usage: generation.py ONNXFUSE FOLDER [MODEL...]
 
@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ctranslate2
 import numpy as np
 import onnxruntime as ort
 import torch
@@ -53,14 +52,12 @@ MODELS = {
 }
 
 
-def prepare(model: Model, export: Path, converted: Path) -> None:
+def prepare(model: Model, export: Path) -> None:
     task = "automatic-speech-recognition" if model.hears else "text2text-generation"
     if not export.exists():
         main_export(
             model.repository, export, f"{task}-with-past", do_validation=False, no_post_process=not model.is_merged
         )
-    if not converted.exists():
-        ctranslate2.converters.TransformersConverter(model.repository).convert(str(converted))
 
 
 def source_of(model: Model, tokenizer: Any) -> dict[str, torch.Tensor]:
@@ -94,42 +91,21 @@ def with_optimum(model: Model, folder: Path, tokenizer: Any) -> Generate:
     return lambda beams: loaded.generate(num_beams=beams, **settings)[0].tolist()
 
 
-def with_ctranslate2(model: Model, folder: Path, tokenizer: Any, precision: str) -> Generate:
-    kind = ctranslate2.models.Whisper if model.hears else ctranslate2.Translator
-    loaded, source = kind(str(folder), compute_type=precision, intra_threads=1), source_of(model, tokenizer)
-
-    def transcribe(beams: int) -> list[int]:
-        features = ctranslate2.StorageView.from_array(source["input_features"].numpy())
-        prompt = tokenizer.convert_tokens_to_ids(TASK_TOKENS)
-        limits = {"max_length": 2 * STEPS, "suppress_tokens": [tokenizer.eos_token_id]}  # it halves that length
-        return list(loaded.generate(features, [prompt], beam_size=beams, **limits)[0].sequences_ids[0])
-
-    def summarize(beams: int) -> list[int]:
-        words = tokenizer.convert_ids_to_tokens(source["input_ids"][0])
-        (found,) = loaded.translate_batch(
-            [words], beam_size=beams, min_decoding_length=STEPS, max_decoding_length=STEPS
-        )
-        return list(tokenizer.convert_tokens_to_ids(found.hypotheses[0]))
-
-    return transcribe if model.hears else summarize
-
-
 def race(contenders: dict[str, Generate], beams: int) -> dict[str, str]:
-    """A star marks a result whose tokens are not the original's. CTranslate2 searches otherwise, and has none."""
+    """A star marks a result whose tokens are not the original's."""
     seconds, tokens = dict.fromkeys(contenders, np.inf), {}
     for _ in range(ROUNDS):
         for name, generate in contenders.items():
             start = time.process_time()
             tokens[name] = generate(beams)
             seconds[name] = min(seconds[name], time.process_time() - start)
-    ours = {name: tokens[name][-STEPS:] for name in contenders if name.startswith("onnxfuse")}
-    stars = {name: "*" * (name in ours and ours[name] != tokens["original"][-STEPS:]) for name in contenders}
+    stars = {name: "*" * (tokens[name][-STEPS:] != tokens["original"][-STEPS:]) for name in contenders}
     return {name: f"{seconds['original'] / seconds[name]:.2f}{stars[name]}" for name in contenders}
 
 
 def measure(binary: str, root: Path, name: str, scratch: Path) -> None:
-    model, export, converted = MODELS[name], root / name, root / f"{name}-ct2"
-    prepare(model, export, converted)
+    model, export = MODELS[name], root / name
+    prepare(model, export)
     tokenizer = transformers.AutoTokenizer.from_pretrained(export)
     contenders = {"original": with_optimum(model, export, tokenizer)}
     for index, flags in enumerate(OPTIONS):
@@ -137,8 +113,6 @@ def measure(binary: str, root: Path, name: str, scratch: Path) -> None:
         command = [binary, "optimize", str(export), "-o", str(result), "--verify", "off", *flags.split()]
         subprocess.run(command, check=True, capture_output=True)
         contenders[f"onnxfuse {flags}"] = (with_search if flags == SEARCH else with_optimum)(model, result, tokenizer)
-    for precision in ("float32", "int8"):
-        contenders[f"CTranslate2 {precision}"] = with_ctranslate2(model, converted, tokenizer, precision)
 
     columns = [race(contenders, beams) for beams in model.beams]
     print(f"\n| {name} | {' | '.join(f'{beams} beams' for beams in model.beams)} |\n|{'---|' * (len(columns) + 1)}")
@@ -149,7 +123,7 @@ def measure(binary: str, root: Path, name: str, scratch: Path) -> None:
 def main(binary: str, folder: str, *names: str) -> None:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
-    print(f"ONNX Runtime {ort.__version__}, CTranslate2 {ctranslate2.__version__}, one thread of {processor()}")
+    print(f"ONNX Runtime {ort.__version__}, one thread of {processor()}")
     for name in names or MODELS:
         with tempfile.TemporaryDirectory() as scratch:
             measure(binary, Path(folder), name, Path(scratch))

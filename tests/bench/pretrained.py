@@ -1,4 +1,4 @@
-"""Export the pretrained models that results.py or precision.py measures, and build the peers' results.
+"""Export the pretrained models that results.py or precision.py measures, and the peers' results for the latter.
 
 usage: pretrained.py FOLDER [precision | NAME...]
 
@@ -14,7 +14,8 @@ from functools import partial
 from pathlib import Path
 
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-BUILDER_PACKAGES = ("onnxruntime-genai==0.18.0", "onnx-ir", "transformers>=5")
+BUILDER_VERSION = "0.18.0"
+BUILDER_PACKAGES = (f"onnxruntime-genai=={BUILDER_VERSION}", "onnx-ir", "transformers>=5")
 
 
 def python(*arguments: object, **environment: str) -> None:
@@ -42,23 +43,11 @@ def build_with_genai(folder: Path, precision: str = "fp32", *options: str, home:
     python("-m", "onnxruntime_genai.models.builder", *flags, *extras, PYTHONPATH=str(packages))
 
 
-def optimize_with_onnxruntime(name: str, model_type: str, heads: int, width: int, folder: Path) -> None:
-    from onnxruntime.transformers.optimizer import optimize_model
-
-    optimized = optimize_model(str(folder.with_name(name) / "model.onnx"), model_type, heads, width, opt_level=0)
-    optimized.save_model_to_file(str(folder / "model.onnx"))
-
-
 MODELS: dict[str, Callable[[Path], None]] = {
     "reranker": partial(export, "cross-encoder/ms-marco-MiniLM-L6-v2", "text-classification"),
     "embedder": partial(export, "sentence-transformers/all-MiniLM-L6-v2", "feature-extraction"),
     "quantized": download_quantized,
     "smol": partial(export, DECODER, "text-generation-with-past"),
-    "smol-genai-fp32": build_with_genai,
-    "reranker-ort": partial(optimize_with_onnxruntime, "reranker", "bert", 12, 384),
-    "embedder-ort": partial(optimize_with_onnxruntime, "embedder", "bert", 12, 384),
-    "quantized-ort": partial(optimize_with_onnxruntime, "quantized", "bert", 12, 384),
-    "smol-ort": partial(optimize_with_onnxruntime, "smol", "gpt2", 9, 576),  # as Optimum tells it for a Llama
 }
 
 FOR_PRECISION: dict[str, Callable[[Path], None]] = {

@@ -1,9 +1,9 @@
-"""How fast the exact results of pretrained models run, beside those of ONNX Runtime's optimizer and the genai builder.
+"""How fast the exact results of pretrained models run, at several batch sizes and sequence lengths.
 
 usage: results.py ONNXFUSE FOLDER [ROW...]
 
 FOLDER is filled by pretrained.py. A figure is the original's time over the result's. The error is that of the first
-output that the result keeps, as a share of the original's largest value. A peer whose model is missing is left out.
+output that the result keeps, as a share of the original's largest value.
 """
 
 import subprocess
@@ -19,11 +19,10 @@ import onnxruntime as ort
 from timing import Feed, load, processor, speedups
 
 SECONDS_PER_POINT = 3
-PEERS = {"ONNX Runtime's optimizer": "ort", "the genai builder": "genai-fp32"}
 SHORT_PROMPT = 16
 
 
-def texts(lengths: list[int], session: ort.InferenceSession) -> Feed:
+def sequences(lengths: list[int], session: ort.InferenceSession) -> Feed:
     mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
     ids = np.random.default_rng(0).integers(1000, 9999, mask.shape) * mask
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * mask}
@@ -42,14 +41,14 @@ def tokens(new: int, past: int, session: ort.InferenceSession) -> Feed:
 
 
 BATCHES = {
-    "one of 16": partial(texts, [16]),
-    "one of 128": partial(texts, [128]),
-    "8 of 128": partial(texts, [128] * 8),
-    "16 of 25": partial(texts, [25] * 16),
-    "8 of 16 to 128": partial(texts, list(range(16, 129, 16))),
+    "1 × 16 tokens": partial(sequences, [16]),
+    "1 × 128": partial(sequences, [128]),
+    "8 × 128": partial(sequences, [128] * 8),
+    "16 × 25": partial(sequences, [25] * 16),
+    "8 × 16 to 128, padded": partial(sequences, list(range(16, 129, 16))),
 }
-PROMPT = {"a prompt of 128": partial(tokens, 128, 0)}
-STEPS = {f"a step at {past}": partial(tokens, 1, past) for past in (16, 512, 2048)}
+PROMPT = {"prompt, 128 tokens": partial(tokens, 128, 0)}
+STEPS = {f"decode, {past} cached": partial(tokens, 1, past) for past in (16, 512, 2048)}
 
 
 @dataclass
@@ -84,32 +83,26 @@ def error_of(wanted: np.ndarray, got: np.ndarray) -> float:
     return float(np.abs(got - wanted).max() / np.abs(wanted).max())
 
 
-def contenders(binary: str, folder: Path, row: Row) -> dict[str, ort.InferenceSession]:
-    original = folder / row.model / "model.onnx"
+def optimized(binary: str, original: Path, flags: str) -> ort.InferenceSession:
     with tempfile.TemporaryDirectory() as scratch:
         result = Path(scratch, "model.onnx")
-        command = [binary, "optimize", original, "-o", result, "--verify", "off", *row.flags.split()]
+        command = [binary, "optimize", original, "-o", result, "--verify", "off", *flags.split()]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        sessions = {"the original": load(original), "onnxfuse": load(result)}
-    peers = {name: folder / f"{row.model}-{suffix}" / "model.onnx" for name, suffix in PEERS.items()}
-    return sessions | {name: load(path) for name, path in peers.items() if path.exists()}
+        return load(result)
 
 
 def measure(binary: str, folder: Path, row: Row) -> None:
-    sessions = contenders(binary, folder, row)
-    outputs = [output.name for output in sessions["onnxfuse"].get_outputs()]
+    model = folder / row.model / "model.onnx"
+    original, result = load(model), optimized(binary, model, row.flags)
+    outputs = [output.name for output in result.get_outputs()]
     gains, errors = [], []
     for feed_for in row.points.values():
-        feed = feed_for(sessions["the original"])
-        runs = [runner(session, outputs, feed) for session in sessions.values()]
-        firsts = [run()[0] for run in runs]
-        errors.append([error_of(firsts[0], first) for first in firsts])
-        gains.append(speedups(runs, SECONDS_PER_POINT))
+        runs = [runner(session, outputs, feed_for(original)) for session in (original, result)]
+        errors.append(error_of(*(run()[0] for run in runs)))
+        gains.append(f"{speedups(runs, SECONDS_PER_POINT)[1]:.2f}")
 
-    print(f"\n| {row.model} {row.flags} | {' | '.join(row.points)} | Error |\n|{'---|' * (len(row.points) + 2)}")
-    for i, name in list(enumerate(sessions))[1:]:
-        figures = " | ".join(f"{point[i]:.2f}" for point in gains)
-        print(f"| {name} | {figures} | {max(point[i] for point in errors):.0e} |", flush=True)
+    print(f"\n| Model | {' | '.join(row.points)} | Error |\n|{'---|' * (len(row.points) + 2)}")
+    print(f"| {row.model} {row.flags} | {' | '.join(gains)} | {max(errors):.0e} |", flush=True)
 
 
 def main(binary: str, folder: str, *names: str) -> None:

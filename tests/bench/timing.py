@@ -28,17 +28,31 @@ def load(model: Path | bytes, threads: int = 1) -> ort.InferenceSession:
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def cpu_seconds(run: Callable[[], object]) -> float:
-    start = time.thread_time()
+def cpu_seconds(run: Callable[[], object], clock: Callable[[], float] = time.thread_time) -> float:
+    start = clock()
     run()
-    return time.thread_time() - start
+    return clock() - start
+
+
+def take_turns(
+    runs: Sequence[Callable[[], object]],
+    seconds: float,
+    min_rounds: int = MIN_ROUNDS,
+    clock: Callable[[], float] = time.thread_time,
+) -> list[list[float]]:
+    """Each run's time, in each of the rounds that fit into `seconds`."""
+    rounds, end = [], clock() + seconds
+    while len(rounds) < min_rounds or clock() < end:
+        rounds.append([cpu_seconds(run, clock) for run in runs])
+    return rounds
+
+
+def median_speedups(rounds: list[list[float]]) -> list[float]:
+    return [statistics.median(times[0] / times[i] for times in rounds) for i in range(len(rounds[0]))]
 
 
 def speedups(runs: Sequence[Callable[[], object]], seconds: float) -> list[float]:
     """For each run, the first one's time over its own: the median of the rounds that fit into `seconds`."""
     for run in runs:
         run()
-    rounds, end = [], time.thread_time() + seconds
-    while len(rounds) < MIN_ROUNDS or time.thread_time() < end:
-        rounds.append([cpu_seconds(run) for run in runs])
-    return [statistics.median(times[0] / times[i] for times in rounds) for i in range(len(runs))]
+    return median_speedups(take_turns(runs, seconds))

@@ -1,4 +1,4 @@
-"""The figures of docs/verification.md: right results of pretrained models pass, and wrong ones fail.
+"""How long verification takes on pretrained models, and that right results pass and wrong ones fail.
 
 usage: verification.py PROGRAM LIBRARY FOLDER [CASE...]
 
