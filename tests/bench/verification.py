@@ -24,6 +24,7 @@ EXPORTS = {
     "pythia": ("EleutherAI/pythia-160m", "text-generation-with-past"),
     "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
     "t5-small": ("google-t5/t5-small", "text2text-generation-with-past"),
+    "whisper-tiny": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
     "reranker": ("cross-encoder/ms-marco-MiniLM-L6-v2", "text-classification"),
     "embedder": ("sentence-transformers/all-MiniLM-L6-v2", "feature-extraction"),
 }
@@ -57,6 +58,7 @@ CASES: dict[str, tuple[str, tuple[str, ...], Callable[[onnx.ModelProto], None] |
     "smol": ("smol", (), None),
     "pythia": ("pythia", (), None),
     "kokoro": ("kokoro", (), None),
+    "whisper": ("whisper-tiny", (), None),
     "shuffled": ("distilgpt2", INT8, shuffle_vocabulary),
     "4-bits": ("smol", INT8, round_to_4_bits),
     "smol-int8": ("smol", INT8, None),
