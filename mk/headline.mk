@@ -14,7 +14,7 @@ $(NNCF)/.installed: | $(VENV)/.installed
 
 HEADLINE = PYTHONPATH=build/runtimes/openvino:$(NNCF) $(EXPORTERS_VENV)/bin/python tests/bench/headline.py \
            --onnxfuse $(BUILD)/onnxfuse --ort-library $(ORT_LIBRARY) --pretrained $(PRETRAINED) --seq2seq $(SEQ2SEQ) \
-           --convolutional $(CONVOLUTIONAL) --sampled $(SAMPLED)
+           --convolutional $(CONVOLUTIONAL) --zoo $(SAMPLED)
 
 bench-headline: headline-prepare
 	@$(MAKE) $(SUBMAKE) headline-time

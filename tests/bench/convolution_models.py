@@ -76,7 +76,8 @@ def autoencoder(decodes: bool, folder: Path) -> Feed:
     vae, inputs = diffusers.AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse"), crops()
     if decodes:
         inputs = [vae.encode(torch.from_numpy(crop)).latent_dist.mean.numpy() for crop in inputs]
-        keep_for_calibration([{"x": latent} for latent in inputs[1:]], folder)
+        # The middle of each: quantize_static holds every activation at once.
+        keep_for_calibration([{"x": latent[..., 8:24, 8:24]} for latent in inputs[1:]], folder)
     parts = (vae.post_quant_conv, vae.decoder) if decodes else (vae.encoder, vae.quant_conv)
     return export(torch.nn.Sequential(*parts), inputs[0], {0: "batch", 2: "height", 3: "width"}, folder)
 

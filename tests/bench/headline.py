@@ -8,11 +8,13 @@ import argparse
 import importlib.metadata
 import json
 import logging
+import multiprocessing
 import shutil
 import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import convolution_models
@@ -39,7 +41,7 @@ FETCHERS = {
     "pretrained": lambda root, name: pretrained.main(root, {name: pretrained.MODELS[name]}),
     "seq2seq": lambda root, name: generation.prepare(generation.MODELS[name], root / name),
     "convolutional": lambda root, name: convolution_models.main(root, [name]),
-    "sampled": fetch_sampled,
+    "zoo": fetch_sampled,
 }
 
 
@@ -70,8 +72,9 @@ def prepare(row: Row, source: Path, given: argparse.Namespace) -> None:
         make(tool, source)
 
 
-def race(row: Row, source: Path, given: argparse.Namespace) -> dict:
+def race(source: Path, given: argparse.Namespace) -> dict:
     """In the CPU time of the process, since OpenVINO and CTranslate2 may compute on a thread of their own."""
+    row = ROWS[source.name]
     tools, feeds = [*ours(row, given), *row.peers], row.feeds(source)
     binders = [tool.start(source, tool.folder(source)) for tool in (row.original, *tools)]
     wanted, *outputs = ([bind(feed)().copy() for feed in feeds] for bind in binders)
@@ -135,7 +138,8 @@ def main(given: argparse.Namespace) -> None:
         if given.phase == "prepare":
             prepare(row, source, given)
         elif given.phase == "time":
-            measured = race(row, source, given)
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as apart:  # to get all its memory back
+                measured = apart.submit(race, source, given).result()
             record(given.project / FIGURES, name, measured, given.onnxfuse)
             print(f"{row.label}, {measured['original_seconds']} s", *measured["contenders"], sep="\n  ", flush=True)
     if given.phase != "prepare":

@@ -97,7 +97,7 @@ ROWS = {
     "resnet50": Row(
         "ResNet-50",
         "one image",
-        "sampled",
+        "zoo",
         inputs.photographs,
         LOGITS,
         [OPENVINO, STATIC, NNCF],
@@ -106,7 +106,7 @@ ROWS = {
     "vit": Row(
         "ViT-base",
         "one image",
-        "sampled",
+        "zoo",
         inputs.photographs,
         LOGITS,
         [*tools.optimizer("vit", 12, 768), OPENVINO, DYNAMIC, STATIC, NNCF_FOR_TRANSFORMERS],

@@ -11,6 +11,7 @@ import ctranslate2
 import generation
 import nncf
 import numpy as np
+import onnx
 import onnxruntime as ort
 import openvino
 import transformers
@@ -126,7 +127,8 @@ def quantize_matmuls(model: Path, result: Path) -> None:
     """With 7 bits, which cannot saturate without VNNI. Its ConvInteger would be slower than float."""
     operators = ["MatMul", "Attention", "Gather", "EmbedLayerNormalization", "LSTM"]
     options = {"DefaultTensorType": 1}  # float, for the operators that ONNX's shape inference does not know
-    quantize_dynamic(model, result, operators, per_channel=True, reduce_range=True, extra_options=options)
+    # Given a path, it would write a temporary model into the original's folder.
+    quantize_dynamic(onnx.load(model), result, operators, per_channel=True, reduce_range=True, extra_options=options)
 
 
 def quantize_export(source: Path, folder: Path) -> None:
@@ -196,6 +198,4 @@ ORIGINAL_IN_OPTIMUM = Tool("original", "", "exact", IN_OPTIMUM)
 OPENVINO = Tool("OpenVINO", "float32", "exact", partial(in_openvino, "model.onnx"))
 DYNAMIC = Tool("ORT", "quantize_dynamic", "int8", in_onnxruntime, "dynamic", on_files(quantize_matmuls))
 DYNAMIC_IN_OPTIMUM = Tool("ORT", "quantize_dynamic", "int8", IN_OPTIMUM, "dynamic", quantize_export)
-STATIC = Tool(
-    "ORT", "quantize_static", "int8", in_onnxruntime, "static", on_files(partial(by_quantize_static, most_samples=None))
-)
+STATIC = Tool("ORT", "quantize_static", "int8", in_onnxruntime, "static", on_files(by_quantize_static))
