@@ -24,6 +24,7 @@ from optimum.onnxruntime import ORTModelForSeq2SeqLM, ORTModelForSpeechSeq2Seq
 from timing import processor
 
 STEPS, SOURCE_TOKENS, ROUNDS = 48, 512, 2
+SPEECH = "speech.npy"  # beside the exports, at 16 kHz
 ARTICLE = (
     "summarize: A storm closed the harbour for three days last week, and the fishing fleet stayed at the quay. "
     "The owners now ask the county to lengthen the breakwater, which would cost two million and take a year. "
@@ -52,17 +53,28 @@ MODELS = {
 }
 
 
+def synthesize_speech(path: Path) -> None:
+    import real_inputs
+
+    real_inputs.Packages.home = path.with_name(".packages").absolute()
+    np.save(path, np.concatenate(real_inputs.waves(real_inputs.EVALUATION)))
+
+
 def prepare(model: Model, export: Path) -> None:
     task = "automatic-speech-recognition" if model.hears else "text2text-generation"
     if not export.exists():
         main_export(
             model.repository, export, f"{task}-with-past", do_validation=False, no_post_process=not model.is_merged
         )
+    if model.hears and not export.with_name(SPEECH).exists():
+        synthesize_speech(export.with_name(SPEECH))
 
 
 def source_of(model: Model, tokenizer: Any) -> dict[str, torch.Tensor]:
     if model.hears:
-        return {"input_features": 0.3 * torch.randn(1, 80, 3000, generator=torch.Generator().manual_seed(0))}
+        export = Path(tokenizer.name_or_path)
+        extract = transformers.AutoFeatureExtractor.from_pretrained(export)
+        return dict(extract(np.load(export.with_name(SPEECH)), sampling_rate=16000, return_tensors="pt"))
     return dict(tokenizer(ARTICLE * 12, truncation=True, max_length=SOURCE_TOKENS, return_tensors="pt"))
 
 

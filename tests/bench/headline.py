@@ -70,6 +70,10 @@ def prepare(row: Row, source: Path, given: argparse.Namespace) -> None:
             make(peer, source)
     for tool in ours(row, given):
         make(tool, source)
+    if row.measure.needs_verify:
+        models = [folder / "model.onnx" for folder in (source, ours(row, given)[0].folder(source))]
+        flags = [f"--feeds={source / 'feed.npz'}", f"--ort-library={given.ort_library}"]
+        subprocess.run([given.onnxfuse, "verify", *models, *flags], check=True, stdout=subprocess.DEVNULL)
 
 
 def race(source: Path, given: argparse.Namespace) -> dict:
@@ -84,6 +88,9 @@ def race(source: Path, given: argparse.Namespace) -> dict:
 
     seconds, min_rounds = (0, 1) if given.quick else (SECONDS_PER_ROW, MIN_ROUNDS)
     rounds = take_turns([bind(feeds[0]) for bind in binders], seconds, min_rounds, time.process_time)
+    # For equal amounts of output, as a quantized voice may speak for longer.
+    gains = zip(median_speedups(rounds)[1:], outputs, strict=True)
+    speedups = [gain * got[0].size / wanted[0].size for gain, got in gains]
     return {
         "label": row.label,
         "workload": row.workload,
@@ -93,7 +100,7 @@ def race(source: Path, given: argparse.Namespace) -> dict:
         "contenders": [
             {"name": tool.name, "how": tool.how, "precision": tool.precision}
             | {"speedup": round(speedup, 2), "closeness": round(close, 1)}
-            for tool, speedup, close in zip(tools, median_speedups(rounds)[1:], closeness, strict=True)
+            for tool, speedup, close in zip(tools, speedups, closeness, strict=True)
         ],
     }
 

@@ -16,11 +16,12 @@ class Measure:
     unit: str
     closeness: Callable[[inputs.Outputs, inputs.Outputs], float]
     exact_from: float
+    needs_verify: bool = False  # it says too little, so `onnxfuse verify` checks the exact result too
 
 
 VALUES = Measure("dB", inputs.decibels, 80)
 LOGITS = Measure("dB", inputs.decibels_of_logits, 80)
-SPEECH = Measure("dB", inputs.decibels_of_speech, 20)
+SPEECH = Measure("% of duration", inputs.same_duration, 100, needs_verify=True)
 TOKENS = Measure("%", inputs.same_tokens, 100)
 
 
@@ -80,7 +81,6 @@ ROWS = {
         inputs.stored_feed,
         VALUES,
         [OPENVINO, STATIC, NNCF],
-        int8_options="calibrate=on",
     ),
     "sd15-unet": Row(
         "Diffusion UNet",

@@ -7,6 +7,7 @@ from pathlib import Path
 FIGURES = "docs/benchmarks.json"
 MARKED = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.DOTALL)
 PRECISIONS = ("exact", "int8")
+SHOWN_UNITS = {"dB": " dB", "%": "%"}  # those that tell accuracy
 RUINED_BELOW_DB = 10
 FOOTNOTE = f"† Under {RUINED_BELOW_DB} dB: badly distorted."
 
@@ -30,8 +31,8 @@ def cell(row: dict, contender: dict | None, rival: dict | None, with_error: bool
     words = [f"**{contender['speedup']:.2f}**" if wins else f"{contender['speedup']:.2f}{'†' * ruined}"]
     if contender["name"] != "onnxfuse":
         words.append(contender["name"])
-    if with_error:
-        words.append(f"({contender['closeness']:.0f}{' dB' if row['unit'] == 'dB' else row['unit']})")
+    if with_error and row["unit"] in SHOWN_UNITS:
+        words.append(f"({contender['closeness']:.0f}{SHOWN_UNITS[row['unit']]})")
     return " ".join(words)
 
 

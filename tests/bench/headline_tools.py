@@ -11,7 +11,6 @@ import ctranslate2
 import generation
 import nncf
 import numpy as np
-import onnx
 import onnxruntime as ort
 import openvino
 import transformers
@@ -123,12 +122,16 @@ def convert_for_ctranslate2(source: Path, folder: Path) -> None:
     converter.convert(str(folder), force=True)
 
 
-def quantize_matmuls(model: Path, result: Path) -> None:
-    """With 7 bits, which cannot saturate without VNNI. Its ConvInteger would be slower than float."""
+def quantize_in_place(model: Path) -> None:
+    """With 7 bits, which cannot saturate without VNNI. Convs stay in float, which is faster than ConvInteger."""
     operators = ["MatMul", "Attention", "Gather", "EmbedLayerNormalization", "LSTM"]
     options = {"DefaultTensorType": 1}  # float, for the operators that ONNX's shape inference does not know
-    # Given a path, it would write a temporary model into the original's folder.
-    quantize_dynamic(onnx.load(model), result, operators, per_channel=True, reduce_range=True, extra_options=options)
+    quantize_dynamic(model, model, operators, per_channel=True, reduce_range=True, extra_options=options)
+
+
+def quantize_matmuls(model: Path, result: Path) -> None:
+    """On a copy, since the quantizer writes a temporary model beside its input."""
+    quantize_in_place(shutil.copyfile(model, result))
 
 
 def quantize_export(source: Path, folder: Path) -> None:
@@ -147,7 +150,7 @@ def optimizer(model_type: str, heads: int, width: int) -> list[Tool]:
 
     def optimize_and_quantize(model: Path, result: Path) -> None:
         optimize(model, result)
-        quantize_matmuls(result, result)
+        quantize_in_place(result)
 
     both = "optimizer, quantize_dynamic"
     return [
