@@ -38,7 +38,7 @@ def draw(figures: dict, path: Path) -> None:
         for place, row in enumerate(rows):
             draw_row(axes, place, row)
         axes.axhline(1, color=INK, linewidth=0.7, linestyle=(0, (4, 3)), zorder=0)
-        axes.set_xticks(range(len(rows)), [row["label"].replace(" ", "\n") for row in rows])
+        axes.set_xticks(range(len(rows)), [row["label"].replace(" ", "\n") for row in rows], size=9)
         axes.set_yticks([1], ["1×"])
         axes.set_xlim(-0.55, len(rows) - 0.45)
         axes.tick_params(length=0)
