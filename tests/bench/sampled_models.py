@@ -1,4 +1,4 @@
-"""Fetch or export the pretrained vision and speech models that int8.py measures, each with real inputs.
+"""Fetch or export the pretrained vision and speech models that int8_layers.py measures, each with real inputs.
 
 usage: sampled_models.py FOLDER [NAME...]
 
