@@ -79,6 +79,12 @@ bool need_spare_digits(Match *m, const Node *node)
     return !sign || keep(m, sign);
 }
 
+bool sets_pitch(Match *m, const Node *layer)
+{
+    return layer->op == OP_Conv && downstream_of_node(m, layer) & DOWNSTREAM_VOCODED &&
+           makes_gates(layer);
+}
+
 bool need_steady_input(Match *m, const Node *layer)
 {
     if (!need_no_magnifier(m, layer))

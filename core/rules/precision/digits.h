@@ -17,4 +17,8 @@ bool need_steady_input(Match *m, const Node *layer);
 /* Whether it is a product that stays in float32 for what it reads. Its result may be as large. */
 bool multiplies_raw_input(Match *m, const Node *node);
 
+/* Whether it is a gated layer before a vocoder, as in the flow of VITS. Those decide the pitch,
+ * whose least error adds up in the phase of the wave. */
+bool sets_pitch(Match *m, const Node *layer);
+
 #endif

@@ -4,7 +4,8 @@
 
 typedef unsigned Downstream;
 
-#define USES_PAST_PRODUCTS (DOWNSTREAM_LOGGED | DOWNSTREAM_ROUNDED | DOWNSTREAM_SIZES)
+#define USES_PAST_PRODUCTS \
+    (DOWNSTREAM_LOGGED | DOWNSTREAM_ROUNDED | DOWNSTREAM_SIZES | DOWNSTREAM_VOCODED)
 #define USES_OF_SCALE (DOWNSTREAM_NORMALIZED | DOWNSTREAM_CENTRED | DOWNSTREAM_RECTIFIED)
 
 static Downstream recorded(const Match *m, const Value *value)
@@ -103,13 +104,18 @@ static Downstream traces_ended(const Node *node, int input)
     return ended;
 }
 
+static bool upsamples_signal(const Node *node)
+{
+    return node->op == OP_ConvTranspose && rank_of(input_of(node, CONV_WEIGHTS)) == 3;
+}
+
 static Downstream traces_begun(const Node *node, int input)
 {
     if (is_size(node, input))
         return DOWNSTREAM_SIZES;
     if (multiplies(node))
-        return meets_weights(node, input) ? DOWNSTREAM_MULTIPLIED
-                                          : DOWNSTREAM_MULTIPLIED | DOWNSTREAM_ATTENDED;
+        return DOWNSTREAM_MULTIPLIED | (meets_weights(node, input) ? 0 : DOWNSTREAM_ATTENDED) |
+               (upsamples_signal(node) ? DOWNSTREAM_VOCODED : 0);
     DType type = result_type(node);
     bool decides = type && !dtype_is_float(type) && op_has(node->op, ELEMENTWISE);
     return (decides || node->op == OP_Sin || node->op == OP_Cos ? DOWNSTREAM_DELICATE : 0) |
@@ -219,6 +225,11 @@ static bool leads_to(Lookahead *look, const Node *node)
 bool makes_angles(const Node *node)
 {
     return leads_to(&(Lookahead){.wanted = {OP_Sin, OP_Cos}}, node);
+}
+
+bool makes_gates(const Node *node)
+{
+    return leads_to(&(Lookahead){.wanted = {OP_Tanh, OP_Tanh}}, node);
 }
 
 bool makes_scores(const Node *node)

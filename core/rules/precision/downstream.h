@@ -17,7 +17,8 @@ enum {
     /* These go on through products. */
     DOWNSTREAM_LOGGED = 1 << 6,  /* a Log reads it, with no norm or exponential between */
     DOWNSTREAM_ROUNDED = 1 << 7, /* it is rounded to whole numbers, with only floats between */
-    DOWNSTREAM_SIZES = 1 << 8    /* its elements decide a size or an offset */
+    DOWNSTREAM_SIZES = 1 << 8,   /* its elements decide a size or an offset */
+    DOWNSTREAM_VOCODED = 1 << 9  /* a 1-D ConvTranspose upsamples it, as a vocoder's does */
 };
 
 /* The first call traces the whole model, and so does one for a value that was made since. */
@@ -36,6 +37,9 @@ bool rectifies(const Node *node);
 
 /* A position times a frequency: a small relative error is whole radians. */
 bool makes_angles(const Node *node);
+
+/* For a Tanh, as in the gated layers of a WaveNet. */
+bool makes_gates(const Node *node);
 
 /* For a Softmax or its logarithm. */
 bool makes_scores(const Node *node);

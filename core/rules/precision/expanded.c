@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "rules/precision/digits.h"
 #include "rules/precision/matrices.h"
 #include "weights/balance.h"
 #include "weights/quantize.h"
@@ -44,7 +45,7 @@ static bool gets_16_bits(Match *m, const Layer *layer)
     LeastWith8Bits *least = MEMO(m->job, m->job_memo, LeastWith8Bits, m->model);
     if (!*least)
         *least = least_size_with_8_bits(m);
-    return layer->tensor->count < *least && !layer->has_16_bits;
+    return (layer->tensor->count < *least || sets_pitch(m, m->root)) && !layer->has_16_bits;
 }
 
 typedef struct {

@@ -3,6 +3,7 @@
  */
 #include "rules/convolution/convolution.h"
 #include "rules/precision/activations.h"
+#include "rules/precision/digits.h"
 #include "rules/precision/downstream.h"
 #include "rules/precision/expanded.h"
 #include "rules/precision/int8_layout.h"
@@ -120,7 +121,7 @@ static bool take_integer_form(Match *m, const Layer *layer)
     Filtering site = {layer, .by_patch = scales_each_patch(m->root),
                       .enters = !may_come_channels_last(m, x),
                       .leaves = !may_stay_channels_last(result_of(m))};
-    if (!site.by_patch && !m->forced && may_have_outliers(m))
+    if (!m->forced && (site.by_patch ? sets_pitch(m, m->root) : may_have_outliers(m)))
         return false;
     const char *variant = job_format(m->job, "rectified=%d enters=%d leaves=%d ", is_rectified(x),
                                      site.enters, site.leaves);
