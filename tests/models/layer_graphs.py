@@ -12,7 +12,7 @@ import runtime
 from builder import Graph
 from convolution_graphs import layer
 
-FORCED = ("--force", "int8-conv")
+FORCED = ("--force", "int8-conv,int8-recurrent")
 SIDES = {1: "length", 2: "height width", 3: "length height 3"}
 SIZES = [{"batch": batch, "length": side, "height": side + 1, "width": 7} for batch, side in ((3, 9), (1, 6))]
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

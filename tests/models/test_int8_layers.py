@@ -6,7 +6,7 @@ import oracle
 import pytest
 import runtime
 from builder import Graph, below
-from convolution_graphs import layer, line, square, upsample
+from convolution_graphs import layer, line, square, stretch, upsample
 from layer_graphs import FORCED, SIZES, assert_independent_of_batch, features, recurrent
 from lossy import bits, check, cosine, lower, operands, outputs_of, row_errors
 
@@ -32,6 +32,15 @@ def test_random_networks(first):
         print("seed", seed)
         results.append(layer_graphs.check(seed))
     assert sum(bool(result and 8 in bits(result)) for result in results) >= 4
+
+
+@pytest.mark.parametrize("is_vocoded", [True, False])
+def test_gated_layers_before_a_vocoder_keep_16_bits(is_vocoded):
+    g = Graph()
+    x = line(g, features(g, "length", 192), 192, 5)
+    x = line(g, g.Tanh(x) * g.Sigmoid(x), 192, 5)
+    result = check(g.case(stretch(g, x, 192, 2) if is_vocoded else x, sizes=EIGHT), "int8")
+    assert (bits(result)[:2], result.ops[PRODUCT]) == (([16, 8], 1) if is_vocoded else ([8, 8], 2))
 
 
 def test_a_wide_network_computes_in_integers_with_the_channels_last():
@@ -207,15 +216,27 @@ def test_the_summary_says_what_stays_in_float(tmp_path):
         ) == says
 
 
-def test_no_sequence_of_an_lstm_depends_on_its_batch():
+@pytest.mark.parametrize(("width", "kernels"), [(32, 2), (256, 1)])
+def test_no_sequence_of_an_lstm_depends_on_its_batch(width, kernels):
+    """A narrow one that streams has a second kernel, which spares a lone sequence the Scan."""
     g = Graph()
-    x, state, cell = g.input("length batch 32"), g.input("2 batch 32"), g.input("2 batch 32")
-    case = g.case(*recurrent(g, "LSTM", x, direction="bidirectional", rest=(None, state, cell)))
+    x, state, cell = g.input("length batch 32"), g.input(f"2 batch {width}"), g.input(f"2 batch {width}")
+    case = g.case(*recurrent(g, "LSTM", x, width=width, direction="bidirectional", rest=(None, state, cell)))
     result = check(case, "int8")
-    assert (result.ops["LSTM"], result.ops["DynamicQuantizeLSTM"], bits(result)) == (0, 1, [8, 8])
+    assert (result.ops["LSTM"], result.ops["DynamicQuantizeLSTM"], bits(result)) == (0, kernels, [8, 8])
     for array in case.feeds[0].values():
         array[:, 1:] *= 100
     assert_independent_of_batch(result.model, case.feeds[0], [1, 1, 1], [2, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("batch", "width", "in_integers"), [("batch", 128, False), ("batch", 192, True), (1, 32, False), (1, 64, True)]
+)
+def test_an_lstm_computes_in_integers_only_where_it_gains(batch, width, in_integers):
+    g = Graph()
+    case = g.case(*recurrent(g, "LSTM", g.input(f"length {batch} {width}"), width=width, channels=width))
+    result = check(case, "int8")
+    assert result.ops["DynamicQuantizeLSTM" if in_integers else "LSTM"] == 1 and max(bits(result)) < 32
 
 
 def test_an_lstm_does_not_saturate():
@@ -223,7 +244,7 @@ def test_an_lstm_does_not_saturate():
     x = g.input("4 1 64", fill=lambda rng, shape: np.ones(shape))
     weights = [g.rng.uniform(0.009, 0.01, (1, 128, terms)).astype(np.float32) for terms in (64, 32)]
     case = g.case(g.LSTM(x, *weights, hidden_size=32))
-    result = lower(case.model, "int8")
+    result = lower(case.model, "int8", *FORCED)
     assert (result.ops["DynamicQuantizeLSTM"], result.ops["Scan"]) == (1, 0)
     np.testing.assert_allclose(*outputs_of(case, result), rtol=0.01)
 

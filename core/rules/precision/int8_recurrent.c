@@ -1,9 +1,11 @@
 /* LSTM(x, W, R, ...)  =>  DynamicQuantizeLSTM(x, W and R as int8, ...), for one sequence at a time
  * The kernel has one scale for all that it is given, so in a batch each sequence would depend on
- * the others. GRU and RNN have no such kernel: only their weights are stored in integers. */
+ * the others. Narrow layers would lose by that, and GRU and RNN have no such kernel: only their
+ * weights are stored in integers. */
 #include "rewrite/branches.h"
 #include "rules/precision/expanded.h"
 #include "rules/precision/sites.h"
+#include "rules/precision/weights.h"
 #include "rules/rules.h"
 #include "target/cost.h"
 #include "weights/quantize.h"
@@ -38,8 +40,9 @@ static void set_weights(Match *m, Lstm *lstm, const Layer *layer, int which)
         constant(m, tensor_filled(m, (TensorType){DT_INT8, 2, dims}, 0));
 }
 
-static void emit_lstm(Match *m, const Lstm *lstm, Value *results[])
+static void emit_lstm(Match *m, const void *context, Value *results[])
 {
+    const Lstm *lstm = context;
     const Node *node = emit_copy(m, lstm->like, (Inputs){N_INPUTS, lstm->inputs}, NO_ATTRS);
     fused_as(m, node->outputs[0]);
     for (int i = 0, count = 0; i < node->n_outputs; i++) {
@@ -68,18 +71,25 @@ static void emit_one_sequence(Match *m, const void *context, Value *const slices
     }
 }
 
-static void emit_each_sequence(Match *m, const Lstm *lstm, Value *results[])
+static int count_results(const Node *lstm)
 {
+    int count = 0;
+    for (int i = 0; i < N_RESULTS; i++)
+        count += output_of(lstm, i) != NULL;
+    return count;
+}
+
+static void emit_each_sequence(Match *m, const void *context, Value *results[])
+{
+    const Lstm *lstm = context;
     Value *inputs[COUNT_OF(batched)];
-    int n_inputs = 0, n_results = 0;
+    int n_inputs = 0, n_results = count_results(lstm->like);
     for (size_t i = 0; i < COUNT_OF(batched); i++) {
         Value *input = lstm->inputs[batched[i].input];
         if (input)
             inputs[n_inputs++] =
                 batched[i].axis ? emit_transpose(m, input, 3, (int[]){1, 0, 2}) : input;
     }
-    for (int i = 0; i < N_RESULTS; i++)
-        n_results += output_of(lstm->like, i) != NULL;
     emit_scan(m, (Inputs){n_inputs, inputs}, (Steps){emit_one_sequence, lstm, n_results}, results);
     for (int i = 0, count = 0; i < N_RESULTS; i++) {
         if (!output_of(lstm->like, i))
@@ -87,6 +97,40 @@ static void emit_each_sequence(Match *m, const Lstm *lstm, Value *results[])
         results[count] = emit_axis_moved(m, results[count], 0, result_batch_axes[i]);
         count++;
     }
+}
+
+/* Spares a lone sequence the Scan. The runtime then holds the packed weights twice. */
+static void emit_by_batch(Match *m, const Lstm *lstm, Value *results[])
+{
+    Value *x = lstm->inputs[RECURRENT_X];
+    offer_sizes(m, x);
+    Value *is_alone =
+        emit_binary(m, OP_Equal, emit_size(m, dim_of(x, 1)), constant_scalar(m, DT_INT64, 1));
+    emit_if(m, is_alone, (Branches){emit_lstm, emit_each_sequence, lstm, count_results(lstm->like)},
+            results);
+}
+
+static bool has_one_sequence(const Node *lstm)
+{
+    return static_dim(input_of(lstm, RECURRENT_X), 1) == 1;
+}
+
+/* Whether its arithmetic outweighs what the kernel and the Scan add to each sequence. */
+static bool is_wide(const Node *lstm, const Layer *const layers[N_MATRICES])
+{
+    const Tensor *weights = layers[0]->tensor, *state_weights = layers[1]->tensor;
+    return (int64_t)(weights->count + state_weights->count) / weights->dims[0] >=
+           (has_one_sequence(lstm) ? BREAK_EVEN_LSTM_WEIGHTS : BREAK_EVEN_SCANNED_LSTM_WEIGHTS);
+}
+
+/* Its caller hands it the state of the run before, as a rule for one stream at a time. */
+static bool streams(const Node *lstm)
+{
+    enum { MAX_STEPS = 4 };
+    const Value *state = input_of(lstm, RECURRENT_STATE);
+    for (int i = 0; state && i < MAX_STEPS && state->producer && cuts_weights(state->producer); i++)
+        state = input_of(state->producer, 0);
+    return state && !state->producer && state->graph == lstm->graph->model->graph;
 }
 
 static const Node *as_quantized(Match *m)
@@ -107,8 +151,12 @@ static bool rewrite_lstm(Match *m, const Layer *const layers[N_MATRICES])
         lstm.inputs[i] = input_of(node, i);
     for (int i = 0; i < N_MATRICES; i++)
         set_weights(m, &lstm, layers[i], i);
-    (static_dim(input_of(node, RECURRENT_X), 1) == 1 ? emit_lstm : emit_each_sequence)(m, &lstm,
-                                                                                       results);
+    if (has_one_sequence(node))
+        emit_lstm(m, &lstm, results);
+    else if (is_wide(node, layers) || !streams(node) || rank_of(lstm.inputs[RECURRENT_X]) != 3)
+        emit_each_sequence(m, &lstm, results);
+    else
+        emit_by_batch(m, &lstm, results);
     for (int i = 0, count = 0; i < node->n_outputs; i++) {
         if (node->outputs[i])
             replace(m, node->outputs[i], results[count++]);
@@ -134,7 +182,7 @@ static bool rewrite(Match *m)
 {
     const Layer *const layers[N_MATRICES] = {layer_at(m, RECURRENT_WEIGHTS),
                                              layer_at(m, RECURRENT_STATE_WEIGHTS)};
-    if (has_integer_form(m, layers))
+    if (has_integer_form(m, layers) && (m->forced || is_wide(m->root, layers) || streams(m->root)))
         return rewrite_lstm(m, layers);
     for (int i = 0; i < N_MATRICES; i++) {
         if (layers[i])
