@@ -55,17 +55,14 @@ static bool is_all_zero(const int8_t *steps, size_t count)
 }
 
 /* A filter without weights has its scale for the bias alone. */
-static void correct_biases(Match *m, Filters *filters, const Tensor *steps)
+static void correct_biases(Filters *filters, const int8_t *rounded)
 {
     size_t terms = filters->channels * filters->taps;
-    int8_t *rounded = NULL;
     for (Band band = {0}; survey_next_band(filters->rows, &band);) {
-        rounded = rounded ? rounded : NEW_ARRAY(m->job, int8_t, band.count * terms);
-        tensor_read(steps, band.first * terms, band.count * terms, rounded);
         for (size_t row = 0, i = band.first; row < band.count; row++, i++) {
             filters->biases[i] -=
-                mean_error(filters, i, band.rows + row * terms, rounded + row * terms);
-            if (is_all_zero(rounded + row * terms, terms))
+                mean_error(filters, i, band.rows + row * terms, rounded + i * terms);
+            if (is_all_zero(rounded + i * terms, terms))
                 filters->scales[i] = filters->given->result->steps[i] / UINT8_MAX;
         }
     }
@@ -113,7 +110,12 @@ bool quantize_filters(Match *m, const FloatFilters *given, IntegerFilters *quant
     const Tensor *steps =
         balance_filters(filters.rows, (FilterLayout){(int64_t)filters.taps, false},
                         tensor_of_floats(m, kept, (int64_t)count));
-    correct_biases(m, &filters, steps);
-    quantized->steps = tensor_reshape(steps, weights->rank, weights->dims);
+    /* Rounding takes most of the time, so the writer gets these bytes and no recipe. */
+    int8_t *rounded = NEW_ARRAY(m->job, int8_t, steps->count);
+    tensor_read(steps, 0, steps->count, rounded);
+    correct_biases(&filters, rounded);
+    quantized->steps =
+        tensor_from_memory(&m->model->tensors, (TensorType){DT_INT8, weights->rank, weights->dims},
+                           rounded, steps->count);
     return store_vectors(m, &filters, quantized);
 }
