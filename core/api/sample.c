@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/map.h"
 #include "base/text.h"
 #include "io/io.h"
 #include "request/options.h"
@@ -293,4 +294,24 @@ OnnxfuseStatus onnxfuse_feed_sample(const OnnxfuseSignature *signature,
 {
     return job_run(signature->request, error, fit_sample,
                    &(Fitting){signature, sample, try_feed, .context = context});
+}
+
+static uint64_t digest_tensor(uint64_t digest, const OnnxfuseTensor *tensor)
+{
+    const char *const *strings = tensor->data;
+    digest = hash_bytes(digest, tensor->name, strlen(tensor->name));
+    digest = hash_bytes(digest, tensor->dims, tensor->rank * sizeof *tensor->dims);
+    if (tensor->type != DT_STRING)
+        return hash_bytes(digest, tensor->data, tensor->bytes);
+    for (size_t i = 0; i < tensor->bytes / sizeof *strings; i++)
+        digest = hash_bytes(digest, strings[i], strlen(strings[i]));
+    return digest;
+}
+
+uint64_t onnxfuse_feed_digest(const OnnxfuseFeed *feed)
+{
+    uint64_t digest = 0;
+    for (size_t i = 0; i < feed->n_inputs; i++)
+        digest = digest_tensor(digest, feed->inputs[i]);
+    return digest;
 }

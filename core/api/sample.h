@@ -51,4 +51,7 @@ OnnxfuseStatus onnxfuse_feed_sample(const OnnxfuseSignature *signature,
                                     const OnnxfuseSample *sample, OnnxfuseTryFeed try_feed,
                                     void *context, OnnxfuseError *error);
 
+/* A hash of the names, shapes and elements of a feed that was made from a sample. */
+uint64_t onnxfuse_feed_digest(const OnnxfuseFeed *feed);
+
 #endif

@@ -71,13 +71,18 @@ static void feed_sample(void *context, const OnnxfuseSample *sample)
         refuse(reading, error.detail);
 }
 
+static bool goes_on(const OnnxfuseJob *job)
+{
+    return !job->on_progress || job->on_progress(job->context, "load", 0);
+}
+
 static void read_sets(void *context, const OnnxfuseSignature *signature)
 {
     Reading *reading = context;
     Problem problem;
 
     reading->signature = signature;
-    for (size_t i = 0; i < json_array_size(reading->sets); i++) {
+    for (size_t i = 0; i < json_array_size(reading->sets) && goes_on(reading->job); i++) {
         const json_t *set = json_array_get(reading->sets, i);
         Path path = sample_set_path(set);
 
