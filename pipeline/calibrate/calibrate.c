@@ -2,6 +2,7 @@
 
 #include "pipeline/calibrate/spans.h"
 #include "pipeline/options.h"
+#include "pipeline/samples/distinct.h"
 #include "pipeline/samples/find.h"
 #include "pipeline/search/race.h"
 
@@ -51,16 +52,21 @@ static size_t count_sets(const Calibration *calibration, const json_t *samples)
 static bool split_samples(Calibration *calibration)
 {
     ModelRun *run = calibration->run;
-    const json_t *sets = samples_sets(run->pipeline->samples, run->input);
+    Progress reading = progress_part(&calibration->search.whole, 0, 0);
+    ProgressRelay relay = {.progress = &reading};
+    OnnxfuseJob job = pipeline_job(run->pipeline, run->input, &relay);
+    job.options = run->options;
+    json_auto_t *sets = samples_distinct(&job, samples_sets(run->pipeline->samples, run->input));
     size_t count = json_array_size(sets), period = count < HELD_ONE_IN ? count : HELD_ONE_IN;
-    bool ok = true;
+    bool ok = sets != NULL;
 
-    if (count < 2)
-        return FAIL(run->problem, PROBLEM_INVALID_OPTION,
-                    "calibrate=on needs at least two real samples, and has %zu; random inputs "
-                    "would give wrong ranges. Save four or more as .npz files, one in each, and "
-                    "give them with --feeds or in the upload",
-                    count);
+    if (ok && count < 2)
+        return FAIL(
+            run->problem, PROBLEM_INVALID_OPTION,
+            "calibrate=on needs at least two real samples that differ, and has %zu; random inputs "
+            "would give wrong ranges. Save four or more as .npz files, one in each, and "
+            "give them with --feeds or in the upload",
+            count);
     run->baseline.samples = run->held_back = json_object();
     for (size_t i = 0; ok && i < count; i++)
         ok = samples_add((i + 1) % period ? calibration->fitted : run->held_back, run->input,

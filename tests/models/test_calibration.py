@@ -191,8 +191,21 @@ def test_blank_samples_count_only_among_real_ones(tmp_path, level):
     np.savez(tmp_path / "0.npz", **blank)
     assert oracle.optimize(model, *flags).report["calibration"]["calibrated"]
     for index in (1, 2, 3):
-        np.savez(tmp_path / f"{index}.npz", **blank)
+        np.savez(tmp_path / f"{index}.npz", **{x.name: np.repeat(blank[x.name], index + 1, 0)})
     assert "one number throughout" in oracle.refusal(model, *flags)
+
+
+def test_copies_of_a_sample_count_once(tmp_path):
+    g = Graph()
+    model = g.case(residual_network(g, image(g, 3)), sizes=SIZES).model
+    flags, (first, _) = (*CALIBRATE, *FORCED, "--feeds", tmp_path), save_samples(tmp_path, g, 2)
+    np.savez_compressed(tmp_path / "2.npz", **first)
+    np.savez(tmp_path / "3.npz", *(array.astype(np.float64) for array in first.values()))
+    report = oracle.optimize(model, *flags).report
+    assert (report["calibration"]["samples"], report["calibration"]["held_back"]) == (1, 1)
+    assert [each["label"] for each in report["verification"]["inputs"]] == ["1.npz"]
+    (tmp_path / "1.npz").unlink()
+    assert "two real samples that differ, and has 1" in oracle.refusal(model, *flags)
 
 
 def test_what_calibration_needs(tmp_path):
@@ -201,7 +214,7 @@ def test_what_calibration_needs(tmp_path):
     model = g.case(residual_network(g, x, 96), sizes=SIZES).model
     assert "needs precision=int8 and target=cpu" in oracle.refusal(model, "--calibrate", "on")
     assert "which verify=off forbids" in oracle.refusal(model, *CALIBRATE, "--verify", "off")
-    assert "at least two real samples, and has 0; random" in oracle.refusal(model, *CALIBRATE)
+    assert "at least two real samples that differ, and has 0; random" in oracle.refusal(model, *CALIBRATE)
     (feed, _) = save_samples(tmp_path, g, 2)
     np.savez(tmp_path / "0.npz", **{x.name: feed[x.name][:, :2]})
     assert "cannot use the sample '0.npz'" in oracle.refusal(model, *CALIBRATE, "--feeds", tmp_path)
