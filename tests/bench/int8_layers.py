@@ -7,8 +7,8 @@ usage: int8_layers.py make ONNXFUSE LIBRARY FOLDER RESULTS [NAME...]
 process of its own, whose seconds are by the clock, and whose memory is the peak of its largest process. onnxfuse then
 verifies every result, the peer's too, on evaluation/*.npz.
 
-`time` measures them on those inputs. A speed is the original's CPU time on one thread over the result's. dB is the first
-output's power over that of its error, with each row about its own mean where the rows are scores of classes.
+`time` measures them on those inputs. A speed is the original's CPU time on one thread over the result's. dB is the
+first output's power over that of its error, with each row about its own mean where the rows are scores of classes.
 """
 
 import json
