@@ -43,6 +43,27 @@ def test_gated_layers_before_a_vocoder_keep_16_bits(is_vocoded):
     assert (bits(result)[:2], result.ops[PRODUCT]) == (([16, 8], 1) if is_vocoded else ([8, 8], 2))
 
 
+@pytest.mark.parametrize(("form", "channels"), [("tiles-4", 256), ("nine-products", 256), ("phases", 64)])
+def test_a_wide_layer_in_float_gets_its_faster_form_from_the_stored_integers(form, channels):
+    g = Graph()
+    x = g.Tanh(features(g, "height width", channels))
+    x = square(g, x if form == "tiles-4" else upsample(g, x), channels)
+    case = g.case(g.InstanceNormalization(x, g.weight(channels), g.weight(channels)), sizes=SIZES)
+    result = check(case, "int8")
+    (site,) = result.sites("winograd") + result.sites("upsampled-conv")
+    assert (site["form"], result.ops[PRODUCT], bits(result)) == (form, 0, [8])
+    assert result.model.ByteSize() < 0.3 * case.model.ByteSize()
+    plain = lower(case.model, "int8", "--disable", "winograd,upsampled-conv")
+    np.testing.assert_allclose(outputs_of(case, result)[1], outputs_of(case, plain)[1], atol=1e-3)
+
+
+def test_a_wide_layer_after_an_instance_norm_computes_in_float():
+    g = Graph()
+    x = g.InstanceNormalization(features(g, "height width", 256), g.weight(256), g.weight(256))
+    result = lower(g.model(square(g, x * g.Sigmoid(x), 256)), "int8")
+    assert (result.ops[PRODUCT], result.fused("winograd")) == (0, 1)
+
+
 def test_a_wide_network_computes_in_integers_with_the_channels_last():
     g = Graph()
     result = check(g.case(residual_network(g, 96, 8), sizes=EIGHT), "int8")

@@ -63,6 +63,12 @@ bool transforms_filters(const Target *target)
     return target->transforms_filters;
 }
 
+bool transforms_expanded_filters(const Target *target)
+{
+    return target->transforms_filters ||
+           (target->precision == PRECISION_INT8 && !target->provider->is_standard);
+}
+
 bool can_reshape_convolution(const Match *m, int64_t least_opset)
 {
     /* Before opset 14 a Reshape cannot give an empty batch. */
@@ -72,7 +78,7 @@ bool can_reshape_convolution(const Match *m, int64_t least_opset)
 
 bool has_finite_weights(const Node *layer)
 {
-    return isfinite(tensor_magnitude(input_of(layer, CONV_WEIGHTS)->tensor));
+    return isfinite(tensor_magnitude(filters_of(input_of(layer, CONV_WEIGHTS))));
 }
 
 bool take_form_quietly(Match *m, const void *site, const char *variant)
@@ -110,6 +116,8 @@ bool rewrite_convolution(Match *m, ConvolutionKind kind)
 {
     Convolution conv = convolution_of(m->root);
     if (conv.kind != kind || !can_reshape_convolution(m, op_table[OP_Range].since))
+        return false;
+    if (conv.is_expanded != (m->target->precision == PRECISION_INT8))
         return false;
     Account account = {m, .allowance = growth_allowance(m)};
     conv.account = &account;

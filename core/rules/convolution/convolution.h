@@ -13,13 +13,15 @@ typedef enum {
     KIND_LINE       /* 3 or more taps along one axis; any other axis has one element */
 } ConvolutionKind;
 
-/* It is float32, has constant weights, one group and no stride. */
+/* It is float32, has constant or expanded weights, one group and no stride. */
 typedef struct {
     ConvolutionKind kind;
     const Node *node;
     Value *x;    /* of KIND_UPSAMPLED: the image before the Resize */
     Value *bias; /* or NULL */
     const Tensor *weights;
+    bool shares_weights; /* with another node */
+    bool is_expanded;    /* from integers, as filters.c describes; never a KIND_LINE */
     int64_t n_filters, n_channels, n_taps;
     FixedWindow along[2];              /* KIND_LINE has only the first */
     int axis;                          /* of x, along which a KIND_LINE runs */
@@ -43,10 +45,27 @@ Convolution convolution_of(const Node *node);
 /* Whether it is a Resize that repeats each pixel 2 by 2. NULL is none. */
 bool repeats_pixels(const Node *node);
 
+/* filters.c */
+
+/* The numbers of a layer's weights, or NULL if only a run knows them. */
+const Tensor *filters_of(const Value *weights);
+
+/* [planes, filters, channels]: each plane weighs the taps by one row of `mixing`. */
+Value *emit_planes(Match *m, const Convolution *conv, Coefficients mixing);
+
+/* The same as [filters, channels, side, side]. */
+Value *emit_kernels(Match *m, const Convolution *conv, Coefficients mixing, int64_t side);
+
+/* Whether one of those two made it from expanded weights. */
+bool is_mixed_on_load(const Value *weights);
+
 /* choose.c */
 
 /* The targets that these rules suit. */
 bool transforms_filters(const Target *target);
+
+/* The same for the rules that also take the layers which int8 leaves in float. */
+bool transforms_expanded_filters(const Target *target);
 
 /* Whether the model's opset has what the other forms of the root need. */
 bool can_reshape_convolution(const Match *m, int64_t least_opset);

@@ -34,7 +34,7 @@ static bool has_both_signs(const Tensor *weights)
 
 unsigned shown_through_weights(const Node *product, unsigned shown)
 {
-    bool mixes = has_both_signs(input_of(product, 1)->tensor);
+    bool mixes = has_both_signs(filters_of(input_of(product, 1)));
     return mixes && shown & SHOWS_NAN && shown & SHOWS_INFINITY ? SHOWS_ALL
                                                                 : with_either_sign(shown);
 }
@@ -66,15 +66,15 @@ static unsigned shown_through_layer(const Node *layer, unsigned shown)
 {
     const Value *weights = input_of(layer, 1);
     bool is_conv = layer->op == OP_Conv || layer->op == OP_ConvTranspose;
-    if (!weights->tensor || !weights->tensor->count || rank_of(weights) < 0)
+    const Tensor *numbers = filters_of(weights);
+    if (!numbers || !numbers->count || rank_of(weights) < 0)
         return 0;
     for (int axis = 0; is_conv && axis < rank_of(weights) - 2; axis++) {
         if (!reads_whole_axis(layer, axis))
             return 0;
     }
     bool is_depthwise = is_conv && attr_int(layer, "group", 1) > 1 && static_dim(weights, 1) == 1;
-    return !is_depthwise && has_both_signs(weights->tensor) ? as_nan(shown)
-                                                            : with_either_sign(shown);
+    return !is_depthwise && has_both_signs(numbers) ? as_nan(shown) : with_either_sign(shown);
 }
 
 /* As in x * Sigmoid(x). Any other factor may be a mask, whose zeros hide a huge value. */

@@ -36,7 +36,7 @@ typedef struct {
 
 static uint64_t freed_bytes(const Convolution *conv)
 {
-    return input_of(conv->node, CONV_WEIGHTS)->n_uses > 1 ? 0 : conv->weights->bytes;
+    return conv->shares_weights ? 0 : conv->weights->bytes;
 }
 
 uint64_t growth_of(const Convolution *conv, int64_t planes)
@@ -97,8 +97,13 @@ static uint64_t transformed_bytes(const Node *node)
     bool is_phase = user && user->op == OP_Concat && static_dim(input_of(node, 1), -1) == 2;
     uint64_t bytes = 0;
     for (int i = 0; (is_phase || node->op == OP_MatMul) && i < 2; i++) {
-        const Tensor *weights = input_of(node, i)->tensor;
-        bytes += weights && weights->rank == (is_phase ? 4 : 3) ? weights->bytes : 0;
+        const Value *weights = input_of(node, i);
+        if (rank_of(weights) != (is_phase ? 4 : 3))
+            continue;
+        if (weights->tensor)
+            bytes += weights->tensor->bytes;
+        else if (is_mixed_on_load(weights))
+            bytes += (uint64_t)MAX(static_count(weights), 0) * sizeof(float);
     }
     return bytes;
 }

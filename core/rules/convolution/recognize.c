@@ -109,7 +109,7 @@ static void recognize_line(Convolution *conv, int n_axes)
 static bool has_plain_operands(const Node *node)
 {
     const Value *x = input_of(node, CONV_X), *bias = input_of(node, CONV_BIAS);
-    const Tensor *weights = input_of(node, CONV_WEIGHTS)->tensor;
+    const Tensor *weights = filters_of(input_of(node, CONV_WEIGHTS));
     return weights && weights->type == DT_FLOAT && tensor_can_derive(weights) &&
            (weights->rank == 3 || weights->rank == 4) && rank_of(x) == weights->rank &&
            attr_int(node, "group", 1) == 1 &&
@@ -121,11 +121,13 @@ Convolution convolution_of(const Node *node)
 {
     if (node->op != OP_Conv || !has_plain_operands(node))
         return (Convolution){.kind = KIND_OTHER};
-    const Tensor *weights = input_of(node, CONV_WEIGHTS)->tensor;
+    const Tensor *weights = filters_of(input_of(node, CONV_WEIGHTS));
     Convolution conv = {.node = node,
                         .x = input_of(node, CONV_X),
                         .bias = input_of(node, CONV_BIAS),
                         .weights = weights,
+                        .shares_weights = input_of(node, CONV_WEIGHTS)->n_uses > 1,
+                        .is_expanded = !input_of(node, CONV_WEIGHTS)->tensor,
                         .n_filters = weights->dims[0],
                         .n_channels = weights->dims[1],
                         .n_taps = 1};
@@ -139,7 +141,7 @@ Convolution convolution_of(const Node *node)
     }
     if (n_axes == 2)
         recognize_square(&conv);
-    if (!conv.kind)
+    if (!conv.kind && !conv.is_expanded)
         recognize_line(&conv, n_axes);
     return conv;
 }

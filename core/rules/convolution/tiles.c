@@ -4,7 +4,6 @@
  * the tiles of an image. Two Gathers stand for Transposes that ONNX Runtime would run on one
  * thread. */
 #include "rules/convolution/convolution.h"
-#include "weights/mix.h"
 
 enum { TILED_NODES = 24 };
 
@@ -35,8 +34,7 @@ static Value *emit_products(Match *m, const Convolution *conv, const Transform *
                              IN(size_along(m, conv->x, 0),
                                 size_constant(m, conv->n_channels * tile->filter.rows), n_tiles));
     Value *stacks = emit(m, OP_Gather, IN(rows, order), ATTRS(INT_ATTR("axis", 1)));
-    const Tensor *matrix = coefficients_tensor(m, tile->filter, DT_DOUBLE);
-    Value *weights = constant(m, tensor_mix_taps(conv->weights, matrix));
+    Value *weights = emit_planes(m, conv, tile->filter);
     return fused_as(m, emit_binary(m, OP_MatMul, weights, stacks));
 }
 
@@ -48,7 +46,9 @@ static Value *emit_transform_back(Match *m, const Convolution *conv, const Trans
     Value *flat = reshape_to(m, products,
                              IN(size_along(m, conv->x, 0), size_constant(m, tile->filter.rows),
                                 size_times(m, n_tiles, conv->n_filters)));
-    return emit_binary(m, OP_MatMul, emit_transpose(m, flat, 3, (int[]){0, 2, 1}),
+    /* The lossy rules would quantize a MatMul's coefficients. */
+    Op product = m->target->precision == PRECISION_KEEP ? OP_MatMul : OP_FusedMatMul;
+    return emit_binary(m, product, emit_transpose(m, flat, 3, (int[]){0, 2, 1}),
                        constant(m, tensor_transposed(matrix)));
 }
 

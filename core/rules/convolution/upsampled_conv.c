@@ -3,7 +3,6 @@
  * A 3 by 3 window then covers only 2 by 2 different pixels. */
 #include "rules/convolution/convolution.h"
 #include "rules/rules.h"
-#include "weights/mix.h"
 
 enum { N_PHASES = 4, PHASE_TAPS = 4, PHASE_NODES = N_PHASES + 2 };
 
@@ -17,13 +16,10 @@ static bool emit_nine_products(Match *m, const void *site)
 static Value *emit_phase(Match *m, const Convolution *conv, int row, int column)
 {
     static const double merged[2][6] = {{1, 0, 0, 0, 1, 1}, {1, 1, 0, 0, 0, 1}};
-    const int64_t dims[] = {conv->n_filters, conv->n_channels, 2, 2};
     const int64_t pads[] = {1 - row, 1 - column, row, column};
     Coefficients sums = kronecker_product(m->job, coefficients_of(m->job, 2, 3, merged[row]),
                                           coefficients_of(m->job, 2, 3, merged[column]));
-    const Tensor *planes = tensor_mix_taps(conv->weights, coefficients_tensor(m, sums, DT_DOUBLE));
-    const Tensor *weights = tensor_reshape(tensor_swap_axes(planes, 0, 1, 3), COUNT_OF(dims), dims);
-    return emit(m, OP_Conv, IN(conv->x, constant(m, weights), conv->bias),
+    return emit(m, OP_Conv, IN(conv->x, emit_kernels(m, conv, sums, 2), conv->bias),
                 ATTRS(INTS_ATTR("pads", COUNT_OF(pads), pads)));
 }
 
@@ -55,7 +51,7 @@ const Rule rule_upsampled_conv = {
     .summary = "Merges a nearest-neighbor Resize into the Conv after it",
     .stage = STAGE_CONVOLUTION,
     .starts = {OP_Conv},
-    .suits = transforms_filters,
+    .suits = transforms_expanded_filters,
     .rewrite = rewrite,
     FORMS(forms),
 };

@@ -38,7 +38,7 @@ const Rule rule_winograd = {
     .summary = "Computes wide 3x3 Convs by Winograd's algorithm, with fewer multiplications",
     .stage = STAGE_CONVOLUTION,
     .starts = {OP_Conv},
-    .suits = transforms_filters,
+    .suits = transforms_expanded_filters,
     .rewrite = rewrite,
     FORMS(forms),
 };

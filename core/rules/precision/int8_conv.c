@@ -107,12 +107,22 @@ static bool emit_integer_conv(Match *m, const void *context)
 
 static const Form forms[] = {{"patches", .emit = emit_integer_conv}};
 
+static bool follows_image_norm(const Value *x)
+{
+    enum { MAX_STEPS = 6 };
+    const Node *node = x->producer;
+    for (int i = 0; i < MAX_STEPS && node && op_has(node->op, ELEMENTWISE | RESHAPES); i++)
+        node = input_of(node, 0)->producer;
+    return node && (node->op == OP_InstanceNormalization || node->op == OP_GroupNormalization);
+}
+
 /* A network that makes images has a few huge values, which only the norms of each image tame. They
  * would set the scale for all the others, and no pooling averages the error out. */
 static bool may_have_outliers(Match *m)
 {
-    return !is_rectified(input_of(m->root, CONV_X)) &&
-           downstream_use(m, result_of(m)) & DOWNSTREAM_CENTRED;
+    const Value *x = input_of(m->root, CONV_X);
+    return !is_rectified(x) &&
+           (downstream_use(m, result_of(m)) & DOWNSTREAM_CENTRED || follows_image_norm(x));
 }
 
 static bool take_integer_form(Match *m, const Layer *layer)

@@ -36,6 +36,15 @@ static bool need_size(Match *m, const Node *node, const Tensor *weights)
     return advise(m, "nothing needs to change: the layer is tiny");
 }
 
+/* As Winograd's algorithm has it: one small transform for each plane of an image. */
+static bool transforms_tiles(const Node *node, const Tensor *weights)
+{
+    enum { LONGEST_SIDE = 6 };
+    return node->op == OP_Conv && weights->rank == 4 && weights->dims[2] <= LONGEST_SIDE &&
+           weights->dims[1] == 1 && weights->dims[0] == weights->dims[2] * weights->dims[3] &&
+           attr_int(node, "group", 1) == 1 && made_by(input_of(node, CONV_X), OP_Reshape);
+}
+
 /* The weights as the node reads them, or NULL. */
 static const Tensor *read_layer(Match *m, const Node *node, int input, Value **source)
 {
@@ -43,7 +52,8 @@ static const Tensor *read_layer(Match *m, const Node *node, int input, Value **s
     const Tensor *tensor = weights ? weights_cut_from(weights, source) : NULL;
     if (weights && !tensor && (weights->tensor || weights->initializer))
         decline(m, WHY_CONSTANT, "the weight '%.200s' is not a constant", value_label(weights));
-    bool fits = tensor && need_float(m, weights) && need_size(m, node, tensor) &&
+    bool fits = tensor && !transforms_tiles(node, tensor) && need_float(m, weights) &&
+                need_size(m, node, tensor) &&
                 (is_recurrent(node) ? need_steady_input(m, node)
                                     : need_spare_digits(m, node) &&
                                           (is_calibrated(m, node) || need_later_layer(m, node)));
