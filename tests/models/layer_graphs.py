@@ -107,7 +107,8 @@ def check(seed):
         case = generator.recurrent() if seed % 4 == 3 else generator.convolutional()
     except runtime.ERRORS:
         return None
-    return lossy.check(case, "int8", *generator.pick(FORCED, FORCED, FORCED, (), ("--target", "onnx")))
+    tiled = ("--force", "winograd,upsampled-conv")
+    return lossy.check(case, "int8", *generator.pick(FORCED, FORCED, FORCED, tiled, (), ("--target", "onnx")))
 
 
 if __name__ == "__main__":
