@@ -2,6 +2,8 @@
 
 import layer_graphs
 import numpy as np
+import onnx
+import onnxruntime
 import oracle
 import pytest
 import runtime
@@ -44,7 +46,7 @@ def test_gated_layers_before_a_vocoder_keep_16_bits(is_vocoded):
 
 
 @pytest.mark.parametrize(("form", "channels"), [("tiles-4", 256), ("nine-products", 256), ("phases", 64)])
-def test_a_wide_layer_in_float_gets_its_faster_form_from_the_stored_integers(form, channels):
+def test_a_wide_layer_in_float_gets_its_faster_form_from_the_stored_integers(tmp_path, form, channels):
     g = Graph()
     x = g.Tanh(features(g, "height width", channels))
     x = square(g, x if form == "tiles-4" else upsample(g, x), channels)
@@ -53,6 +55,14 @@ def test_a_wide_layer_in_float_gets_its_faster_form_from_the_stored_integers(for
     (site,) = result.sites("winograd") + result.sites("upsampled-conv")
     assert (site["form"], result.ops[PRODUCT], bits(result)) == (form, 0, [8])
     assert result.model.ByteSize() < 0.3 * case.model.ByteSize()
+    assert not result.reasons("int8")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
+    onnxruntime.InferenceSession(result.model.SerializeToString(), options)
+    loaded = onnx.load(options.optimized_model_filepath).graph
+    assert not any(weights.data_type == onnx.TensorProto.INT8 for weights in loaded.initializer)
+    assert result.ops["Gemm"] and "Gemm" not in {node.op_type for node in loaded.node}
     plain = lower(case.model, "int8", "--disable", "winograd,upsampled-conv")
     np.testing.assert_allclose(outputs_of(case, result)[1], outputs_of(case, plain)[1], atol=1e-3)
 

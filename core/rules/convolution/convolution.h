@@ -56,7 +56,8 @@ Value *emit_planes(Match *m, const Convolution *conv, Coefficients mixing);
 /* The same as [filters, channels, side, side]. */
 Value *emit_kernels(Match *m, const Convolution *conv, Coefficients mixing, int64_t side);
 
-/* Whether one of those two made it from expanded weights. */
+/* Whether one of those two made the node, or the weights, from expanded ones. NULL is no node. */
+bool mixes_on_load(const Node *node);
 bool is_mixed_on_load(const Value *weights);
 
 /* choose.c */

@@ -34,12 +34,12 @@ static Value *emit_reshaped(Match *m, Value *value, int rank, const int64_t *dim
     return emit_binary(m, OP_Reshape, value, constant_ints(m, rank, dims));
 }
 
-/* [planes, filters * channels] */
+/* [planes, filters * channels]. ONNX Runtime would not fold a FusedMatMul. */
 static Value *emit_mixed_on_load(Match *m, const Convolution *conv, Coefficients mixing)
 {
     const int64_t kernels[] = {conv->n_filters * conv->n_channels, conv->n_taps};
     Value *taps = emit_reshaped(m, input_of(conv->node, CONV_WEIGHTS), COUNT_OF(kernels), kernels);
-    return emit(m, OP_FusedMatMul, IN(constant(m, coefficients_tensor(m, mixing, DT_FLOAT)), taps),
+    return emit(m, OP_Gemm, IN(constant(m, coefficients_tensor(m, mixing, DT_FLOAT)), taps),
                 ATTRS(INT_ATTR("transB", 1)));
 }
 
@@ -70,12 +70,17 @@ Value *emit_kernels(Match *m, const Convolution *conv, Coefficients mixing, int6
     return kernels;
 }
 
+bool mixes_on_load(const Node *node)
+{
+    const Node *taps =
+        node && node->op == OP_Gemm ? made_by(input_of(node, GEMM_WEIGHTS), OP_Reshape) : NULL;
+    return taps && input_of(node, GEMM_X)->tensor && expansion_of(input_of(taps, 0));
+}
+
 bool is_mixed_on_load(const Value *weights)
 {
     const Node *node = made_by(weights, OP_Reshape);
     if (node && made_by(input_of(node, 0), OP_Transpose))
         node = input_of(node, 0)->producer;
-    const Node *mixing = node ? made_by(input_of(node, 0), OP_FusedMatMul) : NULL;
-    const Node *taps = mixing ? made_by(input_of(mixing, 1), OP_Reshape) : NULL;
-    return taps && expansion_of(input_of(taps, 0));
+    return node && mixes_on_load(input_of(node, 0)->producer);
 }

@@ -1,6 +1,7 @@
 #include "rules/precision/sites.h"
 
 #include "rules/bias.h"
+#include "rules/convolution/convolution.h"
 #include "rules/precision/unpacking.h"
 
 static bool rewrite_matmul(Match *m, const Operators *operators, const Matrix *matrix)
@@ -135,7 +136,7 @@ static bool decline_other(Match *m)
 
 static bool rewrite_product(Match *m, const Operators *operators)
 {
-    const Matrix *matrix = matrix_at(m, MATMUL_WEIGHTS);
+    const Matrix *matrix = mixes_on_load(m->root) ? NULL : matrix_at(m, MATMUL_WEIGHTS);
     if (!matrix)
         return false;
     if (m->root->op == OP_MatMul)
