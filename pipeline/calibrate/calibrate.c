@@ -61,12 +61,11 @@ static bool split_samples(Calibration *calibration)
     bool ok = sets != NULL;
 
     if (ok && count < 2)
-        return FAIL(
-            run->problem, PROBLEM_INVALID_OPTION,
-            "calibrate=on needs at least two real samples that differ, and has %zu; random inputs "
-            "would give wrong ranges. Save four or more as .npz files, one in each, and "
-            "give them with --feeds or in the upload",
-            count);
+        return FAIL(run->problem, PROBLEM_INVALID_OPTION,
+                    "calibrate=on needs at least two real samples that differ, and has %zu; random "
+                    "inputs would give wrong ranges. Save four or more as .npz files, one in each, "
+                    "and give them with --feeds or in the upload",
+                    count);
     run->baseline.samples = run->held_back = json_object();
     for (size_t i = 0; ok && i < count; i++)
         ok = samples_add((i + 1) % period ? calibration->fitted : run->held_back, run->input,
