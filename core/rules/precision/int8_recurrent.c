@@ -99,7 +99,8 @@ static void emit_each_sequence(Match *m, const void *context, Value *results[])
     }
 }
 
-/* Spares a lone sequence the Scan. The runtime then holds the packed weights twice. */
+/* Spares a lone sequence the Scan. Two subgraphs deep, the runtime packs the weights anew in each
+ * call, so this suits only small layers. */
 static void emit_by_batch(Match *m, const Lstm *lstm, Value *results[])
 {
     Value *x = lstm->inputs[RECURRENT_X];
@@ -115,22 +116,29 @@ static bool has_one_sequence(const Node *lstm)
     return static_dim(input_of(lstm, RECURRENT_X), 1) == 1;
 }
 
+/* In one direction. */
+static int64_t count_weights(const Layer *const layers[N_MATRICES])
+{
+    const Tensor *weights = layers[0]->tensor, *state_weights = layers[1]->tensor;
+    return (int64_t)(weights->count + state_weights->count) / weights->dims[0];
+}
+
 /* Whether its arithmetic outweighs what the kernel and the Scan add to each sequence. */
 static bool is_wide(const Node *lstm, const Layer *const layers[N_MATRICES])
 {
-    const Tensor *weights = layers[0]->tensor, *state_weights = layers[1]->tensor;
-    return (int64_t)(weights->count + state_weights->count) / weights->dims[0] >=
+    return count_weights(layers) >=
            (has_one_sequence(lstm) ? BREAK_EVEN_LSTM_WEIGHTS : BREAK_EVEN_SCANNED_LSTM_WEIGHTS);
 }
 
 /* Its caller hands it the state of the run before, as a rule for one stream at a time. */
-static bool streams(const Node *lstm)
+static bool is_small_stream(const Node *lstm, const Layer *const layers[N_MATRICES])
 {
     enum { MAX_STEPS = 4 };
     const Value *state = input_of(lstm, RECURRENT_STATE);
     for (int i = 0; state && i < MAX_STEPS && state->producer && cuts_weights(state->producer); i++)
         state = input_of(state->producer, 0);
-    return state && !state->producer && state->graph == lstm->graph->model->graph;
+    return state && !state->producer && state->graph == lstm->graph->model->graph &&
+           count_weights(layers) < BREAK_EVEN_LSTM_WEIGHTS;
 }
 
 static const Node *as_quantized(Match *m)
@@ -153,10 +161,10 @@ static bool rewrite_lstm(Match *m, const Layer *const layers[N_MATRICES])
         set_weights(m, &lstm, layers[i], i);
     if (has_one_sequence(node))
         emit_lstm(m, &lstm, results);
-    else if (is_wide(node, layers) || !streams(node) || rank_of(lstm.inputs[RECURRENT_X]) != 3)
-        emit_each_sequence(m, &lstm, results);
-    else
+    else if (is_small_stream(node, layers) && rank_of(lstm.inputs[RECURRENT_X]) == 3)
         emit_by_batch(m, &lstm, results);
+    else
+        emit_each_sequence(m, &lstm, results);
     for (int i = 0, count = 0; i < node->n_outputs; i++) {
         if (node->outputs[i])
             replace(m, node->outputs[i], results[count++]);
@@ -182,7 +190,8 @@ static bool rewrite(Match *m)
 {
     const Layer *const layers[N_MATRICES] = {layer_at(m, RECURRENT_WEIGHTS),
                                              layer_at(m, RECURRENT_STATE_WEIGHTS)};
-    if (has_integer_form(m, layers) && (m->forced || is_wide(m->root, layers) || streams(m->root)))
+    if (has_integer_form(m, layers) &&
+        (m->forced || is_wide(m->root, layers) || is_small_stream(m->root, layers)))
         return rewrite_lstm(m, layers);
     for (int i = 0; i < N_MATRICES; i++) {
         if (layers[i])
