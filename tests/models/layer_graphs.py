@@ -12,7 +12,7 @@ import runtime
 from builder import Graph
 from convolution_graphs import layer
 
-FORCED = ("--force", "int8-conv")
+FORCED = ("--force", "int8-conv,int8-recurrent")
 SIDES = {1: "length", 2: "height width", 3: "length height 3"}
 SIZES = [{"batch": batch, "length": side, "height": side + 1, "width": 7} for batch, side in ((3, 9), (1, 6))]
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -107,7 +107,8 @@ def check(seed):
         case = generator.recurrent() if seed % 4 == 3 else generator.convolutional()
     except runtime.ERRORS:
         return None
-    return lossy.check(case, "int8", *generator.pick(FORCED, FORCED, FORCED, (), ("--target", "onnx")))
+    tiled = ("--force", "winograd,upsampled-conv")
+    return lossy.check(case, "int8", *generator.pick(FORCED, FORCED, FORCED, tiled, (), ("--target", "onnx")))
 
 
 if __name__ == "__main__":
