@@ -233,6 +233,7 @@ static bool optimize_like(Folder *folder, size_t model, const char *original, co
     pipeline.progress = advance(folder, folder->contents.models.entries[model].size);
     pipeline.data_names = storage_names(&folder->contents.storage, model);
     pipeline.shared = store ? &store->data : NULL;
+    pipeline.shares_weights = store && pipeline.is_among_several;
     if (!files_make_parents(output.text) || (store && !files_make_parents(store->paths[0])))
         return FAIL_ERRNO(folder->problem, "cannot create the folder of '%s'", path);
 

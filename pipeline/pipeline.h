@@ -33,6 +33,7 @@ typedef struct {
     const PlanFile *plans; /* what the option `plan` names, which the front end reads; or NULL */
     const char *path;      /* of one model, within its folder */
     bool is_among_several; /* that model is, in its folder */
+    bool shares_weights;   /* with some of those, in one data file */
     DataNames data_names;  /* of one model's result */
     SharedData *shared;    /* where the files of those names are, if other results use them too */
     const json_t *samples; /* those inputs for each model, which pipeline_run finds */

@@ -22,6 +22,10 @@ OnnxfuseStatus onnxfuse_optimize_by_plan(const OnnxfuseJob *job, OnnxfuseOrder o
 /* Visits what calibration must measure under the job's options: nothing, where it would not pay. */
 OnnxfuseStatus onnxfuse_survey(const OnnxfuseJob *job, OnnxfuseSurvey survey, OnnxfuseError *error);
 
+/* Writes the job's result under int4, and visits its MatMuls on blocks. */
+OnnxfuseStatus onnxfuse_survey_blocks(const OnnxfuseJob *job, OnnxfuseVisitBlockMatMul visit,
+                                      void *context, OnnxfuseError *error);
+
 /* The choices that the options spell. */
 const Plan *onnxfuse_options_plan(const OnnxfuseOptions *options);
 

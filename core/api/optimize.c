@@ -125,6 +125,42 @@ OnnxfuseStatus onnxfuse_survey(const OnnxfuseJob *job, OnnxfuseSurvey survey, On
     return job_run(job, error, take_survey, &survey);
 }
 
+typedef struct {
+    OnnxfuseVisitBlockMatMul visit;
+    void *context;
+} BlockSurvey;
+
+/* Each reads its scales directly, even where its codes are a table's. */
+static void visit_block_matmuls(const BlockSurvey *survey, const ListedMatrix *matrix)
+{
+    for (size_t i = 0; i < matrix->stored.count; i++) {
+        FOR_USES (use, matrix->stored.at[i]) {
+            const Node *node = use->user;
+            if (node->op == OP_MatMulNBits && use == &node->inputs[NBITS_SCALES])
+                survey->visit(survey->context,
+                              &(OnnxfuseBlockMatMul){matrix->name, input_of(node, 0)->name,
+                                                     (size_t)attr_int(node, "K", 0)});
+        }
+    }
+}
+
+static void take_block_survey(Job *job, void *survey)
+{
+    Model *model = model_load(job, job->request.input);
+    Report report = {.options = job->request.options};
+    rewrite(model, &report, NULL);
+    for (size_t i = 0; i < report.outcome.matrices.count; i++)
+        visit_block_matmuls(survey, report.outcome.matrices.at[i]);
+    Written written = model_write(model, job->request.output);
+    model_publish(&written);
+}
+
+OnnxfuseStatus onnxfuse_survey_blocks(const OnnxfuseJob *job, OnnxfuseVisitBlockMatMul visit,
+                                      void *context, OnnxfuseError *error)
+{
+    return job_run(job, error, take_block_survey, &(BlockSurvey){visit, context});
+}
+
 /* Where a job leaves what it did. */
 typedef struct {
     OnnxfuseOutcome *outcome;

@@ -335,10 +335,11 @@ OnnxfuseStatus onnxfuse_options_check(const OnnxfuseOptions *options, OnnxfuseEr
                          "plan repeats an earlier job's choices, and %s=on would search for new "
                          "ones; leave one out",
                          option_name(search));
-    if (option_is_set(options, OPTION_CALIBRATE) &&
-        (options->chosen[OPTION_PRECISION] != PRECISION_INT8 || options->chosen[OPTION_TARGET]))
+    bool is_integer = options->chosen[OPTION_PRECISION] == PRECISION_INT8 ||
+                      options->chosen[OPTION_PRECISION] == PRECISION_INT4;
+    if (option_is_set(options, OPTION_CALIBRATE) && (!is_integer || options->chosen[OPTION_TARGET]))
         return error_set(error, ONNXFUSE_INVALID_OPTION,
-                         "calibrate=on needs precision=int8 and target=cpu");
+                         "calibrate=on needs precision=int8 or int4, and target=cpu");
     if (option_is_set(options, OPTION_PLAN) && !options->given[OPTION_TARGET])
         return deployment_check(options, error); /* the target is the plan's, which is unread */
     const Provider *provider = &providers[options->chosen[OPTION_TARGET]];

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "io/io.h"
+#include "probe/feeds.h"
 #include "request/options.h"
 
 enum { MOST_NAMES = 6, MOST_AXES = 32 }; /* in a message */
@@ -107,6 +108,44 @@ static const Input *input_for(Fitting *fitting, const OnnxfuseArray *array)
     return signature->required.at[array->position];
 }
 
+static const Input *first_missing(const Fitting *fitting)
+{
+    const OnnxfuseSignature *signature = fitting->signature;
+    for (size_t i = 0; i < signature->required.count; i++) {
+        if (!fitting->given[signature->required.at[i]->index])
+            return signature->required.at[i];
+    }
+    return NULL;
+}
+
+static bool take_implied(void *context, const OnnxfuseFeed *feed)
+{
+    Fitting *fitting = context;
+    for (size_t i = 0; i < feed->n_inputs; i++) {
+        const Input *input = map_text_get(&fitting->signature->by_name, feed->inputs[i]->name);
+        if (input && input->is_required && !fitting->given[input->index])
+            fitting->given[input->index] =
+                CLONE(fitting->job, &(OnnxfuseArray){.tensor = *feed->inputs[i]});
+    }
+    return true;
+}
+
+/* A tokenizer gives no KV cache and no positions, but for a prompt there is only one choice. */
+static void complete_prompt(Fitting *fitting)
+{
+    const OnnxfuseSignature *signature = fitting->signature;
+    OnnxfuseTensor *given = NEW_ARRAY(fitting->job, OnnxfuseTensor, signature->inputs.count);
+    size_t count = 0;
+    for (size_t i = 0; i < signature->inputs.count; i++) {
+        if (!fitting->given[i])
+            continue;
+        given[count] = fitting->given[i]->tensor;
+        given[count++].name = signature->inputs.at[i]->value->name;
+    }
+    offer_step(fitting->job, &(StepRequest){given, count, .is_prompt = true}, take_implied,
+               fitting);
+}
+
 /* A tokenizer may give more than the model takes. But where an input goes without, a spare array
  * may be that input's, misspelled. */
 static void match_names(Fitting *fitting)
@@ -130,11 +169,11 @@ static void match_names(Fitting *fitting)
     if (spare && (spare->has_position || matched < signature->inputs.count))
         MISMATCH(fitting, "the model has no input for %s; it takes %s", title_of(fitting, spare),
                  input_names(fitting));
-    for (size_t i = 0; i < signature->required.count; i++) {
-        if (!fitting->given[signature->required.at[i]->index])
-            MISMATCH(fitting, "it has no array for the input '%.200s'",
-                     signature->required.at[i]->value->name);
-    }
+    if (fitting->try_feed && matched && first_missing(fitting))
+        complete_prompt(fitting);
+    const Input *missing = first_missing(fitting);
+    if (missing)
+        MISMATCH(fitting, "it has no array for the input '%.200s'", missing->value->name);
 }
 
 /* Negative for a free one. */

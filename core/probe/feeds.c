@@ -504,6 +504,29 @@ static bool fix_sizes(Feeder *feeder, const OnnxfuseTensor *given)
     return true;
 }
 
+/* A table of positions is read like any other, so only its input's name tells it. */
+static void find_positions(FeedInput *feed_input)
+{
+    if (feed_input->role == ROLE_INDEX && strstr(feed_input->value->name, "position"))
+        feed_input->role = ROLE_POSITION;
+}
+
+/* Whether the model lacks only an empty KV cache, a mask without padding, and positions. */
+static bool implies_the_rest(Feeder *feeder)
+{
+    choose_sizes(feeder, feeder->scenario->wanted);
+    bool starts_empty = feeder->cache && sizes_past(feeder->sizes) == 0;
+    for (size_t i = 0; starts_empty && i < feeder->feed_inputs.count; i++) {
+        FeedInput *feed_input = &feeder->feed_inputs.at[i];
+        find_positions(feed_input);
+        if (is_fed(feeder, feed_input) && !is_given(feeder, feed_input->value->name) &&
+            !feed_input->next && feed_input->role != ROLE_MASK &&
+            feed_input->role != ROLE_POSITION && feed_input->role != ROLE_SWITCH)
+            return false;
+    }
+    return starts_empty;
+}
+
 void offer_step(Job *job, const StepRequest *step, OnnxfuseTryFeed try_feed, void *context)
 {
     static const Scenario steps[] = {
@@ -521,6 +544,8 @@ void offer_step(Job *job, const StepRequest *step, OnnxfuseTryFeed try_feed, voi
         if (!fix_sizes(&feeder, &step->given[i]))
             return;
     }
+    if (step->is_prompt && !implies_the_rest(&feeder))
+        return;
     while (feeder.attempt < ATTEMPT_COUNT &&
            !offer(&feeder, wish_of(feeder.scenario, feeder.attempt), false))
         feeder.attempt++;

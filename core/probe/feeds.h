@@ -167,6 +167,7 @@ typedef struct {
     const OnnxfuseTensor *given;
     size_t n_given;
     bool is_later;
+    bool is_prompt; /* no feed is made unless the given inputs imply all the others */
 } StepRequest;
 
 void offer_step(Job *job, const StepRequest *step, OnnxfuseTryFeed try_feed, void *context);

@@ -11,9 +11,9 @@ typedef struct {
 
 const char *choice_kind_name(ChoiceKind kind)
 {
-    static const char *const names[CHOICE_KIND_COUNT] = {"disable",    "force",     "avoid",
-                                                         "keep_float", "keep_8bit", "form",
-                                                         "range",      "factors",   "means"};
+    static const char *const names[CHOICE_KIND_COUNT] = {
+        "disable", "force", "avoid",   "keep_float", "keep_8bit",
+        "form",    "range", "factors", "means",      "moments"};
     return names[kind];
 }
 

@@ -46,8 +46,10 @@ AT_ANY_WIDTH Extremes extremes_of(const BlockLanes *blocks)
     return found;
 }
 
-/* Rounds to the grid, and then takes the scale of least squares for those codes. */
-AT_ANY_WIDTH Trial try_grid(const BlockLanes *units, float steps, Lanes zero)
+/* Rounds to the grid, and then takes the scale of least squares for those codes. The errors
+ * count alike, or as in `weighted`. */
+AT_ANY_WIDTH Trial try_grid(const BlockLanes *units, const BlockLanes *weighted, float steps,
+                            Lanes zero)
 {
     Lanes lowest, highest, along = {0}, energy = {0};
     FOR_LANES (lane) {
@@ -60,8 +62,9 @@ AT_ANY_WIDTH Trial try_grid(const BlockLanes *units, float steps, Lanes zero)
             float weight = units->weights[i][lane], code = nearest(weight * steps);
             code = MAX(code, lowest.at[lane]);
             code = MIN(code, highest.at[lane]);
-            along.at[lane] += weight * code;
-            energy.at[lane] += code * code;
+            float counted = weighted ? code * weighted->importance[i][lane] : code;
+            along.at[lane] += weight * counted;
+            energy.at[lane] += code * counted;
         }
     }
     Trial trial = {.zero = zero};
@@ -104,7 +107,8 @@ AT_ANY_WIDTH void fit_nibbles(const BlockLanes *blocks, Fit fits[FIT_LANES])
     Trial best = {0};
     for (size_t i = 0; i < COUNT_OF(step_counts); i++) {
         for (size_t k = 0; k < COUNT_OF(zeros); k++) {
-            Trial trial = try_grid(&units, step_counts[i], zeros[k]);
+            Trial trial = blocks->is_weighted ? try_grid(&units, blocks, step_counts[i], zeros[k])
+                                              : try_grid(&units, NULL, step_counts[i], zeros[k]);
             keep_better(&best, &trial);
         }
     }

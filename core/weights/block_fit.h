@@ -2,6 +2,7 @@
 #ifndef WEIGHTS_BLOCK_FIT_H
 #define WEIGHTS_BLOCK_FIT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -19,6 +20,8 @@ typedef struct {
 typedef struct {
     size_t size;
     float weights[MAX_BLOCK][FIT_LANES];
+    bool is_weighted; /* each squared error counts by its importance */
+    float importance[MAX_BLOCK][FIT_LANES];
 } BlockLanes;
 
 /* For 4 bits, the least squared error among a range of scales and zero points. For 8, where a

@@ -8,12 +8,14 @@
 #define LEAST_SHARE ((size_t)1 << 16) /* weights for one thread */
 #define KEPT_FITS ((size_t)2 << 20)
 #define SAMPLED_LINES 64
+#define SAMPLED_BANDS 3   /* a matrix may hold the queries, keys and values side by side */
 #define LEAST_ENERGY 0.01 /* of the mean, so that a dead column does not count */
 
 typedef struct {
     const Tensor *lines;
     int bits;
     size_t size, width, n_blocks; /* of a block; of a line, in weights and in blocks */
+    const Feedback *feedback;
 } Grid;
 
 /* Codes, scales and zero points are written one after another, so the fits of the latest matrix are
@@ -34,10 +36,10 @@ typedef struct {
     size_t codes_width;
 } Batch;
 
-static Grid grid_for(const Tensor *lines, int bits, size_t size)
+static Grid grid_for(const Tensor *lines, BlockFormat format)
 {
-    size_t width = (size_t)lines->dims[1];
-    return (Grid){lines, bits, size, width, (width + size - 1) / size};
+    size_t size = (size_t)format.size, width = (size_t)lines->dims[1];
+    return (Grid){lines, format.bits, size, width, (width + size - 1) / size, format.feedback};
 }
 
 static const Tensor *part_of(Grid grid, RecipeKind kind, DType type, size_t width)
@@ -47,6 +49,7 @@ static const Tensor *part_of(Grid grid, RecipeKind kind, DType type, size_t widt
         (Recipe){.kind = kind,
                  .n_parts = 1,
                  .parts = {grid.lines},
+                 .memory = grid.feedback,
                  .rows = (uint64_t)grid.bits,
                  .columns = grid.size,
                  .run_bytes = width * dtype_size(type)});
@@ -54,12 +57,13 @@ static const Tensor *part_of(Grid grid, RecipeKind kind, DType type, size_t widt
 
 static Grid grid_of(const Recipe *recipe)
 {
-    return grid_for(recipe->parts[0], (int)recipe->rows, recipe->columns);
+    return grid_for(recipe->parts[0], (BlockFormat){(int)recipe->rows, (int)recipe->columns,
+                                                    .feedback = recipe->memory});
 }
 
 Blocks blocks_of(const Tensor *lines, BlockFormat format)
 {
-    Grid grid = grid_for(lines, format.bits, (size_t)format.size);
+    Grid grid = grid_for(lines, format);
     size_t n_codes = format.padded ? grid.n_blocks * grid.size : grid.width;
     size_t n_zeros = grid.n_blocks + (format.padded && grid.n_blocks % 2);
     return (Blocks){part_of(grid, RECIPE_BLOCK_CODES, DT_UINT8, n_codes),
@@ -70,29 +74,47 @@ Blocks blocks_of(const Tensor *lines, BlockFormat format)
 static void fit_blocks(const Batch *batch, size_t first, size_t count)
 {
     const Grid *grid = &batch->grid;
-    BlockLanes lanes = {.size = grid->size};
+    BlockLanes lanes = {.size = grid->size, .is_weighted = grid->feedback != NULL};
     Fit fits[FIT_LANES];
     for (size_t lane = 0; lane < count; lane++) {
         size_t line = (first + lane) / grid->n_blocks;
         size_t start = (first + lane) % grid->n_blocks * grid->size;
         const float *block = batch->weights + line * grid->width + start;
+        size_t end = MIN(grid->size, grid->width - start);
 #pragma GCC unroll 8
-        for (size_t i = 0, end = MIN(grid->size, grid->width - start); i < end; i++)
+        for (size_t i = 0; i < end; i++)
             lanes.weights[i][lane] = block[i];
+        for (size_t i = 0; grid->feedback && i < end; i++)
+            lanes.importance[i][lane] = grid->feedback->importance[start + i];
     }
     block_fit(&lanes, grid->bits, fits);
     memcpy(batch->fits + first, fits, count * sizeof *fits);
 }
 
-static void round_line(const Batch *batch, size_t line)
+static BlockLine line_of(const Batch *batch, size_t index)
 {
     const Grid *grid = &batch->grid;
-    const Fit *fits = batch->fits + line * grid->n_blocks;
-    uint8_t *codes = batch->codes + line * batch->codes_width;
+    return (BlockLine){batch->weights + index * grid->width, batch->fits + index * grid->n_blocks,
+                       grid->size, grid->bits, batch->codes + index * batch->codes_width};
+}
+
+static void round_to_nearest(const Grid *grid, BlockLine line)
+{
     for (size_t block = 0, start = 0; block < grid->n_blocks; block++, start += grid->size)
-        block_round(batch->weights + line * grid->width + start,
-                    MIN(grid->size, grid->width - start), grid->bits, fits[block], codes + start);
-    memset(codes + grid->width, fits[grid->n_blocks - 1].zero, batch->codes_width - grid->width);
+        block_round(line.weights + start, MIN(grid->size, grid->width - start), grid->bits,
+                    line.fits[block], line.codes + start);
+}
+
+static void round_line(const Batch *batch, size_t index)
+{
+    const Grid *grid = &batch->grid;
+    BlockLine line = line_of(batch, index);
+    if (grid->feedback)
+        feedback_round(grid->feedback, line);
+    else
+        round_to_nearest(grid, line);
+    memset(line.codes + grid->width, line.fits[grid->n_blocks - 1].zero,
+           batch->codes_width - grid->width);
 }
 
 static void work_on_lines(const void *context, size_t first, size_t end)
@@ -113,7 +135,7 @@ static void find_fits(Batch *batch, size_t first, size_t count)
     BlockFits *cache = pool->block_fits ? pool->block_fits : NEW(pool->job, BlockFits);
     pool->block_fits = cache;
     if (cache->grid.lines != grid->lines || cache->grid.bits != grid->bits ||
-        cache->grid.size != grid->size) {
+        cache->grid.size != grid->size || cache->grid.feedback != grid->feedback) {
         cache->grid = *grid;
         cache->n_lines = 0;
     }
@@ -203,17 +225,30 @@ static Column measure_column(const Batch *batch, size_t count, size_t column)
     return sums;
 }
 
-float blocks_error(const Tensor *lines, BlockFormat format)
+static size_t lines_in_band(Grid grid)
 {
-    Grid grid = grid_for(lines, format.bits, (size_t)format.size);
-    size_t line = grid.width * sizeof(float), n_lines = (size_t)lines->dims[0];
-    size_t count = MIN(MIN(n_lines, SAMPLED_LINES), MAX(2 * LEAST_TILE / line, 1));
-    Batch batch = {grid, tensor_peek(lines, (n_lines - count) / 2 * line, count * line),
+    size_t line = grid.width * sizeof(float);
+    return MIN(MIN((size_t)grid.lines->dims[0], SAMPLED_LINES), MAX(2 * LEAST_TILE / line, 1));
+}
+
+/* Rounds some lines from the middle of one of the matrix's equal parts. */
+static Batch round_band(Grid grid, size_t part, size_t n_parts)
+{
+    size_t line = grid.width * sizeof(float), count = lines_in_band(grid);
+    size_t first = ((size_t)grid.lines->dims[0] - count) * (2 * part + 1) / (2 * n_parts);
+    Batch batch = {grid, tensor_peek(grid.lines, first * line, count * line),
                    .codes_width = grid.width};
-    batch.fits = recipe_scratch(lines, count * (grid.n_blocks * sizeof(Fit) + grid.width));
+    batch.fits = recipe_scratch(grid.lines, count * (grid.n_blocks * sizeof(Fit) + grid.width));
     batch.codes = (uint8_t *)(batch.fits + count * grid.n_blocks);
     work_on_lines(&batch, 0, count);
+    return batch;
+}
 
+float blocks_error(const Tensor *lines, BlockFormat format)
+{
+    Grid grid = grid_for(lines, format);
+    Batch batch = round_band(grid, 0, 1);
+    size_t count = lines_in_band(grid);
     double energy = 0, error = 0;
     for (size_t i = 0; i < count * grid.width; i++)
         energy += (double)batch.weights[i] * batch.weights[i];
@@ -222,4 +257,19 @@ float blocks_error(const Tensor *lines, BlockFormat format)
         error += column.error / MAX(column.energy, LEAST_ENERGY * energy / (double)grid.width);
     }
     return (float)(error / (double)grid.width);
+}
+
+double blocks_result_error(const Tensor *lines, BlockFormat format)
+{
+    Grid grid = grid_for(lines, format);
+    double error = 0, energy = 0;
+    for (size_t band = 0; band < SAMPLED_BANDS; band++) {
+        Batch batch = round_band(grid, band, SAMPLED_BANDS);
+        for (size_t i = 0; i < lines_in_band(grid); i++) {
+            BlockLine line = line_of(&batch, i);
+            error += feedback_error(grid.feedback, line);
+            energy += feedback_energy(grid.feedback, line.weights);
+        }
+    }
+    return energy > 0 ? error / energy : 0;
 }

@@ -2,11 +2,13 @@
 #ifndef WEIGHTS_BLOCKS_H
 #define WEIGHTS_BLOCKS_H
 
+#include "weights/feedback.h"
 #include "weights/tensor.h"
 
 typedef struct {
     int bits, size; /* 4 or 8; the weights in a block, at most 64 */
     bool padded;    /* each line has whole blocks of codes, and an even number of zero points */
+    const Feedback *feedback; /* NULL to round each weight to its nearest code */
 } BlockFormat;
 
 /* Matrices with a row for each line. A weight is (code - zero) * scale. */
@@ -22,5 +24,9 @@ Blocks blocks_of(const Tensor *lines, BlockFormat format);
 /* The squared rounding error of a column over its energy, as the mean of all columns, from a sample
  * of the lines. Small weights beside large ones make it large, and they meet large activations. */
 float blocks_error(const Tensor *lines, BlockFormat format);
+
+/* For a format with feedback: the squared error of the MatMul's result over its energy, as
+ * feedback.h has them, from a sample of the lines. */
+double blocks_result_error(const Tensor *lines, BlockFormat format);
 
 #endif

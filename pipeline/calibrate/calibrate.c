@@ -1,5 +1,6 @@
 #include "pipeline/calibrate/calibrate.h"
 
+#include "pipeline/calibrate/data_free.h"
 #include "pipeline/calibrate/spans.h"
 #include "pipeline/options.h"
 #include "pipeline/samples/find.h"
@@ -58,7 +59,7 @@ static bool split_samples(Calibration *calibration)
     if (count < 2)
         return FAIL(run->problem, PROBLEM_INVALID_OPTION,
                     "calibrate=on needs at least two real samples, and has %zu; random inputs "
-                    "would give wrong ranges. Save four or more as .npz files, one in each, and "
+                    "would mislead it. Save four or more as .npz files, one in each, and "
                     "give them with --feeds or in the upload",
                     count);
     run->baseline.samples = run->held_back = json_object();
@@ -188,8 +189,8 @@ static bool has_calibrated_layers(const Draft *draft)
     return false;
 }
 
-static bool calibrate(Calibration *calibration, Draft *draft, const Progress *whole,
-                      Repaired *repaired)
+static bool calibrate_int8(Calibration *calibration, Draft *draft, const Progress *whole,
+                           Repaired *repaired)
 {
     const ModelRun *run = calibration->run;
     const Search *search = &calibration->search;
@@ -218,6 +219,53 @@ static bool calibrate(Calibration *calibration, Draft *draft, const Progress *wh
     return !search->broken && !search->ran_out;
 }
 
+/* A result that is closer than the one without data is also the better one to repair. */
+static bool judge_int4(Calibration *calibration, Draft *draft)
+{
+    ModelRun *run = calibration->run;
+    Progress verifying = progress_part(&calibration->search.whole, MEASURED, COMPARED);
+    Progress comparing = progress_part(&calibration->search.whole, COMPARED, 1);
+    bool is_closer;
+
+    if (!verify(calibration, draft, &verifying))
+        return false;
+    Verdict verdict = draft->verification.verdict;
+    if (verdict != VERDICT_PASSED &&
+        !(verdict == VERDICT_FAILED && option_is(run->options, "repair", "on")))
+        return give_up(calibration, draft, "with calibration, %.800s", draft->verification.detail);
+    if (!data_free_compare(&calibration->measurement, run, draft, &comparing, &is_closer))
+        return false;
+    return is_closer || give_up(calibration, draft,
+                                "on the held-back samples, it is no closer to the original than "
+                                "int4 without data; give more samples, or longer ones");
+}
+
+static bool calibrate_int4(Calibration *calibration, Draft *draft)
+{
+    ModelRun *run = calibration->run;
+    Measurement *measurement = &calibration->measurement;
+    Progress surveying = progress_part(&calibration->search.whole, 0, 0);
+    Progress making = progress_part(&calibration->search.whole, MEASURED, MEASURED);
+
+    if (run->pipeline->shares_weights)
+        return give_up(calibration, draft,
+                       "it shares its weights with other models, which would each need a copy");
+    if (run->pipeline->is_among_several && !count_sets(calibration, run->pipeline->samples))
+        return give_up(calibration, draft, "no sample is for this model");
+    if (!data_free_survey(measurement, run, &surveying))
+        return false;
+    if (!json_object_size(measurement->matrices))
+        return give_up(calibration, draft, "no MatMul of this model gets weights in blocks");
+    if (!measure(calibration))
+        return false;
+    if (measurement->plain.count == onnxfuse_options_plan(run->options)->count)
+        return give_up(calibration, draft,
+                       "the samples showed no input of a MatMul; those in loops are not measured");
+    return draft_make(run, (DraftOrder){run->options, .base = &measurement->plain}, &making,
+                      draft) &&
+           judge_int4(calibration, draft);
+}
+
 static json_t *describe(const Calibration *calibration, const Draft *draft)
 {
     bool is_used = draft_exists(draft);
@@ -238,7 +286,9 @@ bool calibrate_draft(ModelRun *run, Draft *draft, const Progress *progress, Cali
     Calibration calibration = {run, search_begin(run, "calibrate", INFINITY, &first),
                                .fitted = fitted, .trials = trials, .outcome = calibrated};
 
-    bool ok = calibrate(&calibration, draft, progress, repaired);
+    bool ok = option_is(run->options, "precision", "int4")
+                  ? calibrate_int4(&calibration, draft)
+                  : calibrate_int8(&calibration, draft, progress, repaired);
     calibrated->description = describe(&calibration, draft);
     calibrated->n_samples = count_sets(&calibration, fitted);
     if (!draft_exists(draft)) {

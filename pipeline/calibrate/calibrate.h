@@ -1,9 +1,11 @@
-/* calibrate=on: convolutions in uint8, on ranges that the user's samples show.
+/* calibrate=on: under int8, convolutions in uint8, on ranges that the user's samples show. Under
+ * int4, weights that are rounded for the activations that those give.
  *
- *   calibrate.c   the steps in their order, and the way back to int8 without data
+ *   calibrate.c   the steps in their order, and the way back to a result without data
  *   measure.c     what the core wants to know, and the child that finds it out
- *   statistics.c  the child's arithmetic
- *   spans.c       repair=on for these layers */
+ *   data_free.c   the result without data, which int4 is measured on and must beat
+ *   statistics.c  the child's arithmetic for int8, and sketch.c that for int4
+ *   spans.c       repair=on for the convolutions */
 #ifndef PIPELINE_CALIBRATE_CALIBRATE_H
 #define PIPELINE_CALIBRATE_CALIBRATE_H
 

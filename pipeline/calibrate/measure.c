@@ -51,7 +51,8 @@ static bool expose(const Measurement *measurement, const ModelRun *run, const ch
                    const Progress *progress)
 {
     ProgressRelay relay = {.progress = progress};
-    OnnxfuseJob job = pipeline_job(run->pipeline, run->input, &relay);
+    const char *model = measurement->matrices ? measurement->data_free.text : run->input;
+    OnnxfuseJob job = pipeline_job(run->pipeline, model, &relay);
     json_t *values = measurement->values;
     const char **names = calloc(json_object_size(values) + 1, sizeof *names);
     OnnxfuseExposure exposure = {names, .n_names = 0};
@@ -80,11 +81,13 @@ static Findings *send_child(const Measurement *measurement, const Check *check, 
     readable_add_model(&readable, baseline->original);
 
     json_auto_t *request = json_pack(
-        "{si so so s[o] so so sO sO sO}", "task", TASK_RANGES, "library",
+        "{si so so s[o] so so sO sO sO* sO*}", "task",
+        measurement->matrices ? TASK_MOMENTS : TASK_RANGES, "library",
         path_to_json(baseline->settings->ort_library), "original", path_to_json(baseline->original),
         "models", path_to_json(copy), "options", onnxfuse_options_spell(check->options, NULL),
         "given", readable_add_sets(&readable, baseline->original, samples), "readable", paths,
-        "values", measurement->values, "layers", measurement->layers);
+        "values", measurement->values, "layers", measurement->layers, "matrices",
+        measurement->matrices);
     return check_send(check, request, model_bytes, problem);
 }
 
@@ -108,6 +111,7 @@ static bool make_plans(Measurement *measurement, const ModelRun *run)
     return (plan_derive(&measurement->plain, onnxfuse_options_plan(run->options), NULL, 0) &&
             add_choices(&measurement->plain, CHOICE_RANGE, findings, "ranges") &&
             add_choices(&measurement->plain, CHOICE_MEANS, findings, "means") &&
+            add_choices(&measurement->plain, CHOICE_MOMENTS, findings, "moments") &&
             add_choices(&measurement->equalizing, CHOICE_RANGE, findings, "equalized_ranges") &&
             add_choices(&measurement->equalizing, CHOICE_FACTORS, findings, "factors")) ||
            FAIL_MEMORY(run->problem);
@@ -133,6 +137,9 @@ void measurement_free(Measurement *measurement)
 {
     json_decref(measurement->values);
     json_decref(measurement->layers);
+    json_decref(measurement->matrices);
+    if (*measurement->data_free.text)
+        files_remove_tree(path_folder(measurement->data_free.text).text);
     plan_free(&measurement->plain);
     plan_free(&measurement->equalizing);
     findings_free(measurement->findings);

@@ -9,6 +9,10 @@ typedef struct {
     json_t *values; /* as in runner/ranges.h */
     json_t *layers; /* likewise; each also has its "weights" and the "seconds" that it saves */
 
+    /* Under int4, the values are those of the result without data. */
+    json_t *matrices; /* as in runner/moments.h */
+    Path data_free;
+
     Plan plain;      /* the job's own choices, and the measured ones */
     Plan equalizing; /* changes to those */
     Findings *findings;

@@ -2,6 +2,7 @@
 #include "pipeline/runner/capture.h"
 #include "pipeline/runner/confine.h"
 #include "pipeline/runner/generations.h"
+#include "pipeline/runner/moments.h"
 #include "pipeline/runner/outputs.h"
 #include "pipeline/runner/paths.h"
 #include "pipeline/runner/ranges.h"
@@ -271,6 +272,8 @@ int child_main(void)
         generations_run(request, &child.runtime, &child.job, child.stands_in);
     else if (child.comparison.task == TASK_RANGES)
         ranges_run(request, &child.runtime, &child.job);
+    else if (child.comparison.task == TASK_MOMENTS)
+        moments_run(request, &child.runtime, &child.job);
     else if (child.comparison.task != TASK_PROBE)
         measure(&child);
     _exit(EXIT_SUCCESS); /* sparing the runtime its slow teardown */

@@ -29,7 +29,8 @@ typedef enum {
     TASK_NOISE,   /* the original and its nudged copy, which gets nudged inputs too */
     TASK_TRACE,   /* two models with their inner values exposed: those that both have */
     TASK_RACE,    /* two results: their times alone */
-    TASK_RANGES   /* one model with its inner values exposed: see ranges.h */
+    TASK_RANGES,  /* one model with its inner values exposed: see ranges.h */
+    TASK_MOMENTS  /* likewise: see moments.h */
 } Task;
 
 typedef enum {

@@ -1,10 +1,9 @@
 #include "pipeline/runner/ranges.h"
 
 #include "pipeline/calibrate/statistics.h"
-#include "pipeline/runner/array.h"
-#include "pipeline/runner/comparison.h"
+#include "pipeline/runner/observer.h"
 #include "pipeline/runner/reply.h"
-#include "pipeline/samples/read.h"
+#include "support/files.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -15,8 +14,6 @@
 #define LEAST_EQUALIZED_PLANE 1024
 #define LEAST_SHARE 0.05 /* of the widest channel's range, that any is taken to need */
 
-#define MOST_SETTINGS 16 /* in an input that holds sizes or scales, and no data */
-
 typedef struct {
     const char *name, *addend;
     json_int_t group;
@@ -25,21 +22,13 @@ typedef struct {
 } Watched;
 
 typedef struct {
-    Runtime *runtime;
-    OrtSession *session;
-    Values inputs, outputs;
     Watched *watched; /* by group */
-    size_t count, ran;
-    json_t *refused, *blank; /* causes, by label */
+    size_t count;
 } Measuring;
 
 static void *allocate(size_t count, size_t size)
 {
-    void *memory = calloc(count + 1, size);
-
-    if (!memory)
-        reply_last(OBSTACLE, "the machine is out of memory");
-    return memory;
+    return observer_need(calloc(count + 1, size));
 }
 
 static int by_group(const void *left, const void *right)
@@ -62,33 +51,24 @@ static void watch(Measuring *measuring, json_t *values)
     qsort(measuring->watched, measuring->count, sizeof(Watched), by_group);
 }
 
-static bool read_image(const Measuring *measuring, const char *name, Array *image)
+static bool read_image(const Observer *observer, const char *name, Array *image)
 {
-    const Values *outputs = &measuring->outputs, *inputs = &measuring->inputs;
-    size_t inner = values_find(outputs, PATH(ONNXFUSE_INNER_PREFIX "%s", name));
-    size_t input = values_find(inputs, name);
-    OrtValue *value = inner < outputs->count  ? outputs->values[inner]
-                      : input < inputs->count ? inputs->values[input]
-                                              : NULL;
-
-    return array_read(measuring->runtime, value, image) && image->type == TYPE_FLOAT &&
-           image->rank > 2 && image->count > 0;
+    return observer_read(observer, name, image) && image->rank > 2;
 }
 
-static void take_in(const Measuring *measuring, Watched *watched, const char *label)
+static void take_in(const Observer *observer, Watched *watched, const char *label)
 {
     Statistics *statistics = &watched->statistics;
     Array image, addend;
 
-    if (!read_image(measuring, watched->name, &image))
+    if (!read_image(observer, watched->name, &image))
         return;
     if (!statistics->channels) {
         statistics->n_channels = (size_t)image.dims[1];
         statistics->channels = allocate(statistics->n_channels, sizeof(Channel));
-        watched->is_input =
-            values_find(&measuring->inputs, watched->name) < measuring->inputs.count;
+        watched->is_input = observer_is_input(observer, watched->name);
     }
-    bool is_added = watched->addend && read_image(measuring, watched->addend, &addend) &&
+    bool is_added = watched->addend && read_image(observer, watched->addend, &addend) &&
                     addend.count == image.count;
     if ((size_t)image.dims[1] == statistics->n_channels &&
         !statistics_add(statistics, image.data, is_added ? addend.data : NULL, image.count,
@@ -97,57 +77,12 @@ static void take_in(const Measuring *measuring, Watched *watched, const char *la
                    watched->name);
 }
 
-static void refuse_feed(void *context, const char *label, const char *cause)
+static void take_in_all(void *context, const Observer *observer, const char *label)
 {
     const Measuring *measuring = context;
 
-    json_object_set_new(measuring->refused, label, text_to_json(cause));
-}
-
-static bool has_one_value(const Array *array)
-{
-    size_t size = array_element_size(array);
-
-    return size &&
-           memcmp(array->data, (const char *)array->data + size, (array->count - 1) * size) == 0;
-}
-
-/* Whether all of its data is as np.zeros or np.ones would make it. */
-static bool is_blank(const Measuring *measuring)
-{
-    size_t with_data = 0, blank = 0;
-
-    for (size_t i = 0; i < measuring->inputs.count; i++) {
-        Array input;
-        if (array_read(measuring->runtime, measuring->inputs.values[i], &input) &&
-            input.count > MOST_SETTINGS) {
-            with_data++;
-            blank += has_one_value(&input);
-        }
-    }
-    return with_data && blank == with_data;
-}
-
-static bool try_feed(void *context, const OnnxfuseFeed *feed)
-{
-    Measuring *measuring = context;
-    Runtime *runtime = measuring->runtime;
-
-    reply_step(STEP_RUN_ORIGINAL);
-    bool ran = runtime_take_feed(runtime, feed, false, &measuring->inputs) &&
-               runtime_run(runtime, measuring->session, &measuring->inputs, &measuring->outputs);
-    if (!ran)
-        refuse_feed(measuring, feed->label, runtime->error);
-    else if (is_blank(measuring))
-        json_object_set_new(measuring->blank, feed->label,
-                            json_string("it is one number throughout, and so are the others that "
-                                        "would set the ranges; give real inputs"));
-    for (size_t i = 0; ran && i < measuring->count; i++)
-        take_in(measuring, &measuring->watched[i], feed->label);
-    values_release(runtime, &measuring->outputs);
-    values_free(runtime, &measuring->inputs);
-    measuring->ran += ran;
-    return ran;
+    for (size_t i = 0; i < measuring->count; i++)
+        take_in(observer, &measuring->watched[i], label);
 }
 
 static json_t *numbers_to_json(const float *numbers, size_t count, int digits)
@@ -259,21 +194,10 @@ static void tell_equalized(const Measuring *measuring)
 /* The process's end frees the statistics. */
 void ranges_run(const json_t *request, Runtime *runtime, const OnnxfuseJob *job)
 {
-    Measuring measuring = {
-        runtime, comparison_load(runtime, json_object_get(request, "models"), ORIGINAL, false),
-        .refused = json_object(), .blank = json_object()};
+    Measuring measuring = {0};
 
-    if (!runtime_name_outputs(runtime, measuring.session, &measuring.outputs))
-        reply_last(OBSTACLE, "the original's outputs cannot be read: %s", runtime->error);
     watch(&measuring, json_object_get(request, "values"));
-    samples_read(job, json_object_get(request, "given"),
-                 (SampleReader){try_feed, refuse_feed, .context = &measuring});
-    /* A dark frame among real ones does no harm. */
-    if (json_object_size(measuring.blank) == measuring.ran)
-        json_object_update(measuring.refused, measuring.blank);
-    json_decref(measuring.blank);
+    observer_run(request, runtime, job, (Observation){take_in_all, &measuring, .narrow = false});
     tell_plain(&measuring, json_object_get(request, "layers"));
     tell_equalized(&measuring);
-    reply_with(json_pack("{sI so}", "given_ran", (json_int_t)measuring.ran, "refused_inputs",
-                         measuring.refused));
 }

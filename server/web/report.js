@@ -156,7 +156,7 @@ function calibrationCard({ calibration }) {
   if (!calibration?.calibrated) return null;
   const { samples, held_back: held, equalized } = calibration;
   return card("Calibration",
-    element("p", {}, `Samples that set the ranges: ${samples}. Held back for verification: ${held}.`),
+    element("p", {}, `Samples that were measured: ${samples}. Held back for verification: ${held}.`),
     equalized ? muted("The channels of large images were equalized.") : null);
 }
 

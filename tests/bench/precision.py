@@ -3,7 +3,8 @@
 usage: precision.py ONNXFUSE FOLDER [PART...]
 
 FOLDER is filled by pretrained.py. The parts are the keys of PARTS; the default is all. A speed is the original's time
-over the result's. The text is from Python's own manual. A peer whose model is missing is left out.
+over the result's. The text is from Python's own manual. Calibration gets other chapters of it. A peer whose model is
+missing is left out.
 """
 
 import logging
@@ -28,6 +29,8 @@ SECONDS_PER_POINT = 3
 PASSAGES, PASSAGE_TOKENS, SINGLE_STEPS = 4, 256, 16
 SENTENCES = 64
 TEXT = " ".join((pydoc_data.topics.topics["objects"] + pydoc_data.topics.topics["execmodel"]).split())
+SAMPLES = 12
+OTHER_TOPICS = ("compound", "formatstrings", "debugger", "import")
 BUILDERS = {"int8": ("int8",), "int4": ("int4", "algo_config=k_quant_mixed")}
 BUILT = {"int8": "smol-genai-int8", "int4": "smol-genai-int4-mixed"}
 
@@ -38,6 +41,29 @@ def optimize(binary: str, source: Path, scratch: Path, precision: str, *flags: s
     result = scratch / f"{precision}.onnx"
     command = [binary, "optimize", source, "-o", result, "--verify", "off", "--precision", precision, *flags]
     subprocess.run(command, check=True, capture_output=True)
+    return result
+
+
+def calibrate(binary: str, source: Path, scratch: Path) -> Path:
+    """On passages as long as the measured ones, and from other chapters."""
+    tokenizer = Tokenizer.from_file(str(source.parent / "tokenizer.json"))
+    texts = [tokenizer.encode(" ".join(pydoc_data.topics.topics[topic].split())).ids for topic in OTHER_TOPICS]
+    passages = [
+        ids[start:][:PASSAGE_TOKENS]
+        for ids in texts
+        for start in range(0, SAMPLES // len(texts) * PASSAGE_TOKENS, PASSAGE_TOKENS)
+    ]
+    (samples := scratch / "samples").mkdir()
+    for index, passage in enumerate(passages):
+        np.savez(samples / f"{index}.npz", input_ids=[passage])
+    library = next(Path(ort.__file__).parent.glob("capi/libonnxruntime.so*"))
+    result, flags = (
+        scratch / "calibrated.onnx",
+        ["--calibrate", "on", "--feeds", str(samples), "--ort-library", str(library)],
+    )
+    subprocess.run(
+        [binary, "optimize", source, "-o", result, "--precision", "int4", *flags], check=True, capture_output=True
+    )
     return result
 
 
@@ -93,7 +119,7 @@ def decoders(name: str, binary: str, folder: Path, scratch: Path) -> Models:
         peer = folder / BUILT[precision] / "model.onnx"
         if name == "smol" and peer.exists():
             models[f"the builder's {' '.join(BUILDERS[precision])}"] = peer
-    return models
+    return models | {"precision=int4 calibrate=on": calibrate(binary, models["the original"], scratch)}
 
 
 def decoder_fidelity(name: str, binary: str, folder: Path, scratch: Path) -> None:

@@ -199,7 +199,7 @@ def test_what_calibration_needs(tmp_path):
     g = Graph()
     x = image(g, 3)
     model = g.case(residual_network(g, x, 96), sizes=SIZES).model
-    assert "needs precision=int8 and target=cpu" in oracle.refusal(model, "--calibrate", "on")
+    assert "needs precision=int8 or int4, and target=cpu" in oracle.refusal(model, "--calibrate", "on")
     assert "which verify=off forbids" in oracle.refusal(model, *CALIBRATE, "--verify", "off")
     assert "at least two real samples, and has 0; random" in oracle.refusal(model, *CALIBRATE)
     (feed, _) = save_samples(tmp_path, g, 2)

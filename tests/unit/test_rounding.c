@@ -79,11 +79,22 @@ static void int8_is_the_same_in_both_orientations(Model *model)
     assert_ranges_agree(steps);
 }
 
+static const Feedback *random_feedback(Job *job, size_t channels)
+{
+    Moments *moments = NEW_ARRAY(job, Moments, channels);
+    for (size_t i = 0; i < channels; i++) {
+        moments[i].square = (float)random_between(1, 100);
+        moments[i].shared[i % FEEDBACK_DIRECTIONS] = 0.9F;
+    }
+    return feedback_new(job, moments, channels);
+}
+
 static void any_range_of_the_blocks_is_right(Model *model)
 {
     for (int round = 0; round < 8; round++) {
         const int64_t dims[] = {random_between(400, 500), random_between(65, 96)};
-        BlockFormat format = {round % 4 ? 4 : 8, 32, round % 2};
+        BlockFormat format = {round % 4 ? 4 : 8, 32, .padded = round % 2};
+        format.feedback = round < 4 ? NULL : random_feedback(model->job, (size_t)dims[1]);
         Blocks blocks = blocks_of(random_tensor(&model->tensors, 2, dims), format);
         assert_ranges_agree(blocks.scales);
         assert_ranges_agree(blocks.codes);
@@ -99,10 +110,12 @@ static void a_fit_does_not_depend_on_the_vector_width(void **state)
 {
     (void)state;
     for (int round = 0; round < 200; round++) {
-        BlockLanes blocks = {.size = round % 2 ? 32 : 64};
+        BlockLanes blocks = {.size = round % 2 ? 32 : 64, .is_weighted = round % 3 == 0};
         Fit wide[FIT_LANES], portable[FIT_LANES];
-        for (size_t i = 0; i < blocks.size * FIT_LANES; i++)
+        for (size_t i = 0; i < blocks.size * FIT_LANES; i++) {
             blocks.weights[i / FIT_LANES][i % FIT_LANES] = random_weight();
+            blocks.importance[i / FIT_LANES][i % FIT_LANES] = (float)random_between(1, 1000);
+        }
         block_fit(&blocks, round % 5 ? 4 : 8, wide);
         block_fit_portable(&blocks, round % 5 ? 4 : 8, portable);
         for (size_t lane = 0; lane < FIT_LANES; lane++)
