@@ -10,14 +10,16 @@
  *
  * A Conv that has means and ranges becomes a QLinearConv.
  *
- * Under int4, a CHOICE_MOMENTS names a matrix, and describes the activations that it meets. Those
- * are many numbers, so each is one of MOMENT_DIGITS, in words with a space between them. For the
- * digit d, they are:
+ * Under int4, a choice names a matrix, and describes the activations that it meets. Those are many
+ * numbers, so each is one of MOMENT_DIGITS. For the digit d:
  *
- *   the surge    2^(d/2): the activations' energy, over that with their loudest rows damped. The
- *                other words are of the damped ones, and have a digit for each channel.
- *   the squares  2^(d/2): the channel's mean square, in any unit
- *   directions   d/UNCORRELATED - 1: its correlation with a common cause; up to MOST_DIRECTIONS */
+ *   CHOICE_MOMENTS  Words with a digit for each channel, and a space between them. The first has
+ * its mean square, 2^(d/2) in any unit. Each of up to MOST_DIRECTIONS others has its correlation
+ * with a common cause, d/UNCORRELATED - 1. The loudest rows are damped. CHOICE_SURGE    The energy
+ * of all rows over that of the damped ones: 2^(d/2).
+ *
+ * A matrix that has moments is rounded by them. One with a surge too is ranked by them for 8 bits.
+ */
 #ifndef REQUEST_CALIBRATION_H
 #define REQUEST_CALIBRATION_H
 

@@ -12,8 +12,8 @@ typedef struct {
 const char *choice_kind_name(ChoiceKind kind)
 {
     static const char *const names[CHOICE_KIND_COUNT] = {
-        "disable", "force", "avoid",   "keep_float", "keep_8bit",
-        "form",    "range", "factors", "means",      "moments"};
+        "disable", "force",   "avoid", "keep_float", "keep_8bit", "form",
+        "range",   "factors", "means", "moments",    "surge"};
     return names[kind];
 }
 

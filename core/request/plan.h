@@ -15,10 +15,11 @@ typedef enum {
     CHOICE_KEEP_FLOAT, /* a weight or a node */
     CHOICE_KEEP_8BIT,  /* a weight */
     CHOICE_FORM,       /* a rule, whose sites in `group` take `form` */
-    CHOICE_RANGE,      /* these four: calibration.h */
+    CHOICE_RANGE,      /* these five: calibration.h */
     CHOICE_FACTORS,
     CHOICE_MEANS,
     CHOICE_MOMENTS,
+    CHOICE_SURGE,
     CHOICE_KIND_COUNT
 } ChoiceKind;
 

@@ -10,7 +10,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-enum { HELD_ONE_IN = 4 };
+enum { HELD_ONE_IN = 4, INT8_TRIALS = 2, INT4_TRIALS = 6 };
 
 #define BEYOND_DATA_FREE 1.5 /* a speed-up that needs no race against int8 without data */
 
@@ -69,18 +69,22 @@ static bool split_samples(Calibration *calibration)
     return ok || FAIL_MEMORY(run->problem);
 }
 
-/* The first and the last, which are likely to differ most. */
+/* From the first to the last, which are likely to differ most. */
 static bool choose_trials(Calibration *calibration)
 {
     const ModelRun *run = calibration->run;
     const json_t *sets = samples_sets(calibration->fitted, run->input);
     size_t last = json_array_size(sets) - 1;
+    size_t most = calibration->measurement.matrices ? INT4_TRIALS : INT8_TRIALS;
+    size_t gaps = last < most ? last : most - 1;
+    bool ok = true;
 
     calibration->measurement.trials = (Baseline){run->pipeline->settings, run->input,
                                                  calibration->trials, .scratch = run->scratch.text};
-    return (samples_add(calibration->trials, run->input, json_array_get(sets, 0)) &&
-            (!last || samples_add(calibration->trials, run->input, json_array_get(sets, last)))) ||
-           FAIL_MEMORY(run->problem);
+    for (size_t i = 0; ok && i <= gaps; i++)
+        ok = samples_add(calibration->trials, run->input,
+                         json_array_get(sets, i ? i * last / gaps : 0));
+    return ok || FAIL_MEMORY(run->problem);
 }
 
 /* A sample that is left out in silence would leave the ranges too narrow. */
@@ -219,13 +223,45 @@ static bool calibrate_int8(Calibration *calibration, Draft *draft, const Progres
     return !search->broken && !search->ran_out;
 }
 
+static bool try_int4(Calibration *calibration, DraftOrder order, const Progress *progress,
+                     Draft *draft, double *error)
+{
+    Progress making = progress_part(progress, 0, 0);
+
+    return draft_make(calibration->run, order, &making, draft) &&
+           measure_error(calibration->run, &calibration->measurement.trials, draft->path.text,
+                         progress, error);
+}
+
+/* Neither ranking of the matrices for 8 bits, by the samples or without them, suits every model. */
+static bool make_closest_int4(Calibration *calibration, Draft *draft)
+{
+    const Measurement *measurement = &calibration->measurement;
+    const double halfway = (MEASURED + COMPARED) / 2;
+    Progress first = progress_part(&calibration->search.whole, MEASURED, halfway);
+    Progress second = progress_part(&calibration->search.whole, halfway, COMPARED);
+    DraftOrder plain = {calibration->run->options, .base = &measurement->plain}, changed = plain;
+    Draft ranked = {0};
+    double plain_error, ranked_error;
+
+    changed.changes = measurement->ranking.at;
+    changed.n_changes = measurement->ranking.count;
+    bool ok = try_int4(calibration, plain, &first, draft, &plain_error) &&
+              try_int4(calibration, changed, &second, &ranked, &ranked_error);
+    if (ok && ranked_error < plain_error)
+        draft_replace(draft, &ranked);
+    draft_discard(&ranked);
+    return ok;
+}
+
 /* A result that is closer than the one without data is also the better one to repair. */
 static bool judge_int4(Calibration *calibration, Draft *draft)
 {
     ModelRun *run = calibration->run;
-    Progress verifying = progress_part(&calibration->search.whole, MEASURED, COMPARED);
-    Progress comparing = progress_part(&calibration->search.whole, COMPARED, 1);
-    bool is_closer;
+    const double halfway = (COMPARED + 1) / 2;
+    Progress verifying = progress_part(&calibration->search.whole, COMPARED, halfway);
+    Progress comparing = progress_part(&calibration->search.whole, halfway, 1);
+    double data_free_error;
 
     if (!verify(calibration, draft, &verifying))
         return false;
@@ -233,11 +269,13 @@ static bool judge_int4(Calibration *calibration, Draft *draft)
     if (verdict != VERDICT_PASSED &&
         !(verdict == VERDICT_FAILED && option_is(run->options, "repair", "on")))
         return give_up(calibration, draft, "with calibration, %.800s", draft->verification.detail);
-    if (!data_free_compare(&calibration->measurement, run, draft, &comparing, &is_closer))
+    if (!measure_error(run, &run->baseline, calibration->measurement.data_free.text, &comparing,
+                       &data_free_error))
         return false;
-    return is_closer || give_up(calibration, draft,
-                                "on the held-back samples, it is no closer to the original than "
-                                "int4 without data; give more samples, or longer ones");
+    return findings_error(draft->verification.findings) < data_free_error ||
+           give_up(calibration, draft,
+                   "on the held-back samples, it is no closer to the original than "
+                   "int4 without data; give more samples, or longer ones");
 }
 
 static bool calibrate_int4(Calibration *calibration, Draft *draft)
@@ -245,7 +283,6 @@ static bool calibrate_int4(Calibration *calibration, Draft *draft)
     ModelRun *run = calibration->run;
     Measurement *measurement = &calibration->measurement;
     Progress surveying = progress_part(&calibration->search.whole, 0, 0);
-    Progress making = progress_part(&calibration->search.whole, MEASURED, MEASURED);
 
     if (run->pipeline->shares_weights)
         return give_up(calibration, draft,
@@ -261,9 +298,7 @@ static bool calibrate_int4(Calibration *calibration, Draft *draft)
     if (measurement->plain.count == onnxfuse_options_plan(run->options)->count)
         return give_up(calibration, draft,
                        "the samples showed no input of a MatMul; those in loops are not measured");
-    return draft_make(run, (DraftOrder){run->options, .base = &measurement->plain}, &making,
-                      draft) &&
-           judge_int4(calibration, draft);
+    return make_closest_int4(calibration, draft) && judge_int4(calibration, draft);
 }
 
 static json_t *describe(const Calibration *calibration, const Draft *draft)

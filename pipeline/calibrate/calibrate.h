@@ -3,7 +3,7 @@
  *
  *   calibrate.c   the steps in their order, and the way back to a result without data
  *   measure.c     what the core wants to know, and the child that finds it out
- *   data_free.c   the result without data, which int4 is measured on and must beat
+ *   data_free.c   the result without data, which int4 is measured on, and the error to beat
  *   statistics.c  the child's arithmetic for int8, and sketch.c that for int4
  *   spans.c       repair=on for the convolutions */
 #ifndef PIPELINE_CALIBRATE_CALIBRATE_H

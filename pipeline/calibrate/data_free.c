@@ -44,8 +44,7 @@ bool data_free_survey(Measurement *measurement, const ModelRun *run, const Progr
     return !listing.out_of_memory || FAIL_MEMORY(run->problem);
 }
 
-/* Over the outputs that are read for themselves, and for logits by what they predict. */
-static double total_error(const Findings *findings)
+double findings_error(const Findings *findings)
 {
     double sum = findings->compared && !*findings->fault ? 0 : INFINITY;
 
@@ -57,17 +56,17 @@ static double total_error(const Findings *findings)
     return sum;
 }
 
-bool data_free_compare(const Measurement *measurement, ModelRun *run, const Draft *draft,
-                       const Progress *progress, bool *is_closer)
+bool measure_error(ModelRun *run, Baseline *baseline, const char *path, const Progress *progress,
+                   double *error)
 {
-    Check check = draft_check(run, draft, progress);
+    Check check = draft_check(run, &(Draft){.options = run->options}, progress);
 
+    check.baseline = baseline;
     check.timed = false;
-    Findings *findings =
-        check_run(&check, TASK_COMPARE, run->input, measurement->data_free.text, run->problem);
+    Findings *findings = check_run(&check, TASK_COMPARE, run->input, path, run->problem);
     if (!findings)
         return false;
-    *is_closer = total_error(draft->verification.findings) < total_error(findings);
+    *error = findings_error(findings);
     findings_free(findings);
     return true;
 }

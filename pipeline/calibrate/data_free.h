@@ -9,9 +9,12 @@
 /* Makes it, and fills in the measurement's matrices and values. */
 bool data_free_survey(Measurement *measurement, const ModelRun *run, const Progress *progress);
 
-/* Whether the verified draft is closer than it to the original, on the held-back samples. False
- * only where the job itself must end. */
-bool data_free_compare(const Measurement *measurement, ModelRun *run, const Draft *draft,
-                       const Progress *progress, bool *is_closer);
+/* How far a result is from the original: the sum over the outputs that are read for themselves, and
+ * for logits by what they predict. Infinite where they were not compared. */
+double findings_error(const Findings *findings);
+
+/* That of the model at `path`, on the baseline's samples. False only where the job must end. */
+bool measure_error(ModelRun *run, Baseline *baseline, const char *path, const Progress *progress,
+                   double *error);
 
 #endif

@@ -112,6 +112,7 @@ static bool make_plans(Measurement *measurement, const ModelRun *run)
             add_choices(&measurement->plain, CHOICE_RANGE, findings, "ranges") &&
             add_choices(&measurement->plain, CHOICE_MEANS, findings, "means") &&
             add_choices(&measurement->plain, CHOICE_MOMENTS, findings, "moments") &&
+            add_choices(&measurement->ranking, CHOICE_SURGE, findings, "surges") &&
             add_choices(&measurement->equalizing, CHOICE_RANGE, findings, "equalized_ranges") &&
             add_choices(&measurement->equalizing, CHOICE_FACTORS, findings, "factors")) ||
            FAIL_MEMORY(run->problem);
@@ -142,6 +143,7 @@ void measurement_free(Measurement *measurement)
         files_remove_tree(path_folder(measurement->data_free.text).text);
     plan_free(&measurement->plain);
     plan_free(&measurement->equalizing);
+    plan_free(&measurement->ranking);
     findings_free(measurement->findings);
     baseline_free(&measurement->trials);
 }

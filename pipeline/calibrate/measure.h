@@ -15,6 +15,7 @@ typedef struct {
 
     Plan plain;      /* the job's own choices, and the measured ones */
     Plan equalizing; /* changes to those */
+    Plan ranking;    /* likewise: the samples choose the matrices for 8 bits */
     Findings *findings;
 
     Baseline trials; /* a few of the fitted samples, by which drafts are compared */

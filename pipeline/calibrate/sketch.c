@@ -163,7 +163,6 @@ static char *spell_squares(const Sketch *sketch, char *end)
 
     for (size_t c = 0; c < sketch->n_channels; c++)
         largest = fmax(largest, sketch->channels[c].unit);
-    *end++ = ' ';
     for (size_t c = 0; c < sketch->n_channels; c++)
         *end++ = digit_for(HIGHEST_DIGIT + 4 * log2(sketch->channels[c].unit / largest));
     return end;
@@ -179,7 +178,7 @@ static char *spell_direction(Sketch *sketch, size_t row, char *end)
 
 char *sketch_spell(Sketch *sketch, size_t n_directions)
 {
-    char *text = calloc(2 + (1 + n_directions) * (1 + sketch->n_channels), 1);
+    char *text = calloc(1 + n_directions, 1 + sketch->n_channels);
 
     if (!text)
         return NULL;
@@ -187,9 +186,13 @@ char *sketch_spell(Sketch *sketch, size_t n_directions)
         for (size_t first = 0; first < KEPT_ROWS; first++)
             for (size_t second = first + 1; second < KEPT_ROWS; second++)
                 rotate(sketch, first, second);
-    *text = digit_for(2 * log2(sketch->energy / sketch->damped_energy));
-    char *end = spell_squares(sketch, text + 1);
+    char *end = spell_squares(sketch, text);
     for (size_t row = 0; row < n_directions; row++)
         end = spell_direction(sketch, row, end);
     return text;
+}
+
+char sketch_surge(const Sketch *sketch)
+{
+    return digit_for(2 * log2(sketch->energy / sketch->damped_energy));
 }

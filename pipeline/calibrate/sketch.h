@@ -20,4 +20,7 @@ bool sketch_is_empty(const Sketch *sketch);
 /* The numbers of a CHOICE_MOMENTS, for free(). NULL when out of memory. */
 char *sketch_spell(Sketch *sketch, size_t n_directions);
 
+/* The digit of a CHOICE_SURGE. */
+char sketch_surge(const Sketch *sketch);
+
 #endif

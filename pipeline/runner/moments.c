@@ -66,7 +66,7 @@ static size_t count_directions(const Watchlist *list)
 void moments_run(const json_t *request, Runtime *runtime, const OnnxfuseJob *job)
 {
     Watchlist list = watch(json_object_get(request, "matrices"));
-    json_t *moments = json_object();
+    json_t *moments = json_object(), *surges = json_object();
 
     observer_run(request, runtime, job,
                  (Observation){take_in, &list, option_is(job->options, "input_type", "int32")});
@@ -74,10 +74,11 @@ void moments_run(const json_t *request, Runtime *runtime, const OnnxfuseJob *job
         if (!sketch_is_empty(each->sketch)) {
             char *numbers = observer_need(sketch_spell(each->sketch, count_directions(&list)));
             json_object_set_new(moments, each->name, json_string(numbers));
+            json_object_set_new(surges, each->name, json_sprintf("%c", sketch_surge(each->sketch)));
             free(numbers);
         }
         free(each->sketch);
     }
     free(list.at);
-    reply_with(json_pack("{so}", "moments", moments));
+    reply_with(json_pack("{so so}", "moments", moments, "surges", surges));
 }

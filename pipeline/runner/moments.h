@@ -3,7 +3,8 @@
  *
  *   matrices  {NAME: {"channels", "inputs": [VALUE]}}
  *
- * Beside what observer.h says, it replies with "moments": from each name to a Plan's numbers. */
+ * Beside what observer.h says, it replies with "moments" and "surges": from each name to a Plan's
+ * numbers. */
 #ifndef PIPELINE_RUNNER_MOMENTS_H
 #define PIPELINE_RUNNER_MOMENTS_H
 

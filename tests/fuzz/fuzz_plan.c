@@ -30,7 +30,7 @@ static void expect_round_trip(const SavedPlan *saved)
 static void read_moments(Job *job, void *choice)
 {
     enum { CHANNELS = 4 };
-    const Feedback *feedback = measured_read(job, choice, CHANNELS).feedback;
+    const Feedback *feedback = feedback_read(job, choice, CHANNELS);
     for (size_t i = 0; i < CHANNELS; i++) {
         if (!(feedback->importance[i] > 0 && isfinite(feedback->importance[i])))
             abort();

@@ -49,14 +49,15 @@ def squared_error(case, result):
     return np.mean((expected - actual) ** 2)
 
 
-def moments_in(result):
+def planned(result, kind):
     choices = result.report["plan"]["choices"]
-    return {each["name"]: each["numbers"] for each in choices if each["kind"] == "moments"}
+    return {each["name"]: each["numbers"] for each in choices if each["kind"] == kind}
 
 
-def with_moments(run, model, folder, moments):
+def with_moments(run, model, folder, moments, surges=None):
     plan = lossy.lower(model, "int4").report["plan"]
-    plan["choices"] += [{"kind": "moments", "name": name, "numbers": text} for name, text in moments.items()]
+    for kind, texts in (("moments", moments), ("surge", surges or {})):
+        plan["choices"] += [{"kind": kind, "name": name, "numbers": text} for name, text in texts.items()]
     (folder / "plan.json").write_text(json.dumps(plan))
     return run(model, "--plan", folder / "plan.json")
 
@@ -83,13 +84,13 @@ def test_the_moments_are_those_of_the_samples_but_for_a_row_that_drowns_the_rest
     rows = np.concatenate([feed[x.name][0] for feed in feeds[:3]])
     feeds[0][x.name][0, 0, 7] = np.sqrt(63 * np.sum(rows**2))
     np.savez(tmp_path / "0.npz", **feeds[0])
-    text = moments_in(oracle.optimize(model, *CALIBRATE, "--feeds", tmp_path))[weights.name]
+    text = planned(oracle.optimize(model, *CALIBRATE, "--feeds", tmp_path), "moments")[weights.name]
 
-    surge, squares, *directions = (np.array([DIGITS.index(digit) for digit in word]) for word in text.split())
+    squares, *directions = (np.array([DIGITS.index(digit) for digit in word]) for word in text.split())
     shared = np.array(directions) / 32 - 1
     sizes = 2 ** (squares / 4)
     told = (shared.T @ shared + np.diag(1 - np.sum(shared**2, 0))) * np.outer(sizes, sizes)
-    assert 2 ** (surge[0] / 2) == 64 and lossy.cosine(told, rows.T @ rows) > 0.98
+    assert lossy.cosine(told, rows.T @ rows) > 0.98
 
 
 def test_a_matrix_whose_activations_surge_gets_the_eight_bits(tmp_path):
@@ -97,8 +98,8 @@ def test_a_matrix_whose_activations_surge_gets_the_eight_bits(tmp_path):
     model = g.case(two_layers(g, x), sizes=SIZES).model
     *names, _ = (entry["name"] for entry in lossy.lower(model, "int4").report["matrices"])
     for favoured in names:
-        moments = {name: f"{'M' if name == favoured else 'A'} {'/' * WIDTH}" for name in names}
-        result = with_moments(oracle.optimize, model, tmp_path, moments)
+        surges = dict.fromkeys(names, "A") | {favoured: "M"}
+        result = with_moments(oracle.optimize, model, tmp_path, dict.fromkeys(names, "/" * WIDTH), surges)
         assert lossy.bits(result) == [8 if name == favoured else 4 for name in names] + [8]
 
 
@@ -108,22 +109,47 @@ def test_any_moments_of_the_right_length_give_a_finite_result(tmp_path):
     data_free = lossy.lower(case.model, "int4")
     for alphabet in ("A", "/", "A/", DIGITS):
         words = ["".join(g.rng.choice(list(alphabet), WIDTH)) for _ in range(9)]
-        moments = {entry["name"]: " ".join([alphabet[-1], *words]) for entry in data_free.report["matrices"]}
+        moments = {entry["name"]: " ".join(words) for entry in data_free.report["matrices"]}
         result = with_moments(oracle.optimize, case.model, tmp_path, moments)
         assert np.isfinite(squared_error(case, result))
 
 
-WORD = " " + "g" * WIDTH
+WORD = "g" * WIDTH
 
 
 @pytest.mark.parametrize(
-    "text", ["", "A", "A ", "AA" + WORD, "A" + WORD[:-1], "A" + WORD + "g", "A" + WORD[:-1] + "é", "A" + WORD * 10]
+    "text", ["", WORD + " ", WORD[:-1], WORD + "g", WORD[:-1] + "é", " ".join([WORD] * 10)], ids=range(6)
 )
 def test_damaged_moments_are_refused(tmp_path, text):
     g, x = model_of_states()
     model = g.case(x @ (weights := g.weight(WIDTH, 32)), sizes=SIZES).model
     message = with_moments(oracle.refusal, model, tmp_path, {weights.name: text})
     assert f"its moments are not those of the {WIDTH} channels of '{weights.name}'" in message
+
+
+@pytest.mark.parametrize("text", ["", "AA", "A A", "-"])
+def test_a_damaged_surge_is_refused(tmp_path, text):
+    g, x = model_of_states()
+    model = g.case(g.Tanh(x @ (weights := g.weight(WIDTH, 32))) @ g.weight(32, 32), sizes=SIZES).model
+    assert "is not one digit" in with_moments(oracle.refusal, model, tmp_path, {}, {weights.name: text})
+
+
+@pytest.mark.parametrize("loud", range(3))
+def test_the_samples_choose_the_matrix_for_eight_bits_only_where_that_is_closer(tmp_path, loud):
+    """One branch outweighs the others, which neither ranking can see."""
+    g, x = model_of_states()
+    first, second, third = (
+        g.Tanh(x @ g.weight(WIDTH, WIDTH, scale=0.1)) * (30 if i == loud else 0.5) for i in range(3)
+    )
+    case = g.case((first + second + third) @ g.weight(WIDTH, 32, scale=0.1), sizes=SIZES)
+    save_samples(tmp_path, g)
+    done = oracle.optimize(case.model, *CALIBRATE, "--feeds", tmp_path)
+    moments = planned(done, "moments")
+    either = [
+        with_moments(oracle.optimize, case.model, tmp_path, moments, s) for s in ({}, dict.fromkeys(moments, "A"))
+    ]
+    assert lossy.bits(either[0]) != lossy.bits(either[1])
+    assert squared_error(case, done) < 1.2 * min(squared_error(case, result) for result in either)
 
 
 def test_samples_that_mislead_give_way_to_int4_without_data(tmp_path):
@@ -150,7 +176,7 @@ def test_a_matrix_in_a_branch_is_measured_if_the_samples_take_it(tmp_path):
     protos = {name: body.returning(body.Tanh(body.adopt(x)) @ weights) for name, (body, weights) in bodies.items()}
     model = g.case(g.If(g.Greater(x.size(1), np.int64(1)), **protos), sizes=SIZES).model
     save_samples(tmp_path, g)
-    assert list(moments_in(oracle.optimize(model, *CALIBRATE, "--feeds", tmp_path))) == [taken.name]
+    assert list(planned(oracle.optimize(model, *CALIBRATE, "--feeds", tmp_path), "moments")) == [taken.name]
 
 
 def decoder(g):

@@ -17,15 +17,16 @@ static double root_two_to(int power)
     return ldexp(power % 2 ? M_SQRT2 : 1, power / 2);
 }
 
-/* Those after the surge; 0 if the text is damaged. */
+/* 0 if the text is damaged. */
 static size_t count_words(const char *text, size_t channels)
 {
-    size_t count = 0;
-    if (strspn(text, MOMENT_DIGITS) != 1)
-        return 0;
-    for (text++; *text == ' ' && strspn(text + 1, MOMENT_DIGITS) == channels; text += 1 + channels)
-        count++;
-    return *text || count > 1 + MOST_DIRECTIONS ? 0 : count;
+    for (size_t count = 1; count <= 1 + MOST_DIRECTIONS; count++, text += channels + 1) {
+        if (strspn(text, MOMENT_DIGITS) != channels)
+            return 0;
+        if (text[channels] != ' ')
+            return text[channels] ? 0 : count;
+    }
+    return 0;
 }
 
 /* `digits` are the channel's in the first word. */
@@ -40,7 +41,7 @@ static Moments read_channel(const char *digits, size_t stride, size_t n_directio
     return moments;
 }
 
-Measured measured_read(Job *job, const Choice *choice, size_t channels)
+const Feedback *feedback_read(Job *job, const Choice *choice, size_t channels)
 {
     size_t n_words = count_words(choice->form, channels);
     if (!n_words)
@@ -48,18 +49,28 @@ Measured measured_read(Job *job, const Choice *choice, size_t channels)
                  "the plan cannot be used: its moments are not those of the %zu channels of "
                  "'%.200s'",
                  channels, choice->subject);
-    const char *first_word = strchr(choice->form, ' ') + 1;
     Moments *moments = NEW_ARRAY(job, Moments, channels);
     for (size_t i = 0; i < channels; i++)
-        moments[i] = read_channel(first_word + i, channels + 1, n_words - 1);
-    return (Measured){feedback_new(job, moments, channels), root_two_to(value_of(*choice->form))};
+        moments[i] = read_channel(choice->form + i, channels + 1, n_words - 1);
+    return feedback_new(job, moments, channels);
 }
 
-const Measured *measured_for(Match *m, const Matrix *matrix)
+const Feedback *planned_feedback(Match *m, const Matrix *matrix)
 {
-    Measured *measured = MEMO(m->job, m->job_memo, Measured, matrix->first);
+    typedef const Feedback *PlannedFeedback;
+    PlannedFeedback *known = MEMO(m->job, m->job_memo, PlannedFeedback, matrix->first);
     const Choice *choice = plan_find(m->plan, CHOICE_MOMENTS, matrix->listed->name, NULL);
-    if (choice && !measured->feedback)
-        *measured = measured_read(m->job, choice, (size_t)matrix->channels);
-    return measured;
+    if (choice && !*known)
+        *known = feedback_read(m->job, choice, (size_t)matrix->channels);
+    return *known;
+}
+
+double planned_surge(const Match *m, const Matrix *matrix)
+{
+    const Choice *choice = plan_find(m->plan, CHOICE_SURGE, matrix->listed->name, NULL);
+    if (choice && count_words(choice->form, 1) != 1)
+        job_fail(m->job, ONNXFUSE_INVALID_OPTION,
+                 "the plan cannot be used: its surge of '%.200s' is not one digit",
+                 choice->subject);
+    return choice ? root_two_to(value_of(*choice->form)) : 0;
 }

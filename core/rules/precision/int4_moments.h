@@ -5,13 +5,13 @@
 #include "rules/precision/matrices.h"
 #include "weights/feedback.h"
 
-typedef struct {
-    const Feedback *feedback; /* NULL if the plan has nothing */
-    double surge;             /* as in request/calibration.h */
-} Measured;
+/* These fail the job where a choice is damaged, or is not for so many channels. */
+const Feedback *feedback_read(Job *job, const Choice *choice, size_t channels);
 
-/* Each fails the job where the numbers are not those of so many channels. */
-Measured measured_read(Job *job, const Choice *choice, size_t channels);
-const Measured *measured_for(Match *m, const Matrix *matrix);
+/* NULL if the plan has no moments for the matrix. */
+const Feedback *planned_feedback(Match *m, const Matrix *matrix);
+
+/* As in request/calibration.h; 0 if the plan has none. */
+double planned_surge(const Match *m, const Matrix *matrix);
 
 #endif

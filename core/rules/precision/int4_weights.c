@@ -106,23 +106,23 @@ static double measured_need(Match *m, const Claim *claim)
 {
     const double first_layer = 2, last_layer = 8;
     const Matrix *matrix = claim->matrix;
-    const Measured *measured = measured_for(m, matrix);
     BlockFormat format = format_for(matrix, 4);
-    format.feedback = measured->feedback;
-    double error = blocks_result_error(lines_of(matrix, (Basis){0}), format) * measured->surge;
+    format.feedback = planned_feedback(m, matrix);
+    double error =
+        blocks_result_error(lines_of(matrix, (Basis){0}), format) * planned_surge(m, matrix);
     double place = place_of(matrices_of(m), claim->order);
     double ends = 1 + first_layer * nearness(place) + last_layer * nearness(1 - place);
     return error * ends * measured_sensitivity(matrix) / size_of_claim(claim);
 }
 
-/* The measured matrices share out anew what they were granted, so the result keeps its size. */
+/* The matrices with a surge share out anew what they were granted, so the result keeps its size. */
 static void grant_by_samples(Match *m, Claim *claims, size_t count)
 {
     size_t n_measured = 0;
     double budget = 0;
     for (size_t i = 0; i < count; i++) {
         Claim claim = claims[i];
-        if (!measured_for(m, claim.matrix)->feedback)
+        if (planned_surge(m, claim.matrix) == 0 || !planned_feedback(m, claim.matrix))
             continue;
         if (*MEMO(m->job, m->job_memo, GetsEightBits, claim.matrix))
             budget += size_of_claim(&claim);
@@ -174,6 +174,6 @@ const Int4Weights *int4_weights_of(Match *m, const Matrix *matrix)
         weights->conditioning = conditioning_for(matrix, false);
     weights->lines = lines_of(matrix, weights->conditioning.basis);
     weights->format = format_for(matrix, bits_for(m, matrix));
-    weights->format.feedback = measured_for(m, matrix)->feedback;
+    weights->format.feedback = planned_feedback(m, matrix);
     return weights;
 }
