@@ -13,13 +13,12 @@
  * Under int4, a choice names a matrix, and describes the activations that it meets. Those are many
  * numbers, so each is one of MOMENT_DIGITS. For the digit d:
  *
- *   CHOICE_MOMENTS  Words with a digit for each channel, and a space between them. The first has
- * its mean square, 2^(d/2) in any unit. Each of up to MOST_DIRECTIONS others has its correlation
- * with a common cause, d/UNCORRELATED - 1. The loudest rows are damped. CHOICE_SURGE    The energy
- * of all rows over that of the damped ones: 2^(d/2).
+ *   CHOICE_MOMENTS  words with a digit for each channel, and a space between them:
+ *                   the first has its mean square, 2^(d/2) in any unit;
+ *                   each other, its correlation with a common cause, d/UNCORRELATED - 1
+ *   CHOICE_SURGE    2^(d/2): the energy of all rows over that in the moments, which damp loud ones
  *
- * A matrix that has moments is rounded by them. One with a surge too is ranked by them for 8 bits.
- */
+ * A matrix with moments is rounded by them. With a surge too, they rank it for 8 bits. */
 #ifndef REQUEST_CALIBRATION_H
 #define REQUEST_CALIBRATION_H
 

@@ -134,22 +134,21 @@ def test_a_damaged_surge_is_refused(tmp_path, text):
     assert "is not one digit" in with_moments(oracle.refusal, model, tmp_path, {}, {weights.name: text})
 
 
-@pytest.mark.parametrize("loud", range(3))
-def test_the_samples_choose_the_matrix_for_eight_bits_only_where_that_is_closer(tmp_path, loud):
-    """One branch outweighs the others, which neither ranking can see."""
+@pytest.mark.parametrize("loud", range(2))
+def test_of_the_two_rankings_for_eight_bits_the_closer_one_is_kept(tmp_path, loud):
+    """The samples favour the first matrix, for a surge. Without them it is the second, for its small rows."""
     g, x = model_of_states()
-    first, second, third = (
-        g.Tanh(x @ g.weight(WIDTH, WIDTH, scale=0.1)) * (30 if i == loud else 0.5) for i in range(3)
-    )
-    case = g.case((first + second + third) @ g.weight(WIDTH, 32, scale=0.1), sizes=SIZES)
-    save_samples(tmp_path, g)
-    done = oracle.optimize(case.model, *CALIBRATE, "--feeds", tmp_path)
-    moments = planned(done, "moments")
-    either = [
-        with_moments(oracle.optimize, case.model, tmp_path, moments, s) for s in ({}, dict.fromkeys(moments, "A"))
-    ]
-    assert lossy.bits(either[0]) != lossy.bits(either[1])
-    assert squared_error(case, done) < 1.2 * min(squared_error(case, result) for result in either)
+    small_rows = np.where(np.arange(WIDTH) < 6, 0.1, 1).astype(np.float32)[:, None]
+    matrices = [g.value(g.random(WIDTH, WIDTH, scale=0.1) * rows) for rows in (1, small_rows, 1)]
+    branches = [g.Tanh(y @ matrix) for y, matrix in zip((x, g.Tanh(x), g.Tanh(x)), matrices, strict=True)]
+    branches[loud] = branches[loud] * 30
+    model = g.case(g.Sum(*branches) @ g.weight(WIDTH, 32, scale=0.1), sizes=SIZES).model
+    feeds = save_samples(tmp_path, g)
+    feeds[0][x.name][0, 0, 7] = np.sqrt(15 * sum(np.sum(feed[x.name] ** 2) for feed in feeds[:3]))
+    np.savez(tmp_path / "0.npz", **feeds[0])
+    done = oracle.optimize(model, *CALIBRATE, "--feeds", tmp_path)
+    assert lossy.bits(done)[:3] == [8 if i == loud else 4 for i in range(3)]
+    assert planned(done, "surge").get(matrices[0].name) == (None if loud else DIGITS[8])  # 2 ** (8 / 2) = 16
 
 
 def test_samples_that_mislead_give_way_to_int4_without_data(tmp_path):

@@ -4,7 +4,7 @@
 
 #include "rules/precision/int4_moments.h"
 
-/* Of the weights in products other than heads, this share gets 8 bits. */
+/* Of the weights in MatMuls other than heads, this share gets 8 bits. */
 #define EIGHT_BIT_SHARE 0.41
 
 /* What the same relative error in as many weights costs a language model's predictions. */
@@ -91,7 +91,7 @@ static void grant(Match *m, Claim *claims, size_t count, double budget)
 }
 
 /* What the same relative error in a result costs. Queries, keys and values in one matrix are three
- * results, and rank as the most sensitive of them. */
+ * results, which together cost far more than any one. */
 static double measured_sensitivity(const Matrix *matrix)
 {
     const double narrowing = 1.5, one_projection = 0.5, all_projections = 5;
