@@ -194,7 +194,12 @@ static bool is_typical(const Feeder *feeder)
            (feeder->scenario->is_first && sizes_have_only_batches(feeder->sizes));
 }
 
-static void choose_sizes(Feeder *feeder, WantedSizes wanted)
+bool feeder_makes(const Feeder *feeder, const FeedInput *feed_input)
+{
+    return is_fed(feeder, feed_input) && !is_given(feeder, feed_input->value->name);
+}
+
+void feeder_choose_sizes(Feeder *feeder, WantedSizes wanted)
 {
     const int64_t smallest_share = 64;
     sizes_choose(feeder->sizes, wanted);
@@ -227,7 +232,7 @@ bool feeder_offer(Feeder *feeder, WantedSizes wanted, bool opening)
     filler->size = MIN(wanted.side, LARGEST_MADE_SIZE);
     filler->values = values_of(feeder);
     filler->period = 1;
-    choose_sizes(feeder, wanted);
+    feeder_choose_sizes(feeder, wanted);
     for (size_t i = 0; i < feed_inputs->count; i++) {
         if (!is_fed(feeder, &feed_inputs->at[i]))
             continue;

@@ -59,6 +59,11 @@ void feeder_study(Feeder *feeder);
 /* The sizes of the present scenario, in the present attempt. */
 WantedSizes feeder_wish(const Feeder *feeder);
 
+/* Whether the input is fed, and not given. */
+bool feeder_makes(const Feeder *feeder, const FeedInput *feed_input);
+
+void feeder_choose_sizes(Feeder *feeder, WantedSizes wanted);
+
 /* Makes a set, and returns whether the original ran on it. An opening only fills the cache. */
 bool feeder_offer(Feeder *feeder, WantedSizes wanted, bool opening);
 

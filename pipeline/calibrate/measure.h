@@ -9,8 +9,13 @@ typedef struct {
     json_t *values; /* as in runner/ranges.h */
     json_t *layers; /* likewise; each also has its "weights" and the "seconds" that it saves */
 
+    /* Under int4, the values are those of the result without data. */
+    json_t *matrices; /* as in runner/moments.h */
+    Path data_free;
+
     Plan plain;      /* the job's own choices, and the measured ones */
     Plan equalizing; /* changes to those */
+    Plan ranking;    /* likewise: the samples choose the matrices for 8 bits */
     Findings *findings;
 
     Baseline trials; /* a few of the fitted samples, by which drafts are compared */

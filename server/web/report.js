@@ -152,7 +152,7 @@ function calibrationCard({ calibration }) {
   if (!calibration?.calibrated) return null; // a warning says why
   const { samples, held_back: held, equalized } = calibration;
   return card("Calibration",
-    element("p", {}, `Samples that set the ranges: ${samples}. Held back for verification: ${held}.`),
+    element("p", {}, `Samples that were measured: ${samples}. Held back for verification: ${held}.`),
     equalized ? muted("The channels of large images were equalized.") : null);
 }
 

@@ -164,7 +164,7 @@ def test_tune_keeps_the_cache_that_shared_beams_asks_for(steps):
     """Neither the original nor unfused attention has it, so they may not win."""
     result = optimize(Decoder(steps).model, *WITH_LIBRARY, "--beams", "shared", "--tune", "on")
     tuning = result.report["tuning"]
-    assert result.fused("shared-beams") and "the original shares no beams" in tuning["detail"]
+    assert result.fused("shared-beams") and "does not support beams=shared" in tuning["detail"]
     assert "original" not in [each["name"] for each in tuning["candidates"]]
 
 

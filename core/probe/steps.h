@@ -1,0 +1,17 @@
+/* The inputs of one run, of which some are given: by an earlier model of a chain, or by a prompt.
+ */
+#ifndef PROBE_STEPS_H
+#define PROBE_STEPS_H
+
+#include "probe/feeds.h"
+
+typedef struct {
+    const OnnxfuseTensor *given;
+    size_t n_given;
+    bool is_later;
+    bool is_prompt; /* no feed is made unless the given inputs imply all the others */
+} StepRequest;
+
+void offer_step(Job *job, const StepRequest *step, OnnxfuseTryFeed try_feed, void *context);
+
+#endif
