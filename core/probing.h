@@ -72,6 +72,10 @@ typedef void (*OnnxfuseVisitTokenAxis)(void *context, const OnnxfuseTokenAxis *a
 OnnxfuseStatus onnxfuse_token_axes(const OnnxfuseJob *job, OnnxfuseVisitTokenAxis visit,
                                    void *context, OnnxfuseError *error);
 
+/* Visits the first per-token output that has a mask, if there is one. The job needs options. */
+OnnxfuseStatus onnxfuse_find_padding(const OnnxfuseJob *job, OnnxfuseVisitTokenAxis visit,
+                                     void *context, OnnxfuseError *error);
+
 /* The coarsest type that the model rounds its activations to: FLOAT, FLOAT16, BFLOAT16 or INT8. */
 OnnxfuseStatus onnxfuse_coarsest_type(const OnnxfuseJob *job, int32_t *type, OnnxfuseError *error);
 

@@ -119,41 +119,11 @@ static const Input *first_missing(const Fitting *fitting)
     return NULL;
 }
 
-static bool take_implied(void *context, const OnnxfuseFeed *feed)
+/* Gives an array that no input takes, if there is one: of those, one with a position first. */
+static const OnnxfuseArray *match_names(Fitting *fitting)
 {
-    Fitting *fitting = context;
-    for (size_t i = 0; i < feed->n_inputs; i++) {
-        const Input *input = map_text_get(&fitting->signature->by_name, feed->inputs[i]->name);
-        if (input && input->is_required && !fitting->given[input->index])
-            fitting->given[input->index] =
-                CLONE(fitting->job, &(OnnxfuseArray){.tensor = *feed->inputs[i]});
-    }
-    return true;
-}
-
-/* A tokenizer gives no KV cache and no positions, but for a prompt there is only one choice. */
-static void complete_prompt(Fitting *fitting)
-{
-    const OnnxfuseSignature *signature = fitting->signature;
-    OnnxfuseTensor *given = NEW_ARRAY(fitting->job, OnnxfuseTensor, signature->inputs.count);
-    size_t count = 0;
-    for (size_t i = 0; i < signature->inputs.count; i++) {
-        if (!fitting->given[i])
-            continue;
-        given[count] = fitting->given[i]->tensor;
-        given[count++].name = signature->inputs.at[i]->value->name;
-    }
-    offer_step(fitting->job, &(StepRequest){given, count, .is_prompt = true}, take_implied,
-               fitting);
-}
-
-/* A tokenizer may give more than the model takes. But where an input goes without, a spare array
- * may be that input's, misspelled. */
-static void match_names(Fitting *fitting)
-{
-    const OnnxfuseSignature *signature = fitting->signature;
     const OnnxfuseArray *arrays = fitting->sample->arrays, *spare = NULL;
-    size_t count = fitting->sample->count, matched = 0;
+    size_t count = fitting->sample->count;
     for (size_t i = 0; i < count; i++)
         fitting->fit = input_named(fitting, &arrays[i]) ? ONNXFUSE_FIT_SOME : fitting->fit;
     for (size_t i = 0; i < count; i++) {
@@ -165,13 +135,21 @@ static void match_names(Fitting *fitting)
             fitting->given[input->index] = array;
         else if (!spare || array->has_position)
             spare = array;
-        matched += input != NULL;
     }
+    return spare;
+}
+
+/* A tokenizer may give more than the model takes. But where an input goes without, a spare array
+ * may be that input's, misspelled. */
+static void need_all_inputs(const Fitting *fitting, const OnnxfuseArray *spare)
+{
+    const OnnxfuseSignature *signature = fitting->signature;
+    size_t matched = 0;
+    for (size_t i = 0; i < signature->inputs.count; i++)
+        matched += fitting->given[i] != NULL;
     if (spare && (spare->has_position || matched < signature->inputs.count))
         MISMATCH(fitting, "the model has no input for %s; it takes %s", title_of(fitting, spare),
                  input_names(fitting));
-    if (fitting->try_feed && matched && first_missing(fitting))
-        complete_prompt(fitting);
     const Input *missing = first_missing(fitting);
     if (missing)
         MISMATCH(fitting, "it has no array for the input '%.200s'", missing->value->name);
@@ -281,6 +259,53 @@ static void convert(Fitting *fitting, const Input *input, const OnnxfuseArray *a
     tensor->bytes = count * dtype_size(to);
 }
 
+static bool take_implied(void *context, const OnnxfuseFeed *feed)
+{
+    Fitting *fitting = context;
+    for (size_t i = 0; i < feed->n_inputs; i++) {
+        const Input *input = map_text_get(&fitting->signature->by_name, feed->inputs[i]->name);
+        if (input && input->is_required && !fitting->given[input->index])
+            fitting->given[input->index] =
+                CLONE(fitting->job, &(OnnxfuseArray){.tensor = *feed->inputs[i]});
+    }
+    return true;
+}
+
+/* A mask and positions are made in its shape, and an empty array can have any other sizes. */
+static bool may_be_prompt(const OnnxfuseArray *array)
+{
+    uint64_t elements = 1;
+    for (size_t axis = 0; axis < array->tensor.rank; axis++) {
+        uint64_t size = (uint64_t)MAX(array->tensor.dims[axis], 1);
+        if (size > ONNXFUSE_MAX_SAMPLE_BYTES / sizeof(int64_t) / elements)
+            return false;
+        elements *= size;
+    }
+    return true;
+}
+
+/* A tokenizer gives no KV cache and no positions, but for a prompt there is only one choice. */
+static void complete_prompt(Fitting *fitting, bool has_spare)
+{
+    const OnnxfuseSignature *signature = fitting->signature;
+    OnnxfuseTensor *given = NEW_ARRAY(fitting->job, OnnxfuseTensor, signature->inputs.count);
+    size_t count = 0;
+    for (size_t i = 0; i < signature->inputs.count; i++) {
+        const OnnxfuseArray *array = fitting->given[i];
+        if (!array)
+            continue;
+        check_array(fitting, signature->inputs.at[i], array);
+        if (!may_be_prompt(array))
+            return;
+        given[count] = array->tensor;
+        given[count++].name = signature->inputs.at[i]->value->name;
+    }
+    if (count)
+        offer_step(fitting->job,
+                   &(StepRequest){given, count, .is_prompt = true, .needs_mask = has_spare},
+                   take_implied, fitting);
+}
+
 static void offer_feed(Fitting *fitting)
 {
     const OnnxfuseSignature *signature = fitting->signature;
@@ -309,7 +334,10 @@ static void fit_sample(Job *job, void *context)
     const OnnxfuseSignature *signature = fitting->signature;
     fitting->job = job;
     fitting->given = NEW_ARRAY(job, const OnnxfuseArray *, signature->inputs.count);
-    match_names(fitting);
+    const OnnxfuseArray *spare = match_names(fitting);
+    if (fitting->try_feed && first_missing(fitting))
+        complete_prompt(fitting, spare != NULL);
+    need_all_inputs(fitting, spare);
     fitting->fit = ONNXFUSE_FIT_NAMES;
     for (size_t i = 0; i < signature->inputs.count; i++) {
         if (fitting->given[i])

@@ -26,16 +26,17 @@ static void find_positions(FeedInput *feed_input)
 }
 
 /* Whether the model lacks only an empty KV cache, a mask without padding, and positions. */
-static bool implies_the_rest(Feeder *feeder)
+static bool implies_the_rest(Feeder *feeder, bool needs_mask)
 {
     feeder_choose_sizes(feeder, feeder->scenario->wanted);
     bool starts_empty = feeder->cache && sizes_past(feeder->sizes) == 0;
     for (size_t i = 0; starts_empty && i < feeder->feed_inputs.count; i++) {
         FeedInput *feed_input = &feeder->feed_inputs.at[i];
         find_positions(feed_input);
-        if (feeder_makes(feeder, feed_input) && !feed_input->next &&
-            feed_input->role != ROLE_MASK && feed_input->role != ROLE_POSITION &&
-            feed_input->role != ROLE_SWITCH)
+        Role role = feed_input->role;
+        bool is_implied = feed_input->next || role == ROLE_POSITION || role == ROLE_SWITCH ||
+                          (role == ROLE_MASK && !needs_mask);
+        if (feeder_makes(feeder, feed_input) && !is_implied)
             return false;
     }
     return starts_empty;
@@ -59,7 +60,7 @@ void offer_step(Job *job, const StepRequest *step, OnnxfuseTryFeed try_feed, voi
         if (!fix_sizes(&feeder, &step->given[i]))
             return;
     }
-    if (step->is_prompt && !implies_the_rest(&feeder))
+    if (step->is_prompt && !implies_the_rest(&feeder, step->needs_mask))
         return;
     while (feeder.attempt < ATTEMPT_COUNT && !feeder_offer(&feeder, feeder_wish(&feeder), false))
         feeder.attempt++;

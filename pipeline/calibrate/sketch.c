@@ -124,9 +124,11 @@ static void renew_units(Sketch *sketch)
 
 static void add_direction(Sketch *sketch, const float *row, double limit)
 {
-    double gain = sqrt(fmin(limit / energy_of(sketch, row), 1));
+    double energy = energy_of(sketch, row), gain = sqrt(fmin(limit / energy, 1));
     float *new_row = row_at(sketch, KEPT_ROWS);
 
+    if (energy == 0)
+        return;
     for (size_t c = 0; c < sketch->n_channels; c++)
         new_row[c] = (float)(gain * row[c] / sketch->channels[c].unit);
     for (size_t kept = 0; kept < KEPT_ROWS; kept++)

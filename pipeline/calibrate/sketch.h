@@ -11,7 +11,7 @@ typedef struct Sketch Sketch;
 /* One block, for free(). NULL when out of memory. */
 Sketch *sketch_new(size_t channels);
 
-/* Takes in the rows of one sample. False if one is not finite. */
+/* Takes in the rows of one sample, but for those that are zeros. False if one is not finite. */
 bool sketch_add(Sketch *sketch, const float *rows, size_t count);
 
 /* Whether it has had no row but zeros. */

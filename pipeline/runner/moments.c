@@ -3,6 +3,7 @@
 #include "pipeline/calibrate/sketch.h"
 #include "pipeline/options.h"
 #include "pipeline/runner/observer.h"
+#include "pipeline/runner/reading.h"
 #include "pipeline/runner/reply.h"
 #include "request/calibration.h"
 
@@ -21,6 +22,7 @@ typedef struct {
 typedef struct {
     Watched *at;
     size_t count, all_channels;
+    Cut padding;
 } Watchlist;
 
 static Watchlist watch(json_t *matrices)
@@ -38,7 +40,24 @@ static Watchlist watch(json_t *matrices)
     return list;
 }
 
-static void take_in(void *context, const Observer *observer, const char *label)
+static void note_padding(void *context, const OnnxfuseTokenAxis *axis)
+{
+    ((Watchlist *)context)->padding = cut_of(axis, "unpadded");
+}
+
+/* Padding can be most of a batch, and a sketch passes over rows of zeros. */
+static bool add_tokens(const Watchlist *list, Sketch *sketch, const OnnxfuseFeed *feed,
+                       const Array *x)
+{
+    float *unpadded = cut_padded_rows(&list->padding, feed, x);
+    bool is_finite = sketch_add(sketch, unpadded ? unpadded : x->data,
+                                x->count / (size_t)x->dims[x->rank - 1]);
+
+    free(unpadded);
+    return is_finite;
+}
+
+static void take_in(void *context, const Observer *observer, const OnnxfuseFeed *feed)
 {
     const Watchlist *list = context;
 
@@ -47,9 +66,9 @@ static void take_in(void *context, const Observer *observer, const char *label)
             Array x;
             if (observer_read(observer, json_string_value(json_array_get(each->inputs, i)), &x) &&
                 x.rank && (size_t)x.dims[x.rank - 1] == each->channels &&
-                !sketch_add(each->sketch, x.data, x.count / each->channels))
+                !add_tokens(list, each->sketch, feed, &x))
                 reply_last(OBSTACLE, "on the sample '%.200s' the input of '%.200s' is not finite",
-                           label, each->name);
+                           feed->label, each->name);
         }
     }
 }
@@ -67,7 +86,10 @@ void moments_run(const json_t *request, Runtime *runtime, const OnnxfuseJob *job
 {
     Watchlist list = watch(json_object_get(request, "matrices"));
     json_t *moments = json_object(), *surges = json_object();
+    OnnxfuseError error;
 
+    if (onnxfuse_find_padding(job, note_padding, &list, &error))
+        reply_last(OBSTACLE, "%s", error.detail);
     observer_run(request, runtime, job,
                  (Observation){take_in, &list, option_is(job->options, "input_type", "int32")});
     for (const Watched *each = list.at; each < list.at + list.count; each++) {
@@ -80,5 +102,6 @@ void moments_run(const json_t *request, Runtime *runtime, const OnnxfuseJob *job
         free(each->sketch);
     }
     free(list.at);
+    free(list.padding.mask);
     reply_with(json_pack("{so so}", "moments", moments, "surges", surges));
 }

@@ -88,7 +88,7 @@ static bool try_feed(void *context, const OnnxfuseFeed *feed)
                             json_string("it is one number throughout, and so are the others that "
                                         "would be measured; give real inputs"));
     if (ran)
-        observer->observation.take_in(observer->observation.context, observer, feed->label);
+        observer->observation.take_in(observer->observation.context, observer, feed);
     values_release(runtime, &observer->outputs);
     values_free(runtime, &observer->inputs);
     observer->ran += ran;

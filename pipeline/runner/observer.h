@@ -10,7 +10,8 @@
 typedef struct Observer Observer;
 
 typedef struct {
-    void (*take_in)(void *context, const Observer *observer, const char *label); /* after a run */
+    /* After each run. */
+    void (*take_in)(void *context, const Observer *observer, const OnnxfuseFeed *feed);
     void *context;
     bool narrow; /* as in runtime_take_feed */
 } Observation;

@@ -77,12 +77,12 @@ static void take_in(const Observer *observer, Watched *watched, const char *labe
                    watched->name);
 }
 
-static void take_in_all(void *context, const Observer *observer, const char *label)
+static void take_in_all(void *context, const Observer *observer, const OnnxfuseFeed *feed)
 {
     const Measuring *measuring = context;
 
     for (size_t i = 0; i < measuring->count; i++)
-        take_in(observer, &measuring->watched[i], label);
+        take_in(observer, &measuring->watched[i], feed->label);
 }
 
 static json_t *numbers_to_json(const float *numbers, size_t count, int digits)

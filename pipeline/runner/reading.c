@@ -1,5 +1,6 @@
 #include "pipeline/runner/reading.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 Cut cut_of(const OnnxfuseTokenAxis *axis, const char *tokens)
@@ -44,17 +45,22 @@ typedef struct {
     size_t length;
 } Mask;
 
+static const OnnxfuseTensor *input_named(const OnnxfuseFeed *feed, const char *name)
+{
+    for (size_t i = 0; name && i < feed->n_inputs; i++)
+        if (strcmp(feed->inputs[i]->name, name) == 0)
+            return feed->inputs[i];
+    return NULL;
+}
+
 static Mask mask_in(const OnnxfuseFeed *feed, const Cut *cut, size_t sequences, size_t length)
 {
-    for (size_t i = 0; cut->mask && i < feed->n_inputs; i++) {
-        const OnnxfuseTensor *mask = feed->inputs[i];
-        if (strcmp(mask->name, cut->mask) == 0 && mask->rank == 2 &&
-            onnxfuse_number_size(mask->type) &&
-            (mask->dims[0] == 1 || (size_t)mask->dims[0] == sequences) &&
-            (size_t)mask->dims[1] >= length)
-            return (Mask){cut, mask, length};
-    }
-    return (Mask){cut, NULL, length};
+    const OnnxfuseTensor *mask = input_named(feed, cut->mask);
+    bool fits = mask && mask->rank == 2 && onnxfuse_number_size(mask->type) &&
+                (mask->dims[0] == 1 || (size_t)mask->dims[0] == sequences) &&
+                (size_t)mask->dims[1] >= length;
+
+    return (Mask){cut, fits ? mask : NULL, length};
 }
 
 static double entry_at(const OnnxfuseTensor *tensor, size_t sequence, size_t key)
@@ -133,4 +139,22 @@ void cut_apply(const Cut *cut, Runtime *runtime, const OnnxfuseFeed *feed, OrtVa
                                                                 part.data);
     runtime->api.ReleaseValue(*value);
     *value = copy;
+}
+
+void *cut_padded_rows(const Cut *cut, const OnnxfuseFeed *feed, const Array *rows)
+{
+    const OnnxfuseTensor *tensor = input_named(feed, cut->mask);
+
+    if (!tensor || tensor->rank != 2)
+        return NULL;
+    size_t width = (size_t)rows->dims[rows->rank - 1], size = array_element_size(rows);
+    Layout layout = {(size_t)tensor->dims[0], (size_t)tensor->dims[1], width * size,
+                     .tokens_first = rows->rank == 3 && rows->dims[0] != tensor->dims[0]};
+    Mask mask = mask_in(feed, cut, layout.sequences, layout.length);
+    char *copy = layout.sequences * layout.length == rows->count / width
+                     ? malloc(rows->count * size)
+                     : NULL;
+    if (copy)
+        copy_unpadded(&mask, layout, rows->data, copy);
+    return copy;
 }

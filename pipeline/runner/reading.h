@@ -19,4 +19,8 @@ Cut cut_of(const OnnxfuseTokenAxis *axis, const char *tokens);
  * differs from the result's. */
 void cut_apply(const Cut *cut, Runtime *runtime, const OnnxfuseFeed *feed, OrtValue **value);
 
+/* Where the array has a row for each token of the feed's mask, a copy with zeros for the padding,
+ * for free(). Otherwise, and when out of memory, NULL. */
+void *cut_padded_rows(const Cut *cut, const OnnxfuseFeed *feed, const Array *rows);
+
 #endif

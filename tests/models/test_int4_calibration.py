@@ -200,15 +200,59 @@ def test_a_prompt_needs_no_kv_cache_no_mask_and_no_positions(tmp_path):
     prompts = g.rng.integers(0, WORDS, (4, 1, 150))
     mask, past = np.ones((1, 150), np.int64), np.zeros((1, 1, 0, WIDTH), np.float32)
     rest, results = {"attention_mask": mask, "position_ids": np.arange(150)[None], "past": past}, []
-    for given in (rest, {"attention_mask": mask}, {}):
+    for given in (rest, {"attention_mask": mask}, {}, {"attention_mask": mask, "token_type_ids": 0 * mask}):
         for index, prompt in enumerate(prompts):
             np.savez(tmp_path / f"{index}.npz", input_ids=prompt, **given)
         results.append(oracle.optimize(model, *CALIBRATE, "--input-type", "int32", "--feeds", tmp_path))
     assert results[0].report["calibration"]["calibrated"]
-    assert results[0].files == results[1].files == results[2].files
+    assert all(result.files == results[0].files for result in results)
 
-    np.savez(tmp_path / "0.npz", **rest)
-    assert "it has no array for the input 'input_ids'" in oracle.refusal(model, *CALIBRATE, "--feeds", tmp_path)
+
+IDS = np.arange(20)[None]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"attention_mask": IDS > 3}, "it has no array for the input 'input_ids'"),
+        ({"input_ids": IDS, "atention_mask": IDS > 3}, "no input for the array 'atention_mask'"),
+        ({"input_ids": IDS[0]}, "the input 'input_ids' has the shape [batch, length], but"),
+        ({"input_ids": np.zeros((0, 2**40), np.int64)}, "it has no array for the input 'position_ids'"),
+    ],
+)
+def test_what_is_no_prompt_is_not_completed(tmp_path, arrays, cause):
+    np.savez(tmp_path / "0.npz", **arrays)
+    for index in (1, 2):
+        np.savez(tmp_path / f"{index}.npz", input_ids=IDS + index)
+    assert cause in oracle.refusal(decoder(Graph()), *CALIBRATE, "--feeds", tmp_path)
+
+
+@pytest.mark.parametrize("padded", [slice(0, 90), slice(60, 150)], ids=["left", "right"])
+def test_the_padding_of_a_batch_is_not_measured(tmp_path, padded):
+    model = decoder(g := Graph())
+    batches, mask, moments = g.rng.integers(0, WORDS, (4, 2, 150)), np.ones((2, 150), np.int64), []
+    mask[1, padded] = 0
+    for pad_id in (0, 1):
+        for index, batch in enumerate(batches):
+            np.savez(tmp_path / f"{index}.npz", input_ids=np.where(mask, batch, pad_id), attention_mask=mask)
+        moments.append(planned(oracle.optimize(model, *CALIBRATE, "--feeds", tmp_path), "moments"))
+    assert moments[0] and moments[0] == moments[1]
+
+
+def test_a_repair_keeps_the_calibration_and_its_plan_gives_the_bytes_again(tmp_path):
+    g, x = model_of_states()
+    model = g.case(two_layers(g, x), sizes=SIZES).model
+    save_samples(tmp_path, g)
+    flags = (*CALIBRATE, "--feeds", tmp_path)
+    unrepaired = oracle.optimize(model, *flags)
+    tolerance = unrepaired.report["verification"]["outputs"][0]["cosine_distance"] / 2
+    done = oracle.optimize(model, *flags, "--tolerance", f"{tolerance:.9f}", "--repair", "on")
+
+    assert done.report["repair"]["repaired"] and done.report["calibration"]["calibrated"]
+    assert planned(done, "moments") == planned(unrepaired, "moments")
+    assert sum(lossy.bits(done)) > sum(lossy.bits(unrepaired))
+    (plan := tmp_path / "plan.json").write_text(json.dumps(done.report))
+    assert oracle.optimize(model, "--plan", plan).files == done.files
 
 
 @pytest.mark.parametrize(("storage", "cause"), [((), "no sample is for"), (("--storage", "shared"), "shares its")])
