@@ -119,11 +119,19 @@ static bool is_fed(const Feeder *feeder, const FeedInput *feed_input)
            (feed_input->role != ROLE_SIZE || feeder->attempt == AS_WISHED);
 }
 
+/* A classifier averages quantization errors over its image, so a thumbnail overstates them. */
+static bool needs_whole_pictures(const Feeder *feeder)
+{
+    const OnnxfuseOptions *options = feeder->job->request.options;
+    return options && option_is_set(options, OPTION_PRECISION);
+}
+
 WantedSizes feeder_wish(const Feeder *feeder)
 {
     const Scenario *scenario = feeder->scenario;
     Attempt attempt = feeder->attempt;
     WantedSizes wanted = scenario->wanted;
+    wanted.whole_pictures = attempt == AS_WISHED && needs_whole_pictures(feeder);
     if (attempt == AS_WISHED)
         return wanted;
     wanted.spread = 0;

@@ -124,6 +124,7 @@ typedef struct {
     int64_t length;       /* of the new tokens, where there are other lengths too */
     int64_t spread;       /* between one length or side and the next */
     int64_t signal_share; /* images and sound get their usual size over this; 0 for small ones */
+    bool whole_pictures;  /* a classifier gets nearly its usual size all the same */
     const Demand *margin; /* one more demand, or NULL */
 } WantedSizes;
 

@@ -156,6 +156,8 @@ static int64_t wish_for(const Sizes *sizes, size_t index, int64_t by_kind)
         return bound;
     if (variable->signal && sizes->wanted.signal_share)
         return variable->usual / sizes->wanted.signal_share;
+    if (variable->signal && variable->usual == CLASSIFIED_SIDE && sizes->wanted.whole_pictures)
+        return CLASSIFIED_SIDE - by_kind;
     return by_kind * (variable->signal == SIGNAL_WAVE ? SAMPLES_FOR_A_TOKEN
                       : variable->usual == LINE_WIDTH ? PIXELS_FOR_A_LETTER
                                                       : 1);

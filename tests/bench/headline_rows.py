@@ -92,7 +92,15 @@ ROWS = {
         int8_options=None,
     ),
     "kokoro": Row(
-        "Kokoro voice", "16 phonemes", "convolutional", inputs.stored_feed, SPEECH, [OPENVINO, DYNAMIC, STATIC, NNCF]
+        "Kokoro voice", "16 phonemes", "convolutional", inputs.stored_feed, SPEECH, [OPENVINO], int8_options=None
+    ),
+    "piper-high": Row(
+        "Piper voice",
+        "high quality, 31 phonemes",
+        "convolutional",
+        inputs.stored_feed,
+        SPEECH,
+        [OPENVINO, DYNAMIC, STATIC],
     ),
     "resnet50": Row(
         "ResNet-50",

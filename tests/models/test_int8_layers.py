@@ -11,6 +11,7 @@ from builder import Graph, below
 from convolution_graphs import layer, line, square, stretch, upsample
 from layer_graphs import FORCED, SIZES, assert_independent_of_batch, features, recurrent
 from lossy import bits, check, cosine, lower, operands, outputs_of, row_errors
+from verifying import shapes, verified
 
 PRODUCT = "MatMulIntegerToFloat"
 EIGHT = [{"batch": 2, "length": 8}]
@@ -64,6 +65,23 @@ def test_a_wide_layer_in_float_gets_its_faster_form_from_the_stored_integers(tmp
     assert not any(weights.data_type == onnx.TensorProto.INT8 for weights in loaded.initializer)
     assert result.ops["Gemm"] and "Gemm" not in {node.op_type for node in loaded.node}
     plain = lower(case.model, "int8", "--disable", "winograd,upsampled-conv")
+    np.testing.assert_allclose(outputs_of(case, result)[1], outputs_of(case, plain)[1], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("rule", "channels", "n_convs"), [("block-conv", 64, 1), ("block-conv", 256, 1), ("lifted-convs", 32, 6)]
+)
+def test_a_vocoder_s_layers_in_float_get_their_faster_forms_too(rule, channels, n_convs):
+    g = Graph()
+    x = g.Transpose(g.Gather(g.weight(30, channels), g.input("batch length", np.int64, below(30))), perm=[0, 2, 1])
+    x = g.Tile(x, np.int64([1, 1, 256]))
+    for _ in range(n_convs):
+        x = x + g.Conv(g.Tanh(x), g.weight(channels, channels, 11, scale=0.02), g.weight(channels), pads=[5, 5])
+    case = g.case(x)
+    result = check(case, "int8")
+    assert (result.fused(rule), result.ops[PRODUCT]) == (1, 0) and "structure" not in result.reasons("int8")
+    assert result.model.ByteSize() < 0.5 * case.model.ByteSize()
+    plain = lower(case.model, "int8", "--disable", rule)
     np.testing.assert_allclose(outputs_of(case, result)[1], outputs_of(case, plain)[1], atol=1e-3)
 
 
@@ -293,3 +311,11 @@ def test_an_lstm_on_columns_of_unlike_scales_stays_in_float():
     weights = g.random(1, 128, 32) * np.logspace(0, -4, 32, dtype=np.float32)
     result = check(g.case(g.LSTM(g.input("length batch 32"), weights, g.weight(1, 128, 32), hidden_size=32)), "int8")
     assert result.reasons("int8-recurrent") == ["range"] and not bits(result)
+
+
+def test_a_lossy_classifier_is_verified_on_whole_pictures():
+    g = Graph()
+    x = g.Relu(g.Conv(g.input("batch 3 height width"), g.weight(16, 3, 4, 4), strides=[4, 4]))
+    model = g.model(g.Flatten(g.GlobalAveragePool(x)) @ g.weight(16, 32))
+    exact, lossy = (shapes(verified(model, "--precision", precision)) for precision in ("keep", "int8"))
+    assert min(shape[2] for shape in exact) < 64 and min(min(shape[2:]) for shape in lossy) > 200

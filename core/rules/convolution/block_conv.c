@@ -1,7 +1,6 @@
 /* A 1-D Conv  =>  a transform of overlapping blocks, a stack of MatMuls, and a transform back */
 #include "rules/convolution/blocks.h"
 #include "rules/rules.h"
-#include "weights/mix.h"
 
 enum { BLOCK_NODES = 28, SEARCH_NODES = 28 };
 
@@ -48,7 +47,7 @@ static Value *emit_block_transform(Match *m, const Blocks *blocks)
     Value *columns = reshape_to(m, cut,
                                 IN(size_constant(m, matrix.columns),
                                    size_times(m, blocks->n_rows, blocks->conv->n_channels)));
-    return reshape_to(m, emit_binary(m, OP_MatMul, emit_matrix(m, matrix), columns),
+    return reshape_to(m, emit_binary(m, transform_product(m), emit_matrix(m, matrix), columns),
                       IN(size_constant(m, matrix.rows), blocks->n_rows,
                          size_constant(m, blocks->conv->n_channels)));
 }
@@ -85,8 +84,9 @@ static Value *emit_signal(Match *m, const Blocks *blocks, Value *products)
                    IN(size_constant(m, matrix.columns), size_times(m, blocks->n_rows, n_filters)));
     Value *n_outputs = blocks->drowned ? size_times(m, blocks->n_blocks, matrix.rows)
                                        : size_times(m, blocks->n_spans, blocks->span);
-    Value *rows = reshape_to(m, emit_binary(m, OP_MatMul, emit_matrix(m, matrix), columns),
-                             IN(n_outputs, blocks->batch, size_constant(m, n_filters)));
+    Value *rows =
+        reshape_to(m, emit_binary(m, transform_product(m), emit_matrix(m, matrix), columns),
+                   IN(n_outputs, blocks->batch, size_constant(m, n_filters)));
     return emit_binary(m, OP_Gather, rows, emit_order(m, blocks));
 }
 
@@ -115,15 +115,14 @@ static bool emit_blocks(Match *m, const Convolution *conv, int64_t block_length)
     if (!block_suits(block_length, conv->n_taps))
         return false;
     Blocks blocks = cut_into_blocks(m, conv, block_length);
-    const Tensor *weights =
-        tensor_mix_taps(tensor_swap_axes(conv->weights, 0, 1, 2),
-                        coefficients_tensor(m, blocks.transform.filter, DT_DOUBLE));
+    Value *weights = emit_planes_by_channel(m, conv, blocks.transform.filter);
     Value *transformed = emit_block_transform(m, &blocks);
-    Value *products = fused_as(m, emit_binary(m, OP_MatMul, transformed, constant(m, weights)));
+    Value *products = fused_as(m, emit_binary(m, OP_MatMul, transformed, weights));
     const Work passes = {.of[UNIT_BLOCK_BYTE] = sizeof(float)};
     add_hidden_cost(m, repeated_cost(transformed->shape, passes));
     add_hidden_cost(m, repeated_cost(products->shape, passes));
-    account_for(m, conv, BLOCK_NODES + (blocks.drowned ? SEARCH_NODES : 0), weights->dims[0]);
+    account_for(m, conv, BLOCK_NODES + (blocks.drowned ? SEARCH_NODES : 0),
+                blocks.transform.filter.rows);
     Value *y = emit_transpose(m, emit_bias(m, conv, emit_signal(m, &blocks, products), 0), 3,
                               (int[]){1, 2, 0});
     if (rank_of(conv->x) == 4)
@@ -151,7 +150,7 @@ const Rule rule_block_conv = {
     .summary = "Computes wide 1-D Convs in blocks, with fewer multiplications",
     .stage = STAGE_CONVOLUTION,
     .starts = {OP_Conv},
-    .suits = transforms_filters,
+    .suits = transforms_expanded_filters,
     .rewrite = rewrite,
     FORMS(forms),
 };

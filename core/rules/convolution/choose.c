@@ -72,11 +72,24 @@ bool transforms_expanded_filters(const Target *target)
            (target->precision == PRECISION_INT8 && !target->provider->is_standard);
 }
 
+bool is_stored_for(const Target *target, const Convolution *conv)
+{
+    return conv->is_expanded == (target->precision == PRECISION_INT8);
+}
+
 bool can_reshape_convolution(const Match *m, int64_t least_opset)
 {
     /* Before opset 14 a Reshape cannot give an empty batch. */
     return m->model->opset >= least_opset &&
            (m->model->opset >= 14 || sym_surely_nonzero(dim_of(input_of(m->root, CONV_X), 0)));
+}
+
+bool saves_more_in_blocks(Match *m)
+{
+    enum { FEWEST_TAPS = 7 }; /* from which blocks need a third of the multiplications */
+    Convolution conv = convolution_of(m->root);
+    return conv.kind == KIND_LINE && conv.n_taps >= FEWEST_TAPS && m->target->max_growth &&
+           can_reshape_convolution(m, op_table[OP_Range].since) && !hazard_of(m, &conv);
 }
 
 bool has_finite_weights(const Node *layer)
@@ -120,7 +133,7 @@ bool rewrite_convolution(Match *m, ConvolutionKind kind)
     Convolution conv = convolution_of(m->root);
     if (conv.kind != kind || !can_reshape_convolution(m, op_table[OP_Range].since))
         return false;
-    if (conv.is_expanded != (m->target->precision == PRECISION_INT8))
+    if (!is_stored_for(m->target, &conv))
         return false;
     Account account = {m, .allowance = growth_allowance(m)};
     conv.account = &account;

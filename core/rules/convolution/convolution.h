@@ -21,7 +21,7 @@ typedef struct {
     Value *bias; /* or NULL */
     const Tensor *weights;
     bool shares_weights; /* with another node */
-    bool is_expanded;    /* from integers, as filters.c describes; never a KIND_LINE */
+    bool is_expanded;    /* from integers, as filters.c describes */
     int64_t n_filters, n_channels, n_taps;
     FixedWindow along[2];              /* KIND_LINE has only the first */
     int axis;                          /* of x, along which a KIND_LINE runs */
@@ -54,12 +54,25 @@ const Tensor *filters_of(const Value *weights);
 /* [planes, filters, channels]: each plane weighs the taps by one row of `mixing`. */
 Value *emit_planes(Match *m, const Convolution *conv, Coefficients mixing);
 
+/* The same as [planes, channels, filters]. */
+Value *emit_planes_by_channel(Match *m, const Convolution *conv, Coefficients mixing);
+
 /* The same as [filters, channels, side, side]. */
 Value *emit_kernels(Match *m, const Convolution *conv, Coefficients mixing, int64_t side);
 
-/* Whether one of those two made the node, or the weights, from expanded ones. NULL is no node. */
+/* The weights themselves, in another shape. */
+Value *emit_filters_as(Match *m, const Convolution *conv, int rank, const int64_t *dims);
+
+/* Whether one of the first three made the node, or the weights, from expanded ones. NULL is no
+ * node. */
 bool mixes_on_load(const Node *node);
 bool is_mixed_on_load(const Value *weights);
+
+/* For a transform's coefficients, which the lossy rules would take for a MatMul's weights. */
+static inline Op transform_product(const Match *m)
+{
+    return m->target->precision == PRECISION_KEEP ? OP_MatMul : OP_FusedMatMul;
+}
 
 /* choose.c */
 
@@ -69,8 +82,14 @@ bool transforms_filters(const Target *target);
 /* The same for the rules that also take the layers which int8 leaves in float. */
 bool transforms_expanded_filters(const Target *target);
 
+/* Under int8, a layer whose weights were kept in float is left as it is. */
+bool is_stored_for(const Target *target, const Convolution *conv);
+
 /* Whether the model's opset has what the other forms of the root need. */
 bool can_reshape_convolution(const Match *m, int64_t least_opset);
+
+/* Whether block-conv would do more for the root than integers, whose patches grow with the taps. */
+bool saves_more_in_blocks(Match *m);
 
 /* It reads them all, so it is asked last. */
 bool has_finite_weights(const Node *layer);

@@ -11,9 +11,9 @@ static const Tensor *expansion_of(const Value *weights)
     if (!cast || weights->type != DT_FLOAT)
         return NULL;
     const Tensor *steps = input_of(cast, 0)->tensor, *scales = input_of(product, 1)->tensor;
-    bool fits = steps && (steps->type == DT_INT8 || steps->type == DT_INT16) && steps->rank == 4 &&
+    bool fits = steps && (steps->type == DT_INT8 || steps->type == DT_INT16) && steps->rank >= 3 &&
                 steps->count && tensor_can_derive(steps) && scales && scales->type == DT_FLOAT &&
-                scales->rank == 4 && scales->dims[0] == steps->dims[0] &&
+                scales->rank == steps->rank && scales->dims[0] == steps->dims[0] &&
                 (int64_t)scales->count == scales->dims[0] && tensor_can_derive(scales);
     if (!fits)
         return NULL;
@@ -55,6 +55,24 @@ Value *emit_planes(Match *m, const Convolution *conv, Coefficients mixing)
     return planes;
 }
 
+Value *emit_planes_by_channel(Match *m, const Convolution *conv, Coefficients mixing)
+{
+    if (!conv->is_expanded)
+        return constant(m, tensor_mix_taps(tensor_swap_axes(conv->weights, 0, 1, 2),
+                                           coefficients_tensor(m, mixing, DT_DOUBLE)));
+    Value *planes = emit_planes(m, conv, mixing);
+    size_t unpriced = shared_work_begin(m);
+    planes = emit_transpose(m, planes, 3, (int[]){0, 2, 1});
+    shared_work_end(m, unpriced);
+    return planes;
+}
+
+Value *emit_filters_as(Match *m, const Convolution *conv, int rank, const int64_t *dims)
+{
+    return conv->is_expanded ? emit_reshaped(m, input_of(conv->node, CONV_WEIGHTS), rank, dims)
+                             : constant(m, tensor_reshape(conv->weights, rank, dims));
+}
+
 Value *emit_kernels(Match *m, const Convolution *conv, Coefficients mixing, int64_t side)
 {
     const int64_t dims[] = {conv->n_filters, conv->n_channels, side, side};
@@ -79,8 +97,10 @@ bool mixes_on_load(const Node *node)
 
 bool is_mixed_on_load(const Value *weights)
 {
-    const Node *node = made_by(weights, OP_Reshape);
-    if (node && made_by(input_of(node, 0), OP_Transpose))
+    enum { MOST_VIEWS = 2 };
+    const Node *node = weights->producer;
+    for (int i = 0; i < MOST_VIEWS && node && (node->op == OP_Reshape || node->op == OP_Transpose);
+         i++)
         node = input_of(node, 0)->producer;
-    return node && mixes_on_load(input_of(node, 0)->producer);
+    return mixes_on_load(node);
 }

@@ -10,6 +10,7 @@
 enum { N_ROWS = 8, CUTTING_NODES = 4 * N_ROWS, CHANNEL_BLOCK = 16, MAX_MEMBERS = 256 };
 
 typedef struct {
+    const Target *target;
     Value *entry;
     NodeList members; /* in the graph's order */
     Map reaches;      /* the entry and each member's result, to its Overlap */
@@ -27,11 +28,12 @@ typedef struct {
     Value *kept_from, *kept_to; /* in the rows, laid end to end */
 } Rows;
 
-static bool is_narrow_conv(const Node *node)
+static bool is_narrow_conv(const Target *target, const Node *node)
 {
     Convolution conv = convolution_of(node);
-    return conv.kind == KIND_LINE && rank_of(conv.x) == 3 && conv.n_channels == conv.n_filters &&
-           conv.n_channels % CHANNEL_BLOCK == 0 && conv.n_channels < BREAK_EVEN_UNFOLDED_CHANNELS &&
+    return conv.kind == KIND_LINE && is_stored_for(target, &conv) && rank_of(conv.x) == 3 &&
+           conv.n_channels == conv.n_filters && conv.n_channels % CHANNEL_BLOCK == 0 &&
+           conv.n_channels < BREAK_EVEN_UNFOLDED_CHANNELS &&
            conv.along[0].before + conv.along[0].after == conv.along[0].reach - 1;
 }
 
@@ -59,7 +61,8 @@ static Value *entry_before(const Node *conv)
 /* Of the node's result; false if it does not belong to the region. */
 static bool overlap_after(const Region *region, const Node *node, Overlap *overlap)
 {
-    bool is_conv = is_narrow_conv(node), belongs = is_conv || is_float_arithmetic(node);
+    bool is_conv = is_narrow_conv(region->target, node),
+         belongs = is_conv || is_float_arithmetic(node);
     for (int i = 0; belongs && i < (is_conv ? 1 : node->n_inputs); i++) {
         const Overlap *given = map_pointer_get(&region->reaches, input_of(node, i));
         belongs = given || is_scalar_constant(input_of(node, i));
@@ -90,7 +93,7 @@ static void admit_users(Match *m, Region *region, const Value *value)
 
 static Region region_from(Match *m, Value *entry)
 {
-    Region region = {.entry = entry};
+    Region region = {.target = m->target, .entry = entry};
     *map_pointer_slot(m->job, &region.reaches, entry) = NEW(m->job, Overlap);
     admit_users(m, &region, entry);
     for (size_t i = 0; i < region.members.count; i++)
@@ -163,7 +166,7 @@ static Value *emit_lifted_conv(Match *m, const Node *node, Value *x)
     const int64_t dims[] = {conv.n_filters, conv.n_channels, 1, conv.n_taps};
     const int64_t pads[] = {0, conv.along[0].before, 0, conv.along[0].after};
     const int64_t dilations[] = {1, conv.along[0].dilation};
-    Value *weights = constant(m, tensor_reshape(conv.weights, COUNT_OF(dims), dims));
+    Value *weights = emit_filters_as(m, &conv, COUNT_OF(dims), dims);
     return emit(m, OP_Conv, IN(x, weights, conv.bias),
                 ATTRS(INTS_ATTR("dilations", 2, dilations), INTS_ATTR("pads", 4, pads)));
 }
@@ -220,7 +223,7 @@ static const Form forms[] = {{"rows", .emit = emit_region}};
 static bool rewrite(Match *m)
 {
     /* Min takes integers from opset 12 on. */
-    if (!is_narrow_conv(m->root) || !can_reshape_convolution(m, 12))
+    if (!is_narrow_conv(m->target, m->root) || !can_reshape_convolution(m, 12))
         return false;
     Region region = region_from(m, entry_before(m->root));
     if (!map_pointer_get(&region.reaches, result_of(m)))
@@ -232,7 +235,7 @@ static bool rewrite(Match *m)
 
 static bool suits(const Target *target)
 {
-    return transforms_filters(target) && !target->provider->is_standard;
+    return transforms_expanded_filters(target) && !target->provider->is_standard;
 }
 
 const Rule rule_lifted_convs = {

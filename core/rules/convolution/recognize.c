@@ -141,7 +141,7 @@ Convolution convolution_of(const Node *node)
     }
     if (n_axes == 2)
         recognize_square(&conv);
-    if (!conv.kind && !conv.is_expanded)
+    if (!conv.kind)
         recognize_line(&conv, n_axes);
     return conv;
 }

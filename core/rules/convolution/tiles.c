@@ -46,9 +46,7 @@ static Value *emit_transform_back(Match *m, const Convolution *conv, const Trans
     Value *flat = reshape_to(m, products,
                              IN(size_along(m, conv->x, 0), size_constant(m, tile->filter.rows),
                                 size_times(m, n_tiles, conv->n_filters)));
-    /* The lossy rules would quantize a MatMul's coefficients. */
-    Op product = m->target->precision == PRECISION_KEEP ? OP_MatMul : OP_FusedMatMul;
-    return emit_binary(m, product, emit_transpose(m, flat, 3, (int[]){0, 2, 1}),
+    return emit_binary(m, transform_product(m), emit_transpose(m, flat, 3, (int[]){0, 2, 1}),
                        constant(m, tensor_transposed(matrix)));
 }
 

@@ -127,13 +127,19 @@ static bool may_have_outliers(Match *m)
            (downstream_use(m, result_of(m)) & DOWNSTREAM_CENTRED || follows_image_norm(x));
 }
 
+static bool is_better_in_float(Match *m, const Filtering *site)
+{
+    return site->by_patch ? sets_pitch(m, m->root) || saves_more_in_blocks(m)
+                          : may_have_outliers(m);
+}
+
 static bool take_integer_form(Match *m, const Layer *layer)
 {
     Value *x = input_of(m->root, CONV_X);
     Filtering site = {layer, .by_patch = scales_each_patch(m->root),
                       .enters = !may_come_channels_last(m, x),
                       .leaves = !may_stay_channels_last(result_of(m))};
-    if (!m->forced && (site.by_patch ? sets_pitch(m, m->root) : may_have_outliers(m)))
+    if (!m->forced && is_better_in_float(m, &site))
         return false;
     const char *variant = job_format(m->job, "rectified=%d enters=%d leaves=%d ", is_rectified(x),
                                      site.enters, site.leaves);
