@@ -63,8 +63,7 @@ static void tell_unverified(const Pipeline *pipeline, JobResult *result)
                                                                      : "no ort_library is set",
                     pipeline->feeds ? "; warning: given inputs were not used" : "");
 
-    result->summary[sizeof result->summary - 1 - strlen(ending.text)] = '\0';
-    text_append(result->summary, sizeof result->summary, "%s", ending.text);
+    text_end_with(result->summary, sizeof result->summary, ending.text);
 }
 
 static bool optimize_file(const Pipeline *pipeline, const char *input, const char *output,

@@ -103,7 +103,6 @@ static json_t *folder_report(const JobResult *result)
                      "chains", result->chains);
 }
 
-/* Its clause displaces the end of a summary that is too long. */
 static bool add_search(JobResult *result, json_t *report)
 {
     bool verified = json_object_get(result->search, "verification");
@@ -112,8 +111,7 @@ static bool add_search(JobResult *result, json_t *report)
 
     if (!result->search)
         return true;
-    result->summary[sizeof result->summary - 1 - strlen(clause.text)] = '\0';
-    text_append(result->summary, sizeof result->summary, "%s", clause.text);
+    text_end_with(result->summary, sizeof result->summary, clause.text);
     return json_object_set(report, "search", result->search) == 0;
 }
 

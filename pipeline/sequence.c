@@ -103,8 +103,7 @@ static void summarize(Draft *draft, const Searches *searches, bool has_misfit)
     if (slowest)
         text_append(ending, sizeof ending, "; warning: slower than the original, down to %.2f",
                     slowest->speedup);
-    outcome->summary[sizeof outcome->summary - 1 - strlen(ending)] = '\0';
-    text_append(outcome->summary, sizeof outcome->summary, "%s", ending);
+    text_end_with(outcome->summary, sizeof outcome->summary, ending);
 }
 
 /* Adds the checks to the draft's report and summary. */

@@ -24,6 +24,15 @@ void text_append(char *to, size_t size, const char *format, ...)
     va_end(arguments);
 }
 
+void text_end_with(char *to, size_t size, const char *ending)
+{
+    size_t kept = strlen(to), room = size - 1 - strlen(ending);
+
+    while (kept > room || (kept && to[kept] && to[kept] != ';' && to[kept] != ','))
+        kept--;
+    text_copy(to + kept, size - kept, ending);
+}
+
 bool text_starts_with(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;

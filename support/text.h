@@ -15,6 +15,10 @@
 
 void text_copy(char *to, size_t size, const char *from);
 void text_append(char *to, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* Appends a shorter `ending` whole. It displaces as many of the last clauses as it must. */
+void text_end_with(char *to, size_t size, const char *ending);
+
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with_any_case(const char *text, const char *suffix);
 bool text_is_utf8(const char *text);

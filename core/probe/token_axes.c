@@ -36,7 +36,8 @@ static void tell(const Listener *listener, const Model *model, int output, int a
 static void list_token_axes(Job *job, void *listener)
 {
     const OnnxfuseOptions *options = job->request.options;
-    Model *model = options && option_is_set(options, OPTION_TOKENS) ? import_as_optioned(job) : NULL;
+    Model *model =
+        options && option_is_set(options, OPTION_TOKENS) ? import_as_optioned(job) : NULL;
     if (!model)
         return;
     TokenReading reading = read_tokens(model, (TokenChoice)options->chosen[OPTION_TOKENS]);

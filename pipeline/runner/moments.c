@@ -50,8 +50,8 @@ static bool add_tokens(const Watchlist *list, Sketch *sketch, const OnnxfuseFeed
                        const Array *x)
 {
     float *unpadded = cut_padded_rows(&list->padding, feed, x);
-    bool is_finite = sketch_add(sketch, unpadded ? unpadded : x->data,
-                                x->count / (size_t)x->dims[x->rank - 1]);
+    bool is_finite =
+        sketch_add(sketch, unpadded ? unpadded : x->data, x->count / (size_t)x->dims[x->rank - 1]);
 
     free(unpadded);
     return is_finite;

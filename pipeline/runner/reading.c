@@ -151,9 +151,8 @@ void *cut_padded_rows(const Cut *cut, const OnnxfuseFeed *feed, const Array *row
     Layout layout = {(size_t)tensor->dims[0], (size_t)tensor->dims[1], width * size,
                      .tokens_first = rows->rank == 3 && rows->dims[0] != tensor->dims[0]};
     Mask mask = mask_in(feed, cut, layout.sequences, layout.length);
-    char *copy = layout.sequences * layout.length == rows->count / width
-                     ? malloc(rows->count * size)
-                     : NULL;
+    char *copy =
+        layout.sequences * layout.length == rows->count / width ? malloc(rows->count * size) : NULL;
     if (copy)
         copy_unpadded(&mask, layout, rows->data, copy);
     return copy;
