@@ -1,4 +1,4 @@
-# make bench-precision [ARGS="PART..."]   the figures of docs/precision.md, on pretrained models beside the peers.
+# make bench-precision [ARGS="PART..."]   the figures of docs/benchmarks.md, on pretrained models beside the peers.
 # It downloads 1.3 GB of weights, so neither `make test` nor CI runs it.
 
 .PHONY: bench-precision

@@ -8,6 +8,7 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import diffusers
 import transformers
@@ -24,6 +25,13 @@ def save_photographs(folder):
         for left in (0, 100, 200):
             Image.fromarray(pixels[:, left : left + len(pixels)]).save(folder / f"photos/{name}-{left}.jpg")
     Image.fromarray(load_sample_image("china.jpg")).save(folder / "building.jpg")
+
+
+def save_prompts(folder):
+    """Passages from Python's manual."""
+    (folder / "prompts").mkdir()
+    for name in ("assignment", "binary", "calls", "class", "exceptions", "for", "function", "import"):
+        (folder / f"prompts/{name}.txt").write_text(topics[name][:1000])
 
 
 def save_pipeline(folder):
@@ -48,6 +56,8 @@ def save_pipeline(folder):
 def run_guide(name, folder):
     shutil.rmtree(folder, ignore_errors=True)
     environment = install(folder / "site")
+    if name == "chat":
+        save_prompts(folder)
     if name == "images":
         save_photographs(folder)
         save_pipeline(folder)

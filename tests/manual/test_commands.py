@@ -47,7 +47,7 @@ STAND_INS = {
         text_encoder="clip-text.t517-sdpa", unet="unet.t457-dynamo18", vae_decoder="vae-decoder.t433-eager"
     ),
 }
-SAMPLES = {"images": "resnet.t517-sdpa", "lower-precision": "bert.t457-sdpa"}
+SAMPLES = {"chat": "llama.t517-sdpa", "images": "resnet.t517-sdpa", "lower-precision": "bert.t457-sdpa"}
 
 
 def can_run(script):
