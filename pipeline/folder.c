@@ -367,8 +367,11 @@ static bool add_search(Folder *folder, JobResult *result)
 {
     const Generation *generation = &folder->generation;
 
-    if (!generation->is_wanted)
-        return generation_suggest(&folder->program, &folder->contents, result, folder->problem);
+    if (!generation->is_wanted) {
+        Pipeline pipeline = pipeline_of(folder, 0);
+        return generation_suggest(&pipeline, &folder->contents, folder->input, &folder->program,
+                                  result, folder->problem);
+    }
 
     Pipeline pipeline = pipeline_of(folder, generation->models[PART_LATER]);
     OnnxfuseOptions *options = parse_options(folder, generation->models[PART_LATER]);

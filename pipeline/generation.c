@@ -172,6 +172,12 @@ static bool check_request(const Pipeline *pipeline, const Generation *generation
            pipeline_job_failed(&relay, &error, problem);
 }
 
+static bool make_request(const Pipeline *pipeline, Generation *generation, Problem *problem)
+{
+    return name_model(generation, problem) && read_config(generation, problem) &&
+           describe_parts(generation, problem) && check_request(pipeline, generation, problem);
+}
+
 bool generation_prepare(const Pipeline *pipeline, const Contents *contents, const char *input,
                         const char *output, Generation *generation, Problem *problem)
 {
@@ -188,8 +194,7 @@ bool generation_prepare(const Pipeline *pipeline, const Contents *contents, cons
         return FAIL(
             problem, PROBLEM_INVALID_OPTION,
             "search=on needs a decoder that takes a key/value cache; export one 'with-past'");
-    return name_model(generation, problem) && read_config(generation, problem) &&
-           describe_parts(generation, problem) && check_request(&unmoving, generation, problem);
+    return make_request(&unmoving, generation, problem);
 }
 
 /* It holds the weights of all parts, so it is no more readable than any of their results. */
@@ -278,19 +283,22 @@ bool generation_finish(const Pipeline *pipeline, const Generation *generation,
 }
 
 /* Without an encoder, a caller's own loop repeats no work. */
-bool generation_suggest(const Program *program, const Contents *contents, JobResult *result,
-                        Problem *problem)
+bool generation_suggest(const Pipeline *pipeline, const Contents *contents, const char *input,
+                        const Program *program, JobResult *result, Problem *problem)
 {
     static const Hint hint = {
         "search=on", .detail = "adds search.onnx, which runs the whole greedy or beam search in "
                                "one call; the gain depends on the decoding loop that it replaces"};
-    size_t models[PART_COUNT];
+    Generation trial = {.contents = contents, .input = input, .output = "", .program = *program};
+    Problem obstacle = {0};
 
-    if (!find_parts(program, models) || models[PART_ENCODER] == NO_MODEL ||
-        !find_config(contents, models[PART_LATER]) ||
-        !is_vacant(contents, path_beside(contents, models[PART_LATER]).text))
+    if (!find_parts(program, trial.models) || trial.models[PART_ENCODER] == NO_MODEL)
         return true;
-    return onnxfuse_outcome_add_hint(&result->models[models[PART_LATER]].outcome, hint) ||
+    bool would_work = make_request(pipeline, &trial, &obstacle);
+    trial.program = (Program){0}; /* which is the caller's */
+    generation_free(&trial);
+    return !would_work ||
+           onnxfuse_outcome_add_hint(&result->models[trial.models[PART_LATER]].outcome, hint) ||
            FAIL_MEMORY(problem);
 }
 

@@ -30,9 +30,10 @@ bool generation_prepare(const Pipeline *pipeline, const Contents *contents, cons
 bool generation_finish(const Pipeline *pipeline, const Generation *generation,
                        const OnnxfuseOptions *options, JobResult *result, Problem *problem);
 
-/* Hints at the option in the report of a folder that it would make faster. */
-bool generation_suggest(const Program *program, const Contents *contents, JobResult *result,
-                        Problem *problem);
+/* Hints at the option in the report of a folder that it would make faster, and that passes the
+ * checks of generation_prepare. */
+bool generation_suggest(const Pipeline *pipeline, const Contents *contents, const char *input,
+                        const Program *program, JobResult *result, Problem *problem);
 
 void generation_free(Generation *generation);
 

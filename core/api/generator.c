@@ -39,11 +39,14 @@ static void write_generator(Job *job, void *context)
     Target target = deployment_prepare(parts[PART_LATER], options);
     part_share_beams(parts[PART_LATER], target, &options->plan);
     Release release = OLDEST_RELEASE;
+    bool guarded = false;
     for (Part part = 0; part < PART_COUNT; part++) {
-        Release needed = parts[part] ? min_runtime_of(parts[part], target.runtime) : release;
+        if (!parts[part])
+            continue;
+        Release needed = min_runtime_of(parts[part], target.runtime);
         release = MAX(release, needed);
+        guarded |= target.provider->id == PROVIDER_CPU && webgpu_guard_is_needed(parts[part]);
     }
-    bool guarded = target.provider->id == PROVIDER_CPU && webgpu_guard_is_needed(parts[PART_LATER]);
 
     Model *model = generator_build(generator, parts);
     zero_points_localize(model);

@@ -4,6 +4,7 @@ import exports
 import large_graphs
 import numpy as np
 import pytest
+import random_large_graphs
 from builder import Graph
 from lossy import centred, check, matrices, outputs_of, row_errors, types_read_by
 
@@ -15,6 +16,11 @@ def test_a_matmul_that_can_outgrow_float16_is_scaled_down(target):
     assert set(matrices(result)) == set(types_read_by(result, "MatMul")) == {"float16"}
     assert "range" in result.reasons("fp16") and row_errors(*outputs_of(case, result)).max() < 0.005
     assert [matrix["bits"] for matrix in result.report["matrices"]] == [16] * 7
+
+
+def test_weights_are_not_scaled_down_so_far_that_they_lose_their_digits():
+    result = check(large_graphs.gated_layer(gain=40, down_gain=9000), "fp16")
+    assert types_read_by(result, "MatMul").count("float32") == 1
 
 
 @pytest.mark.parametrize("down_gain", [0.01, 20])
@@ -69,3 +75,8 @@ def test_a_matrix_before_a_quantizer_is_still_converted():
     g = Graph()
     codes = g.QuantizeLinear(g.input("batch 32") @ g.weight(32, 32), np.float32(0.05), np.int8(0))
     assert matrices(check(g.case(g.DequantizeLinear(codes, np.float32(0.05), np.int8(0))), "fp16")) == ["float16"]
+
+
+def test_random_graphs():
+    results = [random_large_graphs.check(seed) for seed in range(16)]
+    assert sum("range" in result.reasons("fp16") for result in results) >= 8

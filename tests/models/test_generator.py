@@ -258,6 +258,17 @@ def test_a_folder_that_has_the_file_gets_no_hint(tmp_path):
     assert "the folder has that file" in refusal(folder)
 
 
+@pytest.mark.parametrize("obstacle", ["logits", "setting"])
+def test_a_folder_that_would_be_refused_gets_no_hint(obstacle, tmp_path):
+    folder = make_folder(tmp_path, "separate", PLAIN | ({"do_sample": True} if obstacle == "setting" else {}))
+    if obstacle == "logits":
+        model = onnx.load(folder / "bart-past.onnx")
+        del model.graph.output[0]
+        onnx.save(model, folder / "bart-past.onnx")
+    assert ("do_sample" if obstacle == "setting" else "logits") in refusal(folder)
+    assert "search=on" not in json.dumps(optimize(folder))
+
+
 @pytest.mark.parametrize(("kind", "hinted"), [("separate", ["bart-past.onnx"]), ("llama", [])])
 def test_it_is_hinted_at_where_there_is_an_encoder(kind, hinted, tmp_path):
     report = optimize(make_folder(tmp_path, kind, PLAIN))

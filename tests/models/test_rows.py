@@ -441,6 +441,14 @@ def test_the_report_hints_at_options_that_would_pay():
     assert hints(oracle.optimize(exports.load("llama.t517-sdpa").model)) == ["tokens=last"]
 
 
+@pytest.mark.parametrize("name", ["mean, pooled", " pooled", "pooled\n", "pooled" * 200], ids=len)
+def test_no_hint_names_an_output_that_the_option_could_not(name):
+    model = encoder("states", "masked_mean", width=256, layers=1).model
+    model.graph.node.append(onnx.helper.make_node("Identity", [model.graph.output[1].name], [name]))
+    model.graph.output[1].name = name
+    assert hints(oracle.optimize(model)) == ["tokens=unpadded", "precision=int8"]
+
+
 def test_a_hint_estimates_its_gain_from_the_share_of_the_time_that_it_spares():
     """Half of the tokens are supposed to be padding, and attention stays as it is."""
     model = encoder("states", width=256, layers=1).model

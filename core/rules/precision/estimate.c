@@ -17,6 +17,8 @@ typedef struct {
     bool is_normalized; /* its length is fixed, so its channels cannot all peak together */
 } Channels;
 
+typedef const Channels *OfValue;
+
 static const Channels normalized = {1, (float[]){1}, (float[]){1}, .is_normalized = true};
 
 typedef enum {
@@ -272,18 +274,20 @@ static int64_t width_of(const Value *value)
     return width <= MAX_CHANNELS ? width : -1;
 }
 
-static const Channels *of_split(Match *m, const Value *part, int depth)
+/* Each part starts where the last one ends, so all are noted at once. */
+static const Channels *of_split(Match *m, const Value *wanted, int depth)
 {
-    const Node *split = part->producer;
+    const Node *split = wanted->producer;
     Value *whole = input_of(split, 0);
     const Channels *channels = channels_of(m, whole, depth);
     int64_t first = 0;
-    for (int i = 0; split->outputs[i] != part; i++) {
-        if (width_of(split->outputs[i]) < 0)
-            return channels;
-        first += width_of(split->outputs[i]);
+    for (int i = 0; i < split->n_outputs; i++) {
+        const Value *part = split->outputs[i];
+        int64_t width = width_of(part);
+        *MEMO(m->job, m->memo, OfValue, part) = part_of(m, channels, width_of(whole), first, width);
+        first = first < 0 || width < 0 ? -1 : first + width;
     }
-    return part_of(m, channels, width_of(whole), first, width_of(part));
+    return *MEMO(m->job, m->memo, OfValue, wanted);
 }
 
 static const Channels *of_result(Match *m, const Value *value, int depth)
@@ -321,7 +325,6 @@ static const Channels *of_result(Match *m, const Value *value, int depth)
 
 static const Channels *channels_of(Match *m, Value *value, int depth)
 {
-    typedef const Channels *OfValue;
     if (!value || (value->type && !dtype_is_float(value->type)))
         return NULL;
     if (value->tensor)

@@ -17,6 +17,7 @@
 #include "rules/rules.h"
 
 #define MAX_OUTPUTS 31
+#define MAX_SCALE_DOWN 1024 /* a usual weight of 0.02 then keeps 8 bits, as a subnormal */
 
 static bool has_half_form(const Node *node)
 {
@@ -175,10 +176,10 @@ static bool convert_scaled_down(Match *m, const Node *node)
 {
     Value *x = input_of(node, MATMUL_X), *weights = input_of(node, MATMUL_WEIGHTS);
     double peak = estimate_of(m, result_of(m)).peak;
-    if (node->op != OP_MatMul || !weights->tensor || !tensor_can_derive(weights->tensor) ||
-        !isfinite(peak))
-        return decline(m, WHY_RANGE, "judging by the weights, its result can reach %.2g", peak);
     double factor = exp2(ceil(log2(peak / LARGEST_HALF)) + 1); /* with as much again to spare */
+    if (node->op != OP_MatMul || !weights->tensor || !tensor_can_derive(weights->tensor) ||
+        factor > MAX_SCALE_DOWN)
+        return decline(m, WHY_RANGE, "judging by the weights, its result can reach %.2g", peak);
     Value *half =
         emit_binary(m, OP_MatMul, narrow_factor(m, x), narrow_scaled(m, weights, 1 / factor));
     Value *result = emit_binary(m, OP_Mul, emit_cast(m, fused_as(m, half), DT_FLOAT),

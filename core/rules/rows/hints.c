@@ -1,5 +1,6 @@
 /* What `outputs` and `tokens` would save, found by supposing that the caller reads less. One token
  * is suggested only where the graph shows that its callers read no more. */
+#include "base/list.h"
 #include "base/text.h"
 #include "rules/generation/cross_attention.h"
 #include "rules/rows/demand.h"
@@ -8,6 +9,7 @@
 
 #define WORTH_A_HINT 5 /* percent of the MatMuls' work */
 #define SUPPOSED_PADDING 0.5
+#define LONGEST_LIST 200 /* bytes of names */
 
 static const Hint first_token = {
     "tokens=first", .detail = "computes the per-token outputs for the first token only"};
@@ -68,16 +70,26 @@ static Saving saving_if(Match *m, const int *axes, ReadKind kind)
     return saving_of(&demands);
 }
 
+/* Whether the option reads the name back as it is, once a report has shown it. */
+static bool can_be_listed(Job *job, const char *name)
+{
+    char *shown = job_format(job, "%.*s", LONGEST_LIST, name);
+    ListItem item = {0};
+    text_make_printable(shown);
+    return text_equal(shown, name) && list_next(name, &item) && item.length == strlen(name);
+}
+
 static void hint_at_outputs(Match *m, const int *axes, Saving now)
 {
     const char *names = NULL;
     for (int i = 0; i < m->root->n_inputs; i++) {
         const char *name = text_or_empty(m->root->graph->proto->output[i]->name);
-        if (axes[i] < 0 &&
-            (is_cache_output(input_of(m->root, i)) || (names && strlen(names) > 200)))
+        if (axes[i] >= 0)
+            continue;
+        if (is_cache_output(input_of(m->root, i)) || !can_be_listed(m->job, name) ||
+            (names && strlen(names) > LONGEST_LIST))
             return;
-        if (axes[i] < 0)
-            names = names ? job_format(m->job, "%s,%s", names, name) : name;
+        names = names ? job_format(m->job, "%s,%s", names, name) : name;
     }
     Saving saving = names ? saving_if(m, axes, READ_NONE) : now;
     double share = saving.one_token + saving.unpadded;
