@@ -45,7 +45,7 @@ typedef struct {
 
 typedef struct {
     Job *job;
-    Map named;
+    Map named; /* the graphs' inputs, and all that is read or dequantized */
 } Names;
 
 static Named *named(Names *names, const char *name)
@@ -56,6 +56,8 @@ static Named *named(Names *names, const char *name)
 
 static void note_graph(Names *names, const Onnx__Graph *graph)
 {
+    for (size_t i = 0; i < graph->n_input; i++)
+        named(names, graph->input[i]->name);
     for (size_t i = 0; i < graph->n_output; i++)
         named(names, graph->output[i]->name)->n_reads++;
     for (size_t i = 0; i < graph->n_node; i++) {
@@ -135,20 +137,42 @@ static Onnx__Node *new_node(Job *job, const char *type, size_t n_inputs, char **
     node->op_type = (char *)type;
     node->domain = CONTRIB_DOMAIN;
     node->n_input = n_inputs;
-    node->input = inputs;
+    node->input = job_copy(job, inputs, n_inputs, sizeof *inputs);
     node->n_output = 1;
     node->output = CLONE(job, &output);
     return node;
 }
 
+typedef struct {
+    char *code, *scale, *padding, *x, *y;
+} GuardNames;
+
+static char *free_name(Names *names, const char *role)
+{
+    char *name = job_format(names->job, PREFIX "%s", role);
+    while (map_text_get(&names->named, name))
+        name = job_format(names->job, "%s_", name);
+    return name;
+}
+
+/* Another tool may have made inputs or outputs of an earlier guard's values, which then stay. */
+static GuardNames choose_names(Job *job, const Onnx__Graph *graph)
+{
+    Names names = {.job = job};
+    note_graph(&names, graph);
+    return (GuardNames){free_name(&names, "code"), free_name(&names, "scale"),
+                        free_name(&names, "padding"), free_name(&names, "x"),
+                        free_name(&names, "y")};
+}
+
 /* WebGPU refuses key padding. The runtime would fold attention on constants away as it loads the
  * model, but it folds no DequantizeLinear. */
-static void add_nodes(Job *job, Onnx__Graph *graph)
+static void add_nodes(Job *job, Onnx__Graph *graph, GuardNames names)
 {
-    static char *quantized[] = {PREFIX "code", PREFIX "scale"};
-    static char *operands[] = {PREFIX "x", PREFIX "x", PREFIX "x", "", PREFIX "padding"};
+    char *quantized[] = {names.code, names.scale};
+    char *operands[] = {names.x, names.x, names.x, "", names.padding};
     Onnx__Node *attention = new_node(job, op_table[OP_MultiHeadAttention].type, COUNT_OF(operands),
-                                     operands, PREFIX "y");
+                                     operands, names.y);
     attention->name = GUARD_NAME;
     attention->n_attribute = 1;
     attention->attribute = NEW(job, Onnx__Attribute *);
@@ -159,20 +183,20 @@ static void add_nodes(Job *job, Onnx__Graph *graph)
         PUSH(job, &nodes, graph->node[i]);
     PUSH(job, &nodes,
          new_node(job, op_table[OP_DequantizeLinear].type, COUNT_OF(quantized), quantized,
-                  PREFIX "x"));
+                  names.x));
     PUSH(job, &nodes, attention);
     graph->node = nodes.at;
     graph->n_node = nodes.count;
 }
 
-static void add_constants(Job *job, Onnx__Graph *graph)
+static void add_constants(Job *job, Onnx__Graph *graph, GuardNames names)
 {
     VEC(Onnx__Tensor *) tensors = {0};
     for (size_t i = 0; i < graph->n_initializer; i++)
         PUSH(job, &tensors, graph->initializer[i]);
-    PUSH(job, &tensors, new_tensor(job, PREFIX "code", DT_UINT8, 3));
-    PUSH(job, &tensors, new_tensor(job, PREFIX "scale", DT_FLOAT, 0));
-    PUSH(job, &tensors, new_tensor(job, PREFIX "padding", DT_INT32, 2));
+    PUSH(job, &tensors, new_tensor(job, names.code, DT_UINT8, 3));
+    PUSH(job, &tensors, new_tensor(job, names.scale, DT_FLOAT, 0));
+    PUSH(job, &tensors, new_tensor(job, names.padding, DT_INT32, 2));
     graph->initializer = tensors.at;
     graph->n_initializer = tensors.count;
 }
@@ -180,8 +204,9 @@ static void add_constants(Job *job, Onnx__Graph *graph)
 void webgpu_guard_add(Model *model)
 {
     const int64_t first_ir_with_constants = 4; /* that are no inputs */
-    add_nodes(model->job, model->proto->graph);
-    add_constants(model->job, model->proto->graph);
+    GuardNames names = choose_names(model->job, model->proto->graph);
+    add_nodes(model->job, model->proto->graph, names);
+    add_constants(model->job, model->proto->graph, names);
     model_import_opset(model, CONTRIB_DOMAIN, 1);
     model->proto->ir_version = MAX(model->proto->ir_version, first_ir_with_constants);
 }

@@ -16,6 +16,7 @@ from convolution_graphs import (
     stretch,
     upsample,
 )
+from onnx import numpy_helper
 from oracle import check, command, optimize
 from spellings import instance_groups
 from verifying import WITH_LIBRARY
@@ -315,6 +316,29 @@ def test_no_block_lends_an_outliers_rounding_to_its_neighbours(opset, taps, dila
     y = g.Conv(y, np.eye(16, dtype=np.float32)[..., None] + g.random(16, 16, 1, scale=0.01))
     result = forced(g, g.Tanh(y), rules="block-conv", sizes=[SIZES[0], {"batch": 1, "length": 300}])
     assert result.fused("block-conv") == 1
+
+
+def filled(g, x, value):
+    return g.ConstantOfShape(g.Shape(x), value=numpy_helper.from_array(np.float32([value])))
+
+
+@pytest.mark.parametrize(
+    "fill",
+    [
+        lambda g, x, mask: g.Where(mask, -9999, x),
+        lambda g, x, mask: g.Where(mask, filled(g, x, -9999), x),
+        lambda g, x, mask: x + mask.cast(np.float32) * -1e9,
+        lambda g, x, mask: x - g.Exp(mask.cast(np.float32) * 20),
+        lambda g, x, mask: g.Pad(x, ints(0, 0, 1, 0, 0, 1), np.float32(-9999)),
+    ],
+)
+def test_an_outlier_may_come_from_within(fill):
+    g = Graph()
+    mask = g.input("batch 1 length", bool, lambda rng, shape: rng.random(shape) < 0.02)
+    x = fill(g, g.Tanh(g.input(SIGNAL)), mask)
+    y = g.Conv(x, np.abs(g.random(16, 16, 7, scale=0.05)), g.weight(16), pads=[3, 3])
+    y = g.Conv(y, np.eye(16, dtype=np.float32)[..., None] + g.random(16, 16, 1, scale=0.01))
+    assert forced(g, g.Tanh(y), rules="block-conv", sizes=SIZES[:1]).fused("block-conv") == 1
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,15 @@ def test_the_guard_is_known_by_what_it_is_and_the_report_tells_of_it():
     assert ["target=webgpu" in entry["detail"] for entry in second.report["assumptions"]] == [True]
 
 
+def test_a_new_guard_takes_no_name_that_an_old_one_left_among_the_inputs():
+    model = onnx.load_from_string(oracle.optimize(exports.load("bert.t457-sdpa").model).files["model.onnx"])
+    for tensor in model.graph.initializer:
+        if "guard" in tensor.name:
+            model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    oracle.assert_valid(written := onnx.load_from_string(oracle.optimize(model).files["model.onnx"]))
+    assert written.graph.input == model.graph.input and "WebGPU" in written.graph.node[-1].name
+
+
 def test_attention_like_the_guard_stays_where_it_is_read():
     g = Graph()
     x = g.DequantizeLinear(g.input("1 3 8", np.uint8), np.float32(0.1))

@@ -1,6 +1,7 @@
 /* Where a value may hold outliers. */
 #include "facts/poles.h"
 #include "rules/convolution/spread.h"
+#include "weights/survey.h"
 
 #define LARGEST_TAME 255 /* as in a byte */
 
@@ -14,12 +15,18 @@ static bool has_tame_type(const Value *value)
            !dtype_is_float(value->type);
 }
 
+static bool is_tame_constant(const Tensor *tensor)
+{
+    return tensor->type == DT_FLOAT ? tensor_magnitude(tensor) <= LARGEST_TAME
+                                    : !dtype_is_float(tensor->type);
+}
+
 bool may_hold_outliers(Job *job, Memo *traced, const Value *value)
 {
     if (!value || has_tame_type(value))
         return false;
-    if (value->tensor)
-        return faults_of(job, traced, value) == FAULTS_ANYWHERE;
+    if (value->tensor && !MEMO_FIND(traced, Bound, value))
+        MEMO(job, traced, Bound, value)->is_tame = is_tame_constant(value->tensor);
     const Bound *bound = MEMO_FIND(traced, Bound, value);
     return !bound || !bound->is_tame;
 }
@@ -64,8 +71,9 @@ static bool passes_outliers(Memo *traced, const Node *node, int input)
     InputRole role = op_input(node->op, input).role;
     if (!operand || role >= INPUT_PARAMETER || (operand->tensor && role != INPUT_DATA))
         return false;
-    /* What is the same at all positions makes none of them stand out. */
-    return !(op_has(node->op, ELEMENTWISE) && node->op != OP_Where &&
+    /* What is the same at all positions makes none of them stand out, unless a mask picks it. */
+    bool may_be_fill = node->op == OP_Where || (node->op == OP_Mul && operand->tensor);
+    return !(op_has(node->op, ELEMENTWISE) && !may_be_fill &&
              has_one_position(operand, rank_of(node->outputs[0]))) &&
            may_hold_outliers(node->graph->model->job, traced, operand);
 }
@@ -74,7 +82,9 @@ static bool gives_outliers(Memo *traced, const Node *node)
 {
     if (tames(node))
         return false;
-    bool gives = node->op == OP_Unknown || node->n_bodies || has_pole_by_position(node);
+    const Tensor *fill = node->op == OP_ConstantOfShape ? attr_tensor(node, "value") : NULL;
+    bool gives = node->op == OP_Unknown || node->op == OP_Exp || node->n_bodies ||
+                 has_pole_by_position(node) || (fill && !is_tame_constant(fill));
     for (int i = 0; !gives && i < node->n_inputs; i++)
         gives = passes_outliers(traced, node, i);
     return gives;
