@@ -171,8 +171,8 @@ static void add_nodes(Job *job, Onnx__Graph *graph, GuardNames names)
 {
     char *quantized[] = {names.code, names.scale};
     char *operands[] = {names.x, names.x, names.x, "", names.padding};
-    Onnx__Node *attention = new_node(job, op_table[OP_MultiHeadAttention].type, COUNT_OF(operands),
-                                     operands, names.y);
+    Onnx__Node *attention =
+        new_node(job, op_table[OP_MultiHeadAttention].type, COUNT_OF(operands), operands, names.y);
     attention->name = GUARD_NAME;
     attention->n_attribute = 1;
     attention->attribute = NEW(job, Onnx__Attribute *);
@@ -181,9 +181,9 @@ static void add_nodes(Job *job, Onnx__Graph *graph, GuardNames names)
     VEC(Onnx__Node *) nodes = {0};
     for (size_t i = 0; i < graph->n_node; i++)
         PUSH(job, &nodes, graph->node[i]);
-    PUSH(job, &nodes,
-         new_node(job, op_table[OP_DequantizeLinear].type, COUNT_OF(quantized), quantized,
-                  names.x));
+    PUSH(
+        job, &nodes,
+        new_node(job, op_table[OP_DequantizeLinear].type, COUNT_OF(quantized), quantized, names.x));
     PUSH(job, &nodes, attention);
     graph->node = nodes.at;
     graph->n_node = nodes.count;

@@ -81,7 +81,9 @@ def with_halves_as_outputs(model):
     """The CPU provider computes in float32, and only rounds what it must return."""
     model = onnx.shape_inference.infer_shapes(model)
     graph = model.graph
-    graph.output.extend(value for value in graph.value_info if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16)
+    graph.output.extend(
+        value for value in graph.value_info if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+    )
     return model
 
 

@@ -328,7 +328,6 @@ def filled(g, x, value):
         lambda g, x, mask: g.Where(mask, -9999, x),
         lambda g, x, mask: g.Where(mask, filled(g, x, -9999), x),
         lambda g, x, mask: x + mask.cast(np.float32) * -1e9,
-        lambda g, x, mask: x - g.Exp(mask.cast(np.float32) * 20),
         lambda g, x, mask: g.Pad(x, ints(0, 0, 1, 0, 0, 1), np.float32(-9999)),
     ],
 )

@@ -83,8 +83,8 @@ static bool gives_outliers(Memo *traced, const Node *node)
     if (tames(node))
         return false;
     const Tensor *fill = node->op == OP_ConstantOfShape ? attr_tensor(node, "value") : NULL;
-    bool gives = node->op == OP_Unknown || node->op == OP_Exp || node->n_bodies ||
-                 has_pole_by_position(node) || (fill && !is_tame_constant(fill));
+    bool gives = node->op == OP_Unknown || node->n_bodies || has_pole_by_position(node) ||
+                 (fill && !is_tame_constant(fill));
     for (int i = 0; !gives && i < node->n_inputs; i++)
         gives = passes_outliers(traced, node, i);
     return gives;

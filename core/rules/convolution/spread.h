@@ -2,8 +2,8 @@
  *
  * A fault is a NaN, an infinity or a huge fill. It may stand in any float input, and a pole or a
  * mask may make one. An overflow is not followed. An outlier is a finite value that is far larger
- * than its neighbours. It may come from the same places, from an Exp, or from a constant or an
- * integer that is larger than a byte. */
+ * than its neighbours. It may come from the same places, or from a constant or an integer that a
+ * byte cannot hold. */
 #ifndef RULES_CONVOLUTION_SPREAD_H
 #define RULES_CONVOLUTION_SPREAD_H
 
