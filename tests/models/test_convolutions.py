@@ -39,6 +39,10 @@ def forced(g, *outputs, rules=RULES, sizes=SIZES, flags=(), target="cpu"):
     return check(g.case(*outputs, sizes=sizes), "--force", rules, *flags, tolerance=EXACT, target=target)
 
 
+def filled(g, x, value):
+    return g.ConstantOfShape(g.Shape(x), value=numpy_helper.from_array(np.float32([value])))
+
+
 def chosen(g, y, *flags):
     """The forms of a model that is too large to run for this."""
     return forms(optimize(g.model(y), *flags))
@@ -244,6 +248,7 @@ def test_a_crop_is_no_obstacle_where_no_single_position_can_be_spoilt(source):
     [
         lambda g, x: 1 / x,
         lambda g, x: g.Where(g.Greater(x, 0), x, -1e9),
+        lambda g, x: g.Concat(x, filled(g, x.slice(2, 0, 1), -1e9), axis=2),
         lambda g, x: instance_groups(g, x) + g.input(IMAGE),
     ],
 )
@@ -318,15 +323,11 @@ def test_no_block_lends_an_outliers_rounding_to_its_neighbours(opset, taps, dila
     assert result.fused("block-conv") == 1
 
 
-def filled(g, x, value):
-    return g.ConstantOfShape(g.Shape(x), value=numpy_helper.from_array(np.float32([value])))
-
-
 @pytest.mark.parametrize(
     "fill",
     [
         lambda g, x, mask: g.Where(mask, -9999, x),
-        lambda g, x, mask: g.Where(mask, filled(g, x, -9999), x),
+        lambda g, x, mask: g.Concat(x, filled(g, x.slice(2, 0, 1), -9999), axis=2),
         lambda g, x, mask: x + mask.cast(np.float32) * -1e9,
         lambda g, x, mask: g.Pad(x, ints(0, 0, 1, 0, 0, 1), np.float32(-9999)),
     ],

@@ -87,6 +87,9 @@ static Faults faults_of_result(Memo *traced, const Node *node)
 {
     if (node->op == OP_Unknown || node->n_bodies)
         return FAULTS_ANYWHERE;
+    const Tensor *fill = node->op == OP_ConstantOfShape ? attr_tensor(node, "value") : NULL;
+    if (fill)
+        return faults_of_tensor(fill);
     if (normalizes_planes(node) || regroups_norm(node) || centres_planes(node))
         return FAULTS_IN_PLANES;
     if (has_pole_by_position(node))
