@@ -99,7 +99,7 @@ static void add_floats(Difference *difference, const Array *original, const Arra
     difference->unreadable |=
         !rows_add(&difference->rows, original, result, difference->meaning.is_probability) ||
         (difference->meaning.kind == ONNXFUSE_OUTPUT_LOGITS &&
-         !logits_add(&difference->logits, original, result));
+         !logits_add(&difference->logits, original, result, difference->padded));
 }
 
 /* How many elements have the value that more than half of them have; else 0. */

@@ -17,10 +17,11 @@ enum { MOST_SET_ERRORS = 32 };
 /* A zeroed one has seen nothing. */
 typedef struct {
     OnnxfuseOutput meaning;
-    const char *fault; /* what no rounding explains, such as another shape */
-    bool unreadable;   /* a value was of a kind that cannot be compared */
-    bool undefined;    /* the original had a NaN */
-    bool random;       /* the original differs from run to run */
+    PaddedTokens padded; /* in the one set that it is about to see */
+    const char *fault;   /* what no rounding explains, such as another shape */
+    bool unreadable;     /* a value was of a kind that cannot be compared */
+    bool undefined;      /* the original had a NaN */
+    bool random;         /* the original differs from run to run */
     uint64_t compared;
     uint64_t unequal; /* among integers, booleans and strings */
     uint64_t telling; /* those of them that are not the background of a large array */

@@ -125,7 +125,8 @@ static double divergence(const double *a, const double *b, size_t length, double
     return weighted / a_sum + log(b_sum / a_sum);
 }
 
-bool logits_add(LogitFigures *figures, const Array *original, const Array *result)
+bool logits_add(LogitFigures *figures, const Array *original, const Array *result,
+                PaddedTokens padded)
 {
     size_t length = original->rank ? (size_t)original->dims[original->rank - 1] : 1;
     if (length < 2)
@@ -137,6 +138,8 @@ bool logits_add(LogitFigures *figures, const Array *original, const Array *resul
     double *b = a + length;
 
     for (size_t first = 0; first < original->count; first += length) {
+        if (padded.count == original->count / length && padded.is_padding[first / length])
+            continue;
         array_widen(original, first, length, a);
         array_widen(result, first, length, b);
         size_t a_top = top_of(a, length), b_top = top_of(b, length);

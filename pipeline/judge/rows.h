@@ -19,10 +19,19 @@ typedef struct {
     double kl; /* the sum over the rows, in nats */
 } LogitFigures;
 
+/* For each token of a batch. A zeroed one knows of no padding. */
+typedef struct {
+    bool *is_padding;
+    size_t count;
+} PaddedTokens;
+
 /* Both take arrays of one shape and type, and are false when out of memory. Where rows are too
  * short to have a meaningful mean, rows_add adds none. A row of a map of probabilities may
  * well be blank, so it is measured against the rows that are not. */
 bool rows_add(RowFigures *figures, const Array *original, const Array *result, bool is_map);
-bool logits_add(LogitFigures *figures, const Array *original, const Array *result);
+
+/* The logits of padding are often so sure that they would dilute the mean, so they are left out. */
+bool logits_add(LogitFigures *figures, const Array *original, const Array *result,
+                PaddedTokens padded);
 
 #endif

@@ -201,9 +201,13 @@ static void gather(Comparison *comparison, const OnnxfuseFeed *feed, const char 
 
     if (!parts)
         reply_last(OBSTACLE, "out of memory");
+    /* The padding of a made set is random tokens, which test as much as the others. */
+    PaddedTokens padded =
+        comparison->made ? (PaddedTokens){0} : cut_padded_tokens(&comparison->padding, feed);
     for (size_t i = 0; i < count; i++)
-        parts[i].meaning = comparison->differences[i].meaning;
+        parts[i] = (Difference){.meaning = comparison->differences[i].meaning, .padded = padded};
     add_differences(comparison, parts);
+    free(padded.is_padding);
     for (size_t i = 0; i < count; i++) {
         if (feed->blind_rows)
             parts[i].max_error *= BLIND_SHARE;

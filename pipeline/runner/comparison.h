@@ -39,6 +39,7 @@ typedef struct {
     Values outputs[MODEL_COUNT]; /* once paired, of the same names */
     Difference *differences;     /* one for each output */
     Cut *cuts;                   /* likewise */
+    Cut padding;                 /* of the tokens, where a lossy result has logits */
     Reach reach[MODEL_COUNT];
     const json_t *seeded; /* the request's models, where they draw random numbers */
 

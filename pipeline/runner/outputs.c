@@ -63,6 +63,19 @@ static void note_cut(void *context, const OnnxfuseTokenAxis *axis)
         cut_of(axis, onnxfuse_options_get(pairing->options, "tokens"));
 }
 
+static void note_padding(void *context, const OnnxfuseTokenAxis *axis)
+{
+    ((Comparison *)context)->padding = cut_of(axis, "unpadded");
+}
+
+static bool has_lossy_logits(const Comparison *comparison)
+{
+    for (size_t i = 0; !comparison->exact && i < comparison->outputs[ORIGINAL].count; i++)
+        if (comparison->differences[i].meaning.kind == ONNXFUSE_OUTPUT_LOGITS)
+            return true;
+    return false;
+}
+
 void outputs_pair(Comparison *comparison, const OnnxfuseJob *original)
 {
     Values *outputs = comparison->outputs;
@@ -87,6 +100,8 @@ void outputs_pair(Comparison *comparison, const OnnxfuseJob *original)
     if (!comparison->differences || !comparison->cuts)
         reply_last(OBSTACLE, "out of memory");
     if (onnxfuse_describe_outputs(original, note_meaning, &pairing, &error) ||
-        onnxfuse_token_axes(original, note_cut, &pairing, &error))
+        onnxfuse_token_axes(original, note_cut, &pairing, &error) ||
+        (has_lossy_logits(comparison) &&
+         onnxfuse_find_padding(original, note_padding, comparison, &error)))
         reply_last(OBSTACLE, "the original cannot be read: %s", error.detail);
 }

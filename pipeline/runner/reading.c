@@ -157,3 +157,17 @@ void *cut_padded_rows(const Cut *cut, const OnnxfuseFeed *feed, const Array *row
         copy_unpadded(&mask, layout, rows->data, copy);
     return copy;
 }
+
+PaddedTokens cut_padded_tokens(const Cut *cut, const OnnxfuseFeed *feed)
+{
+    const OnnxfuseTensor *tensor = input_named(feed, cut->mask);
+
+    if (!tensor || tensor->rank != 2)
+        return (PaddedTokens){0};
+    size_t sequences = (size_t)tensor->dims[0], length = (size_t)tensor->dims[1];
+    Mask mask = mask_in(feed, cut, sequences, length);
+    bool *flags = calloc(sequences * length + 1, sizeof *flags);
+    for (size_t i = 0; flags && i < sequences * length; i++)
+        flags[i] = is_padding(&mask, i / length, i % length);
+    return (PaddedTokens){flags, flags ? sequences * length : 0};
+}

@@ -2,6 +2,7 @@
 #ifndef PIPELINE_RUNNER_READING_H
 #define PIPELINE_RUNNER_READING_H
 
+#include "pipeline/judge/rows.h"
 #include "pipeline/runner/array.h"
 
 /* How one output is cut. A zeroed one leaves it whole. */
@@ -22,5 +23,8 @@ void cut_apply(const Cut *cut, Runtime *runtime, const OnnxfuseFeed *feed, OrtVa
 /* Where the array has a row for each token of the feed's mask, a copy with zeros for the padding,
  * for free(). Otherwise, and when out of memory, NULL. */
 void *cut_padded_rows(const Cut *cut, const OnnxfuseFeed *feed, const Array *rows);
+
+/* By the feed's mask; free() its array. Without a mask, and when out of memory, there is none. */
+PaddedTokens cut_padded_tokens(const Cut *cut, const OnnxfuseFeed *feed);
 
 #endif

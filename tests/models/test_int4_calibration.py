@@ -5,6 +5,7 @@ import string
 
 import lossy
 import numpy as np
+import onnx
 import oracle
 import pytest
 import runtime
@@ -237,6 +238,18 @@ def test_the_padding_of_a_batch_is_not_measured(tmp_path, padded):
             np.savez(tmp_path / f"{index}.npz", input_ids=np.where(mask, batch, pad_id), attention_mask=mask)
         moments.append(planned(oracle.optimize(model, *CALIBRATE, "--feeds", tmp_path), "moments"))
     assert moments[0] and moments[0] == moments[1]
+
+
+def test_the_padding_of_a_sample_does_not_dilute_its_divergence(tmp_path):
+    model, ids, divergences = decoder(g := Graph()), g.rng.integers(0, WORDS, (1, 40)), []
+    model.graph.node.append(onnx.helper.make_node("Identity", [model.graph.output[0].name], ["logits"]))
+    model.graph.output[0].name = "logits"
+    for padding in (0, 100):
+        padded, mask = (np.pad(array, [(0, 0), (0, padding)]) for array in (ids, np.ones_like(ids)))
+        np.savez(tmp_path / "0.npz", input_ids=padded, attention_mask=mask)
+        verification = verifying.verified(model, "--precision", "int4", "--tolerance", "1", "--feeds", tmp_path)
+        divergences.append(verification["outputs"][0]["kl"])
+    assert divergences[0] > 0 and divergences[1] == pytest.approx(divergences[0], rel=0.01)
 
 
 def test_a_repair_keeps_the_calibration_and_its_plan_gives_the_bytes_again(tmp_path):
