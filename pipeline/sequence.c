@@ -9,6 +9,8 @@
 #include <math.h>
 #include <string.h>
 
+#define TOO_NOISY 1.3 /* the ratio of the ends of a speed-up's interval */
+
 /* The progress bar's shares. */
 #define OPTIMIZING 1.0
 #define VERIFYING 3.0
@@ -86,9 +88,11 @@ static void summarize(Draft *draft, const Searches *searches, bool has_misfit)
     if (searches->calibration.warning)
         text_append(ending, sizeof ending, "; warning: not calibrated");
     else if (searches->calibration.description)
-        text_append(ending, sizeof ending, "; calibrated on %zu", searches->calibration.n_samples);
+        text_append(ending, sizeof ending, "; calibrated on %zu samples",
+                    searches->calibration.n_samples);
     if (searches->repair.n_kept)
-        text_append(ending, sizeof ending, "; repaired by keeping %zu", searches->repair.n_kept);
+        text_append(ending, sizeof ending, "; repaired by sparing %zu weights",
+                    searches->repair.n_kept);
     if (searches->tuning.description)
         text_append(ending, sizeof ending, "; tuned among %zu", searches->tuning.n_candidates);
     text_append(ending, sizeof ending, "; verification %s",
@@ -96,6 +100,8 @@ static void summarize(Draft *draft, const Searches *searches, bool has_misfit)
     if (latency)
         text_append(ending, sizeof ending, ", speed-up %.2f (%.2f to %.2f)", latency->speedup,
                     latency->speedup_low, latency->speedup_high);
+    if (latency && latency->speedup_high > TOO_NOISY * latency->speedup_low)
+        text_append(ending, sizeof ending, ", but the timing was noisy");
     if (fastest)
         text_append(ending, sizeof ending, ", up to %.2f on other inputs", fastest->speedup);
     if (has_misfit)

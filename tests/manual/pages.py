@@ -30,11 +30,11 @@ def install(folder):
 
 
 def run_block(language, code, folder, environment):
-    """Returns what it printed. A script's last print has a comment with a word that it must show."""
+    """Returns what it printed. A comment may say what that must show."""
     command = {"sh": ["bash", "-euc"], "python": [sys.executable, "-c"]}[language]
     done = subprocess.run([*command, code], cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, f"{code}\n{done.stderr}"
-    if promised := re.search(r"^print\(.*  # (.*)\n\Z", code, re.MULTILINE):
+    if promised := re.search(r'  # shows "(.*)"', code, re.MULTILINE):
         assert promised[1] in done.stdout, f"{code}\n{done.stdout}"
     return done.stdout + done.stderr
 
