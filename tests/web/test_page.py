@@ -224,7 +224,7 @@ def test_a_folder_shows_which_model_feeds_which_and_each_hint_once(page, daemon,
 
     hinted = {hint["option"] for model in report["models"] for hint in model["hints"]}
     assert sorted(page.each(".step button", "e.dataset.option")) == sorted(hinted)
-    assert hinted >= {"beams=shared", "search=on", "storage=shared"}
+    assert hinted >= {"beams=shared", "storage=shared"} and "search=on" not in hinted  # these have no logits
     follow_hint(page, "beams=shared")
     assert daemon.job(follow_hint(page, "storage=shared"))["options"] == ["beams=shared", "storage=shared"]
     page.resize(380, 800)
