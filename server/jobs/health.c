@@ -6,13 +6,16 @@
 #include <signal.h>
 #include <unistd.h>
 
+#define RECONNECT_SECONDS 3.0 /* that another replica may take longer to reach the database again \
+                               */
+
 static void note(Health *health, Problem *last, const char *event, bool works, const Problem *found)
 {
     pthread_mutex_lock(&health->lock);
     bool changed = works != !last->code;
     *last = works ? (Problem){0} : *found;
     if (changed && last == &health->records)
-        health->records_back_at = clock_seconds();
+        health->records_settled_at = clock_seconds() + RECONNECT_SECONDS;
     pthread_mutex_unlock(&health->lock);
 
     if (changed && works)
@@ -92,7 +95,7 @@ bool health_trusts_leases(Jobs *jobs)
     Health *health = &jobs->health;
 
     pthread_mutex_lock(&health->lock);
-    bool trusts = !health->records.code && is_a_lease_ago(jobs, health->records_back_at);
+    bool trusts = !health->records.code && is_a_lease_ago(jobs, health->records_settled_at);
     pthread_mutex_unlock(&health->lock);
     return trusts;
 }

@@ -21,7 +21,7 @@ bool health_shares_work(Jobs *jobs);
 /* Leaves such jobs to the others for a lease. */
 void health_note_full_disk(Jobs *jobs);
 
-/* Whether the database has been there for a whole lease. Until then a lease may have lapsed only
+/* Whether all could reach the database for a whole lease. Until then a lease may have lapsed only
  * because its owner could not renew it. */
 bool health_trusts_leases(Jobs *jobs);
 

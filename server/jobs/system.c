@@ -42,7 +42,7 @@ bool jobs_open(Jobs *jobs, const Settings *settings, Problem *problem)
         !recover(jobs, problem))
         return false;
     data_dir_restore_reserve(&jobs->data_dir);
-    jobs->health.records_back_at = jobs->shared ? clock_seconds() : 0;
+    jobs->health.records_settled_at = jobs->shared ? clock_seconds() : 0;
     return !jobs->shared ||
            (jobs->notices = notices_start(jobs->records, take_notice, jobs, problem));
 }

@@ -17,8 +17,8 @@ typedef struct {
     pthread_mutex_t lock;
     Problem records, blobs;
     /* Both on clock_seconds(), or 0. */
-    double records_back_at; /* after an outage, which a replica may also have started into */
-    double disk_full_at;    /* when a job was last handed on for lack of scratch space */
+    double records_settled_at; /* when all are back from an outage, which one may start into */
+    double disk_full_at;       /* when a job was last handed on for lack of scratch space */
 } Health;
 
 typedef struct {

@@ -296,7 +296,7 @@ static bool rewrite(Match *m)
         return true;
     if (kept || !is_candidate(m->root) || !need_convertible(m, m->root) || !need_gain(m, m->root))
         return false;
-    if (scores)
+    if (scores > 0)
         return keep_for_scores(m, m->root, scores);
     return range_is_outgrown(m, result_of(m)) ? convert_scaled_down(m, m->root)
                                               : convert(m, m->root);
