@@ -27,7 +27,7 @@ static Sharpness of_fused(Match *m, const Node *attention)
     double terms =
         estimate_of_heads(m, attention, 0).usual * estimate_of_heads(m, attention, 1).usual;
     double scale = fabsf(attr_float(attention, "scale", 0));
-    return scale ? terms * scale * sqrt((double)MAX(head_size_of(attention), 0)) : terms;
+    return scale != 0 ? terms * scale * sqrt((double)MAX(head_size_of(attention), 0)) : terms;
 }
 
 /* The user of the value, if that multiplies or divides it. */
@@ -46,7 +46,8 @@ static Sharpness of_spelled_out(Match *m, const Node *node)
         return 0;
     Sharpness scores = estimate_of(m, queries).usual * estimate_of(m, keys).usual *
                        sqrt((double)MAX(static_dim(queries, -1), 0));
-    for (const Node *scaling; scores && (scaling = scaling_of(node->outputs[0])); node = scaling) {
+    for (const Node *scaling; scores > 0 && (scaling = scaling_of(node->outputs[0]));
+         node = scaling) {
         Number factor;
         if (!scalar_of(other_input(scaling, node->outputs[0]), &factor) || factor == 0)
             return 0;
