@@ -6,8 +6,8 @@
 #include <signal.h>
 #include <unistd.h>
 
-#define RECONNECT_SECONDS 3.0 /* that another replica may take longer to reach the database again \
-                               */
+/* How much longer another replica may take to reach the database again. */
+#define RECONNECT_SECONDS 3.0
 
 static void note(Health *health, Problem *last, const char *event, bool works, const Problem *found)
 {
